@@ -5,6 +5,7 @@
 compile_error!("ari-supervise runs on Linux and macOS");
 
 pub mod agent;
+pub mod atomic;
 pub mod audit;
 pub mod cli;
 pub mod config;

@@ -1,6 +1,6 @@
 //! Copies verified events out, and remembers where it stopped.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{File, TryLockError};
 use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::error::cannot;
 use super::verify::Mark;
 use super::{AuditError, Format, Log, store};
+use crate::atomic::{self, Durability};
 use crate::progress::Progress;
 
 const CURSOR_FORMAT: u32 = 1;
@@ -118,9 +119,8 @@ impl Export {
 
 impl Cursor {
     fn save(&self, path: &Path) -> Result<(), AuditError> {
-        let draft = path.with_added_extension("new");
-        store::write_durably(&draft, format!("{}\n", serde_json::json!(self)).as_bytes())?;
-        fs::rename(&draft, path).map_err(cannot("write", path))
+        let line = format!("{}\n", serde_json::json!(self));
+        atomic::write(path, line, Durability::OldOrNew).map_err(cannot("write", path))
     }
 }
 

@@ -1,12 +1,13 @@
 //! The rules that `allow --save` has remembered for a workspace. They are kept in the state folder,
 //! where the command cannot add to them.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::atomic::{self, Durability};
 use crate::config::{TomlError, read_toml};
 use crate::policy::network::HostRule;
 use crate::state::{State, make_private_folder};
@@ -56,8 +57,6 @@ pub fn add(state: &State, workspace: &Path, rule: &HostRule) -> Result<(), Saved
         hosts.push(rule.clone());
     }
     let text = toml::to_string_pretty(&Saved { version: VERSION, hosts });
-    let draft = path.with_extension("new");
-    fs::write(&draft, text.map_err(io::Error::other).map_err(failed)?).map_err(failed)?;
-    File::open(&draft).and_then(|draft| draft.sync_all()).map_err(failed)?;
-    fs::rename(&draft, &path).map_err(failed)
+    let text = text.map_err(io::Error::other).map_err(failed)?;
+    atomic::write(&path, text, Durability::OldOrNew).map_err(failed)
 }

@@ -7,7 +7,6 @@ mod systemd;
 use std::ffi::OsStr;
 use std::fs;
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -15,6 +14,7 @@ pub use launchd::Launchd;
 use serde::Serialize;
 pub use systemd::Systemd;
 
+use crate::atomic::{self, Durability};
 use crate::text::printable;
 
 /// In the comment at the top of each shipped file. A file without it is someone else's.
@@ -142,12 +142,9 @@ fn has_own_file(path: &Path) -> Result<bool, ServiceError> {
 
 /// By rename, so that the manager never reads half a file.
 fn write_file(path: &Path, content: &str) -> Result<(), ServiceError> {
-    let draft = path.with_added_extension("new");
     fs::create_dir_all(path.parent().unwrap_or(path))
-        .and_then(|()| fs::write(&draft, content))
         // launchd refuses a file that others can write.
-        .and_then(|()| fs::set_permissions(&draft, fs::Permissions::from_mode(0o644)))
-        .and_then(|()| fs::rename(&draft, path))
+        .and_then(|()| atomic::write_with_mode(path, content, 0o644, Durability::OldOrNew))
         .map_err(cannot_change(path))
 }
 
