@@ -206,3 +206,13 @@ fn the_command_cannot_reach_the_chain_or_its_key() {
     }
     verify(&fx, &[]).ok();
 }
+
+#[test]
+fn a_password_among_the_arguments_is_stored_nowhere() {
+    let fx = Fixture::new();
+    let run = ["run", "--", "echo", "mysql", "-pHunter2x", "-h", "db"];
+    assert!(fx.ari(&run).ok().stdout.contains("Hunter2x"));
+    fx.ari(&["run", "--", "echo", "sshpass", "-p", "Hunter2x", "ssh", "host"]).ok();
+    assert_eq!(fx.plain("grep -rl sshpass ~/.ari | wc -l").ok().stdout, "2\n");
+    assert_eq!(fx.plain("grep -rl Hunter2x ~/.ari || true").ok().stdout, "");
+}

@@ -3,6 +3,7 @@
 //! It runs on the launch path, so it compiles nothing. A secret is known by its value, its shape or
 //! its name, never by looking random: digests, ids and paths are what an audit record is made of.
 
+mod commands;
 mod named;
 mod shapes;
 #[cfg(test)]
@@ -60,6 +61,7 @@ impl<'a> Secrets<'a> {
         find_registered(text, &mut spans);
         shapes::find(text, &mut spans);
         named::find(text, &mut spans);
+        commands::find(text, &mut spans);
         spans.sort_unstable_by_key(|secret| secret.start);
         Self { text, spans }
     }
@@ -81,7 +83,7 @@ impl<'a> Secrets<'a> {
 }
 
 /// Redacts every string and key, the values of fields such as `password`, and in a list the
-/// argument after a flag such as `--token`.
+/// argument after a flag such as `--token`, or after `-p` where the program takes a password so.
 pub fn json(value: &mut Value) {
     match value {
         Value::String(string) => {
@@ -90,6 +92,18 @@ pub fn json(value: &mut Value) {
             }
         }
         Value::Array(items) => {
+            let mut line = commands::CommandLine::default();
+            for item in items.iter_mut() {
+                match item {
+                    Value::String(word) => {
+                        if let Some(secret) = line.next(word) {
+                            word.replace_range(secret, REDACTED);
+                        }
+                    }
+                    // An argument that is stored as its hash still takes its flag's turn.
+                    _ => _ = line.next(""),
+                }
+            }
             for index in (0..items.len()).rev() {
                 if let [.., Value::String(flag), Value::String(argument)] = &mut items[..=index]
                     && let Some(secret) = named::in_argument(flag, argument)

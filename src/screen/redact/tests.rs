@@ -32,6 +32,36 @@ fn secrets_are_hidden_and_their_surroundings_kept() {
 }
 
 #[test]
+fn a_password_that_only_its_program_marks_is_hidden() {
+    for template in [
+        "mysql -u root -p{} shop",
+        "docker exec db /usr/bin/mariadb-dump -p{}",
+        "sshpass -p {} ssh -p 22 host mysql -p{}",
+        "sshpass -p{} scp a b:",
+        "redis-cli -h redis-1 -a {} ping",
+        "docker login mysql.example.com -u me -p {}",
+        "unzip -P {} a.zip",
+        "7z x -p{} a.7z",
+        "smbclient //host/share -U me%{}",
+        "curl --user=me:{} -ume:{} example.com",
+        "openssl pkcs12 -passin pass:{} -in a.p12",
+        "keytool -list -storepass {}",
+        "aws configure set aws_secret_access_key {}",
+        "npm config set //example.com/:_authToken {}",
+    ] {
+        let (typed, clean) = (template.replace("{}", "hunter2"), template.replace("{}", REDACTED));
+        assert_eq!(text(&format!("sh -c '{typed}'")), format!("sh -c '{clean}'"));
+        let mut words = Value::from_iter(typed.split(' '));
+        json(&mut words);
+        assert_eq!(words, Value::from_iter(clean.split(' ')));
+    }
+    assert_eq!(
+        text("mysql -p'a b' x; zip -P 'a b' x"),
+        "mysql -p[REDACTED] x; zip -P [REDACTED] x"
+    );
+}
+
+#[test]
 fn what_a_record_needs_is_kept() {
     for kept in [
         "/home/me/sk-learn-experiments-2024/task-0123456789abcdef0123",
@@ -44,6 +74,8 @@ fn what_a_record_needs_is_kept() {
         "docker run -u 1000:1000 --password-stdin npm_config_registry_for_this_project_only",
         "ssh://git@example.com:22/x https://example.com:8080/a@b",
         "use token::Kind; if token == other",
+        "mysql -p shop; mkdir -p a/b && ssh -p22 host",
+        "docker run -p 8080:80 app; sshpass -e ssh -p 22 host; git config user.name me",
     ] {
         assert!(matches!(text(kept), Cow::Borrowed(_)), "{}", text(kept));
     }
