@@ -13,6 +13,7 @@ mod command;
 mod detours;
 mod hard_links;
 mod ioctls;
+mod lookup;
 mod metadata;
 mod names;
 mod open;
@@ -30,6 +31,7 @@ mod unpacked;
 mod usage;
 mod zones;
 
+pub use lookup::look_up;
 pub use setup::{Brief, run};
 pub use tree::{children, end_orphans};
 

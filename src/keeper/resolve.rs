@@ -250,7 +250,11 @@ impl<'a> Resolver<'a> {
             return Err(Errno::ENOTDIR);
         }
         // A removed folder has no path, and one from outside the view has a misleading one.
-        let shown = fstat(open_without_links(&path, OFlag::O_PATH)?)?;
+        let shown = open_without_links(&path, OFlag::O_PATH).map_err(|errno| match errno {
+            Errno::ELOOP | Errno::ENOTDIR => Errno::ENOENT,
+            errno => errno,
+        });
+        let shown = fstat(shown?)?;
         same_file(&stat, &shown).then_some(path).ok_or(Errno::ENOENT)
     }
 

@@ -15,6 +15,7 @@ mod private_folders;
 mod processes;
 mod profiles;
 mod prompts;
+mod resolver;
 mod surroundings;
 mod system_calls;
 mod toolchains;

@@ -24,6 +24,12 @@ pub struct Notification {
     pub arguments: [u64; 6],
 }
 
+impl From<OwnedFd> for Listener {
+    fn from(listener: OwnedFd) -> Self {
+        Self(listener)
+    }
+}
+
 impl Listener {
     /// Puts `filter` on the calling thread, which must already have `no_new_privs`.
     pub fn install(filter: &[sock_filter]) -> nix::Result<Self> {
