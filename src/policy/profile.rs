@@ -21,8 +21,17 @@ macro_rules! shipped {
 }
 
 /// The name and text of each profile that is compiled in.
-pub const SHIPPED: &[(&str, &str)] =
-    shipped!("default", "read-only", "protected", "codex", "gemini", "opencode", "aider", "llm");
+pub const SHIPPED: &[(&str, &str)] = shipped!(
+    "default",
+    "read-only",
+    "protected",
+    "secret-files",
+    "codex",
+    "gemini",
+    "opencode",
+    "aider",
+    "llm"
+);
 
 const MAX_DEPTH: usize = 32;
 

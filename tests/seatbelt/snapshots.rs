@@ -6,10 +6,11 @@ use regex::Regex;
 use crate::render;
 use crate::support::{Fixture, write};
 
-const SNAPSHOTS: [(&str, &str); 8] = [
+const SNAPSHOTS: [(&str, &str); 9] = [
     ("default", include_str!("snapshots/default.txt")),
     ("read-only", include_str!("snapshots/read-only.txt")),
     ("protected", include_str!("snapshots/protected.txt")),
+    ("secret-files", include_str!("snapshots/secret-files.txt")),
     ("codex", include_str!("snapshots/codex.txt")),
     ("gemini", include_str!("snapshots/gemini.txt")),
     ("opencode", include_str!("snapshots/opencode.txt")),
