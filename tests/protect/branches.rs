@@ -16,7 +16,19 @@ const FORGE: &str = "forge() {
     git commit-tree -m forged $(printf '100644 blob %s\\t.envrc\\n' $blob | git mktree)
 }";
 
+/// A teammate has changed `.envrc` upstream, and that has been fetched.
+const FETCHED: &str = "git clone -q . ~/remote; git remote add origin ~/remote
+    (cd ~/remote; echo theirs >.envrc; git commit -qam theirs; git switch -qc topic
+     echo topic >.envrc; git commit -qam topic; git switch -q main); git fetch -q";
+const REFTABLE: &str = "git init -q --ref-format=reftable";
+
 cases!(works {
+    merge_a_remotes_main_branch: [REPOSITORY, BRANCHES, FETCHED], "git merge -q origin/main; git status -s", STATE;
+    merge_a_remotes_default_branch: [REPOSITORY, BRANCHES, FETCHED, "git remote set-head origin topic"], "git merge -q origin/topic", STATE;
+    reset_to_the_upstream: [REPOSITORY, BRANCHES, FETCHED, "git branch -qu origin/topic"], "git reset -q --hard @{u}", STATE;
+    reftable: [REFTABLE, REPOSITORY, BRANCHES, FETCHED], "git switch -q side; git switch -q main; git merge -q origin/main", STATE;
+    reftable_with_many_blocks_and_sha_256: [&format!("{REFTABLE} --object-format=sha256"), REPOSITORY, BRANCHES,
+        "seq -f 'create refs/heads/b%g main' 900 | git update-ref --stdin; git pack-refs"], "git switch -q side", STATE;
     switch_there: [REPOSITORY, BRANCHES], "git switch -q side; cat .envrc; git status -s", STATE;
     switch_there_and_back: [REPOSITORY, BRANCHES], "git switch -q side; git switch -q main; git status -s", STATE;
     switch_with_packed_refs_and_objects: [REPOSITORY, BRANCHES, "git gc -q"], "git switch -q side; git reset -q --hard main", STATE;

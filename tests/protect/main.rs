@@ -8,6 +8,7 @@ mod support;
 mod harness;
 
 mod branches;
+mod config_editor;
 mod credentials;
 mod dotenv;
 mod git_config;

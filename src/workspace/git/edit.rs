@@ -13,12 +13,18 @@ use super::credentials::{visible, visible_heading};
 /// Settings that name no program and no file. `.*` stands for a subsection, `*` for every key.
 const HARMLESS: &[(&str, &str)] = &[
     ("advice", "*"),
+    ("am", "threeway keepcr"),
+    ("apply", "whitespace ignorewhitespace"),
     ("author", "name email"),
+    // The list is only read for the ids of commits.
+    ("blame", "ignorerevsfile markignoredlines markunblamablelines date showemail coloring"),
     ("branch", "autosetupmerge autosetuprebase sort"),
     ("branch.*", "remote pushremote merge rebase description vscode-merge-base gh-merge-base"),
     ("checkout", "defaultremote guess workers"),
+    ("clean", "requireforce"),
     ("color", "*"),
     ("color.*", "*"),
+    ("column", "*"),
     ("commit", "gpgsign verbose cleanup status"),
     ("committer", "name email"),
     (
@@ -26,25 +32,38 @@ const HARMLESS: &[(&str, &str)] = &[
         "repositoryformatversion filemode bare logallrefupdates ignorecase precomposeunicode \
          symlinks autocrlf eol safecrlf sparsecheckout sparsecheckoutcone quotepath longpaths \
          untrackedcache commitgraph multipackindex compression whitespace abbrev preloadindex \
-         trustctime checkstat sharedrepository splitindex commentchar fscache",
+         trustctime checkstat sharedrepository splitindex commentchar fscache \
+         bigfilethreshold fsync fsyncmethod ignorestat loosecompression warnambiguousrefs",
     ),
-    ("diff", "algorithm renames renamelimit context colormoved mnemonicprefix noprefix"),
+    (
+        "diff",
+        "algorithm renames renamelimit context colormoved colormovedws mnemonicprefix \
+         noprefix indentheuristic interhunkcontext relative submodule ignoresubmodules \
+         wserrorhighlight",
+    ),
     ("extensions", "objectformat refstorage worktreeconfig relativeworktrees"),
-    ("feature", "manyfiles"),
-    ("fetch", "prune prunetags parallel recursesubmodules writecommitgraph"),
-    ("gc", "auto autodetach autopacklimit writecommitgraph"),
+    ("feature", "manyfiles experimental"),
+    ("fetch", "all prune prunetags parallel recursesubmodules writecommitgraph"),
+    (
+        "gc",
+        "auto autodetach autopacklimit writecommitgraph pruneexpire reflogexpire \
+         reflogexpireunreachable worktreepruneexpire aggressivedepth aggressivewindow cruftpacks",
+    ),
+    ("grep", "linenumber column patterntype extendedregexp fullname threads"),
     ("http", "postbuffer version lowspeedlimit lowspeedtime"),
+    ("i18n", "commitencoding logoutputencoding"),
     ("index", "sparse version threads skiphash"),
     ("init", "defaultbranch"),
-    ("lfs", "repositoryformatversion"),
+    ("lfs", "repositoryformatversion locksverify fetchinclude fetchexclude concurrenttransfers"),
     ("lfs.*", "access locksverify"),
     ("log", "date decorate follow abbrevcommit"),
-    ("maintenance", "auto autodetach"),
-    ("merge", "ff conflictstyle renames renamelimit log"),
+    ("maintenance", "auto autodetach strategy"),
+    ("maintenance.*", "enabled schedule auto"),
+    ("merge", "ff conflictstyle renames renamelimit log autostash stat renormalize"),
     ("pack", "threads windowmemory packsizelimit depth window"),
-    ("pull", "rebase ff"),
-    ("push", "default autosetupremote followtags"),
-    ("rebase", "autostash autosquash updaterefs"),
+    ("pull", "rebase ff autostash"),
+    ("push", "default autosetupremote followtags useforceifincludes recursesubmodules"),
+    ("rebase", "autostash autosquash updaterefs stat abbreviatecommands missingcommitscheck"),
     ("receive", "denynonfastforwards denycurrentbranch denydeletes"),
     ("remote", "pushdefault"),
     (
@@ -53,12 +72,24 @@ const HARMLESS: &[(&str, &str)] = &[
          skipdefaultupdate followremotehead gh-resolved",
     ),
     ("rerere", "enabled autoupdate"),
-    ("status", "short branch showuntrackedfiles"),
+    ("stash", "showpatch showstat showincludeuntracked"),
+    ("status", "short branch showuntrackedfiles showstash submodulesummary aheadbehind renames"),
     ("submodule", "active recurse"),
     ("submodule.*", "url active branch update ignore shallow fetchrecursesubmodules"),
     ("tag", "gpgsign sort"),
     ("uploadpack", "allowfilter allowanysha1inwant"),
     ("user", "name email useconfigonly"),
+    ("worktree", "guessremote userelativepaths"),
+];
+
+/// What `git lfs install` sets. These start the host's own git-lfs, and no other value is accepted.
+const LFS_FILTER: [(&str, &str); 6] = [
+    ("clean", "git-lfs clean -- %f"),
+    ("smudge", "git-lfs smudge -- %f"),
+    ("smudge", "git-lfs smudge --skip -- %f"),
+    ("process", "git-lfs filter-process"),
+    ("process", "git-lfs filter-process --skip"),
+    ("required", "true"),
 ];
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -69,7 +100,7 @@ pub enum Rejected {
     Setting(String),
 }
 
-fn is_harmless(setting: &Setting) -> bool {
+pub fn is_harmless(setting: &Setting) -> bool {
     let Setting { heading, key, .. } = setting;
     let listed = HARMLESS.iter().any(|(section, keys)| {
         let name = section.strip_suffix(".*");
@@ -80,7 +111,10 @@ fn is_harmless(setting: &Setting) -> bool {
     let value = setting.text();
     // This one names a program, unless it is off.
     let is_off = setting.is("core", "fsmonitor") && value == b"false";
-    (listed || is_off)
+    let is_lfs = heading.section == "filter"
+        && heading.subsection.as_ref().is_some_and(|name| name == "lfs")
+        && LFS_FILTER.iter().any(|known| (known.0, known.1.as_bytes()) == (key, value));
+    (listed || is_off || is_lfs)
         && match key.as_str() {
             "url" | "pushurl" | "remote" | "pushremote" | "pushdefault" => is_plain_address(value),
             "update" => !value.trim_ascii_start().starts_with(b"!"),
@@ -192,6 +226,10 @@ pub fn apply(
             || headings.contains(&visible_heading(&section.heading))
     });
     let result = config.to_bytes();
+    // The user's last line may end in a backslash, and would then swallow a line added after it.
+    if !Config::parse(&result).is_some_and(|reread| reread.settings().eq(config.settings())) {
+        return Err(Rejected::Syntax);
+    }
     Ok(if real.is_empty() && differs_only_in_comments(text, &result) {
         text.to_vec()
     } else {

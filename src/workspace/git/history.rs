@@ -1,7 +1,6 @@
 //! Content from a repository's index and branches. A command can write there, so every object is
 //! checked against its name.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
@@ -29,7 +28,7 @@ pub enum Tracked {
     Link,
 }
 
-fn hash_kind(repository: &Repository) -> Option<gix::hash::Kind> {
+pub fn hash_kind(repository: &Repository) -> Option<gix::hash::Kind> {
     match repository.setting("extensions", "objectformat") {
         Some(format) => format.text().to_str().ok()?.parse().ok(),
         None => Some(gix::hash::Kind::Sha1),
@@ -82,27 +81,6 @@ impl Objects {
             Tracked::File(Version { content, executable: mode.is_executable() })
         })
     }
-}
-
-/// The commits at the tips of the local branches, and those checked out, in the worktrees of
-/// one repository.
-pub fn tips(worktrees: &[&Repository]) -> Vec<ObjectId> {
-    let mut tips = BTreeSet::new();
-    if let Some(repository) = worktrees.first()
-        && let Some(hash) = hash_kind(repository)
-        && is_plain(&repository.common.join("packed-refs"))
-        && let store = gix::refs::file::Store::at(repository.common.clone(), hash)
-        && let Ok(references) = store.iter()
-        && let Ok(prefix) = b"refs/heads/".as_bstr().try_into()
-        && let Ok(branches) = references.prefixed(prefix)
-    {
-        tips.extend(
-            branches.flatten().filter_map(|branch| Some(branch.target.try_id()?.to_owned())),
-        );
-    }
-    let heads = worktrees.iter().flat_map(|one| read_regular(&one.git_dir.join("HEAD"), 1024));
-    tips.extend(heads.flat_map(|head| ObjectId::from_hex(head.trim_ascii()).ok()));
-    tips.into_iter().collect()
 }
 
 /// The different things that these commits have at `path`, which starts at the top.

@@ -1,11 +1,13 @@
 //! Facts about git repositories, read without running git.
 
-pub(super) mod config;
-pub(super) mod credentials;
-pub(super) mod edit;
+pub mod config;
+pub mod credentials;
+pub mod edit;
 pub(super) mod history;
 pub(super) mod layout;
 mod plain;
+pub(super) mod refs;
+mod reftable;
 mod related;
 pub(super) mod settings;
 

@@ -18,6 +18,7 @@ use super::stop::{Ruling, protected};
 use crate::runs::Denial;
 use crate::workspace::git::history::{self, Tracked, Version};
 use crate::workspace::git::layout::Repository;
+use crate::workspace::git::refs;
 use crate::workspace::journal::Recorder;
 use crate::workspace::paths::{PathSet, parent};
 use crate::workspace::plumbing::{Copy, entry_at, link_unnamed};
@@ -74,7 +75,7 @@ impl Checkouts {
     fn read_tips(&mut self, common: &Path) {
         if self.unread.remove(common) {
             let sharing: Vec<_> = self.at_launch.iter().filter(|r| r.common == common).collect();
-            self.tips.insert(common.to_owned(), history::tips(&sharing));
+            self.tips.insert(common.to_owned(), refs::tips(&sharing));
         }
     }
 
