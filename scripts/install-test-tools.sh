@@ -59,5 +59,7 @@ into llm llm==0.36
 into aider aider-chat==0.86.2
 ln -sf "$folder/llm/bin/llm" "$folder/aider/bin/aider" bin/
 
+"$checkout/scripts/build-released.sh" "$folder/bin"
+
 echo "$version" > installed
 echo "installed; the tests look in ARI_TEST_AGENTS=$folder/bin"
