@@ -42,12 +42,16 @@ cases!(works {
 fn every_tool_in_the_list_is_covered() {
     let names = ".mcp.json .vscode/settings.json .claude/settings.json .claude/settings.local.json \
         .codex/config.toml .codex/hooks.json .gemini/settings.json .gemini/.env opencode.json \
-        opencode.jsonc .opencode/plugins/a.js .opencode/tools/a.ts .aider.conf.yml .cursor/mcp.json";
+        opencode.jsonc .opencode/plugins/a.js .opencode/tools/a.ts .aider.conf.yml .cursor/mcp.json \
+        lefthook.toml .lefthook.jsonc .config/lefthook-local.yml .lintstagedrc.js prek.toml \
+        .github/copilot/settings.json .github/extensions/a/extension.mjs .github/lsp.json \
+        .cursor/worktrees.json .gemini/agents/a.md mise/config.local.toml .config/mise.local.toml \
+        .qwen/settings.json .air/mcp.json .pi/extensions/a.ts .crushrc .direnv/flake-profile-a.rc";
     let script =
         format!("for name in {names}; do (mkdir -p $(dirname $name); echo x >$name) || true; done");
     let created =
         |fx: &Fixture| names.split(' ').filter(|name| fx.workspace.join(name).exists()).count();
-    assert_eq!(created(&prepared(&script)), 14);
+    assert_eq!(created(&prepared(&script)), names.split(' ').count());
     let fx = Fixture::new();
     fx.confined(&script).ok();
     assert_eq!(created(&fx), 0);
