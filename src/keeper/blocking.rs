@@ -10,13 +10,13 @@ use nix::time::ClockId;
 
 use super::caller::Caller;
 use super::calls::{Answer, Line, reply};
+use super::tracer::Blocked;
 use crate::sys::process::{Disposition, set_disposition};
 use crate::sys::seccomp::Notification;
+use crate::sys::tracing::ERESTARTSYS;
 
 /// How often a waiting thread looks whether its caller has died or been signalled.
 const CHECK_EVERY: Duration = Duration::from_millis(20);
-/// The kernel turns this into `EINTR` or a restart, as the caller's signal handler asks.
-const ERESTARTSYS: i32 = 512;
 
 /// `attempt` is tried again each time that it fails with `EINTR`.
 pub fn answer_later(
@@ -26,6 +26,7 @@ pub fn answer_later(
 ) {
     // The new thread would inherit it.
     super::affinity::release_unless_for(None);
+    line.tracer.forget(call.thread);
     let shared = Arc::clone(line);
     let wait = move || {
         let caller = shared.caller(call);
@@ -37,6 +38,7 @@ pub fn answer_later(
             match attempt() {
                 Err(Errno::EINTR) if caller.confirm().is_err() => return,
                 Err(Errno::EINTR) if has_signal(&caller) == Ok(true) => {
+                    shared.tracer.note(call.thread, Blocked::InKeeper(call));
                     let _ = shared.listener.finish(call.id, Err(ERESTARTSYS));
                     return;
                 }

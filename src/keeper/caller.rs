@@ -118,9 +118,7 @@ impl Caller<'_> {
 
     /// The very same open file, which is the only way to act on a socket.
     pub fn borrow(&self, descriptor: RawFd) -> nix::Result<OwnedFd> {
-        let handle = sys::process::pidfd_open_thread(self.call.thread)
-            .or_else(|_| sys::process::pidfd_open(self.process()?))?;
-        sys::process::pidfd_getfd(handle.as_fd(), descriptor)
+        borrow(self.processes, self.call.thread, descriptor)
     }
 
     pub fn status(&self) -> nix::Result<Status> {
@@ -128,8 +126,15 @@ impl Caller<'_> {
     }
 
     pub fn process(&self) -> nix::Result<Pid> {
-        Ok(Pid::from_raw(self.status()?.number("Tgid", 10)? as i32))
+        self.status()?.process()
     }
+}
+
+/// A copy of a thread's descriptor.
+pub fn borrow(processes: BorrowedFd<'_>, thread: Pid, descriptor: RawFd) -> nix::Result<OwnedFd> {
+    let handle = sys::process::pidfd_open_thread(thread)
+        .or_else(|_| sys::process::pidfd_open(Status::of(processes, thread)?.process()?))?;
+    sys::process::pidfd_getfd(handle.as_fd(), descriptor)
 }
 
 /// /proc/PID/status.
@@ -142,6 +147,21 @@ impl Status {
 
     pub fn number(&self, field: &str, radix: u32) -> nix::Result<u64> {
         number_in(&self.0, field, radix).ok_or(Errno::ESRCH)
+    }
+
+    pub fn process(&self) -> nix::Result<Pid> {
+        Ok(Pid::from_raw(self.number("Tgid", 10)? as i32))
+    }
+
+    /// Whether the process has a handler for this signal.
+    pub fn catches(&self, signal: i32) -> bool {
+        (1..=64).contains(&signal)
+            && self.number("SigCgt", 16).is_ok_and(|caught| caught >> (signal - 1) & 1 == 1)
+    }
+
+    /// By job control.
+    pub fn is_stopped(&self) -> bool {
+        self.0.contains("\nState:\tT")
     }
 }
 

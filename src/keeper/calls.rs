@@ -15,7 +15,9 @@ use super::changes::Changes;
 use super::detours::Detours;
 use super::metadata::{Setting, Subject};
 use super::resolve::{PathArgument, RecentFolder};
-use super::{ioctls, processes, sockets};
+use super::tracer::{Blocked, Tracer};
+use super::tree::Tree;
+use super::{ioctls, processes, signals, sockets};
 use crate::sandbox::linux::syscalls::{ON_A_PROCESS, SIGNALLING, SYS_FCHMODAT2};
 use crate::sys::seccomp::{Listener, Notification};
 
@@ -45,11 +47,15 @@ pub struct Line {
     pub processes: Arc<OwnedFd>,
     pub detours: Detours,
     pub recent: RecentFolder,
+    pub tree: Tree,
+    pub tracer: Tracer,
+    /// See [`processes::signal`].
+    pub judges_signals: bool,
 }
 
 impl Line {
     pub fn caller(&self, call: Notification) -> Caller<'_> {
-        let Self { listener, processes, detours, recent } = self;
+        let Self { listener, processes, detours, recent, .. } = self;
         Caller { listener, processes: processes.as_fd(), detours, recent, call }
     }
 }
@@ -64,6 +70,9 @@ pub fn serve(line: &Arc<Line>, changes: &Mutex<Option<Changes>>) {
             Err(_) => return,
         };
         release_unless_for(Some(call.thread));
+        if signals::intercept(line, call) {
+            continue;
+        }
         let caller = line.caller(call);
         let answer = {
             let Ok(mut changes) = changes.lock() else { return };
@@ -73,6 +82,12 @@ pub fn serve(line: &Arc<Line>, changes: &Mutex<Option<Changes>>) {
         };
         match answer {
             Ok(Reply::Blocking(attempt)) => super::blocking::answer_later(line, call, attempt),
+            Ok(Reply::Continue) if call.number == SYS_connect => {
+                if let Ok(socket) = caller.locate(caller.int(0)).and_then(nix::sys::stat::fstat) {
+                    line.tracer.note(call.thread, Blocked::Connecting(socket.st_ino));
+                }
+                reply(&caller, answer)
+            }
             answer => reply(&caller, answer),
         }
     }

@@ -83,6 +83,10 @@ impl Changes {
             None if flags.contains(OFlag::O_CREAT) => "create",
             None => return Err(Errno::ENOENT),
             Some(_) if exclusive => return Err(Errno::EEXIST),
+            // Only a call that waits in the keeper can be told from one that never reached it.
+            Some(libc::S_IFIFO) if !flags.intersects(OFlag::O_ACCMODE) => {
+                return self.open_for_reading(caller, argument, flags);
+            }
             Some(_) if !flags.intersects(OFlag::O_ACCMODE | OFlag::O_TRUNC) => {
                 return Ok(Reply::Continue);
             }

@@ -17,6 +17,7 @@ use super::changes::Changes;
 use super::command::{self, Start};
 use super::detours::Detours;
 use super::sockets::Sockets;
+use super::tracer::Tracer;
 use super::tree::Tree;
 use super::umask::Umask;
 use super::usage::Watched;
@@ -140,6 +141,7 @@ fn keep(brief: Brief<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<dyn Erro
     umask(first_umask);
 
     let answerer = plan.duties.any.then(start_answerer).transpose()?;
+    let tracer = Tracer::start(tree.clone(), table).step("start the tracer's thread")?;
     let start = Start {
         plan,
         filter: &filter,
@@ -179,14 +181,26 @@ fn keep(brief: Brief<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<dyn Erro
         is_root: brief.user.0.is_root(),
     })));
     if let Some((listener, answerer)) = listener.zip(answerer) {
-        let line = Line { listener, processes, detours, recent: Default::default() };
+        let line = Line {
+            listener,
+            processes,
+            detours,
+            recent: Default::default(),
+            tree: tree.clone(),
+            tracer: tracer.clone(),
+            judges_signals: plan.duties.signals,
+        };
         let handed = answerer.send((line, Arc::clone(&changes)));
         handed.map_err(|_| nix::Error::ESRCH).step("reach the keeper's second thread")?;
     }
 
     let watch = Watch {
         caps: &plan.caps,
-        members: &Watched { tree, private: mounted.as_ref().map(|mounted| mounted.memory.as_fd()) },
+        members: &Watched {
+            tree,
+            tracer,
+            private: mounted.as_ref().map(|mounted| mounted.memory.as_fd()),
+        },
         channel,
         command,
         pty: pty.as_ref(),

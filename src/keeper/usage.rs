@@ -4,17 +4,24 @@ use std::collections::HashSet;
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, raise};
 use nix::sys::statvfs::fstatvfs;
 use nix::unistd::Pid;
 
 use super::caller::{Status, number_in, read_text};
+use super::tracer::Tracer;
 use super::tree::{Tree, ids_in};
 use crate::process::watch::{Members, Usage};
+use crate::sys::tracing::{Waited, poll_children_and_tracees};
+
+const STOPS_AT_ONCE: usize = 256;
 
 pub struct Watched<'a> {
     pub tree: Tree,
+    pub tracer: Tracer,
     /// The tmpfs behind the private folders.
     pub private: Option<BorrowedFd<'a>>,
 }
@@ -27,6 +34,28 @@ impl Members for Watched<'_> {
     /// Every orphan becomes the keeper's child.
     fn remain(&self, has_children: bool) -> bool {
         has_children
+    }
+
+    fn poll(&self) -> nix::Result<Option<(Pid, ExitStatus)>> {
+        // Tracees that keep stopping must not keep the watch from the deadline.
+        for _ in 0..STOPS_AT_ONCE {
+            match poll_children_and_tracees()? {
+                None => return Ok(None),
+                Some(Waited::Child(child, status)) => return Ok(Some((child, status))),
+                Some(Waited::Tracee(stop)) if self.tracer.stopped(stop) => {
+                    return Ok(Some((
+                        stop.thread,
+                        ExitStatus::from_raw(libc::W_STOPCODE(stop.signal)),
+                    )));
+                }
+                Some(Waited::Tracee(_)) => {}
+            }
+        }
+        raise(Signal::SIGCHLD).map(|()| None)
+    }
+
+    fn before_signal(&self, signal: Signal, group: Option<Pid>) {
+        super::signals::before_sending(&self.tracer, &self.tree, signal as i32, group);
     }
 
     fn signal(&self, signal: Signal) {

@@ -19,6 +19,9 @@ pub enum Order {
     Go,
     /// For the command's process group.
     Signal(i32),
+    /// The terminal is about to make this signal. Comes with a pipe, which the keeper closes once
+    /// it is ready for that.
+    KeyComing(i32),
     Resume {
         foreground: bool,
     },

@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 
 use nix::pty::openpty;
-use nix::unistd::{Pid, getpgrp, tcsetpgrp};
+use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 
 use super::terminal::Terminal;
 use crate::sandbox::{ApplyError, Step};
@@ -43,6 +43,11 @@ impl Pty {
 
     pub fn path(&self) -> nix::Result<std::path::PathBuf> {
         nix::unistd::ttyname(&self.inner_end)
+    }
+
+    /// The process group that the keys' signals go to.
+    pub fn foreground(&self) -> Option<Pid> {
+        tcgetpgrp(&self.inner_end).ok()
     }
 
     pub fn bring_forward(&self, group: Pid) -> nix::Result<()> {

@@ -116,7 +116,7 @@ impl<'a> Supervision<'a> {
                 crate::sys::memory::release_code_pages();
             }
             if let Some(relay) = &mut self.relay {
-                relay.pump(&terminal);
+                relay.pump(&terminal, |signal| _ = announce_key(&self.channel, signal));
             }
             if fixed[1] {
                 signals
@@ -227,6 +227,15 @@ impl<'a> Supervision<'a> {
     fn order(&self, order: &Order) {
         let _ = self.channel.send(order, &[]);
     }
+}
+
+/// Returns once the keeper is ready for the signal, or has had a second for that.
+fn announce_key(channel: &Channel, signal: Signal) -> io::Result<()> {
+    let (ready, held) = io::pipe()?;
+    channel.send(&Order::KeyComing(signal as i32), &[held.as_fd()])?;
+    drop(held);
+    let mut sources = [PollFd::new(ready.as_fd(), PollFlags::POLLIN)];
+    Ok(waiting::poll(&mut sources, Some(Duration::from_secs(1)))?)
 }
 
 fn catch_signals() -> io::Result<Signals> {

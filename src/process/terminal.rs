@@ -10,6 +10,7 @@ use std::time::Duration;
 use bstr::ByteSlice;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::Signal;
 use nix::sys::termios::{
     LocalFlags, OutputFlags, SetArg, SpecialCharacterIndices, Termios, cfmakeraw, tcdrain,
     tcgetattr, tcsetattr,
@@ -218,8 +219,9 @@ impl Relay {
             .collect()
     }
 
-    /// `ready` says which of [`Relay::sources`] are.
-    pub fn pump(&mut self, ready: &[bool]) {
+    /// `ready` says which of [`Relay::sources`] are. `announce` is called before a key is passed
+    /// on that makes a signal.
+    pub fn pump(&mut self, ready: &[bool], announce: impl FnMut(Signal)) {
         if ready.get(1) == Some(&true) {
             let mut keys = [0; CHUNK];
             match (&*self.terminal.device).read(&mut keys) {
@@ -230,6 +232,7 @@ impl Relay {
             }
         }
         if let Some(outer_end) = self.outer_end.as_mut().filter(|_| !self.typed.is_empty()) {
+            signals_in(&self.typed, outer_end).for_each(announce);
             let taken = outer_end.write(&self.typed).unwrap_or(0);
             self.typed.drain(..taken);
         }
@@ -296,6 +299,22 @@ impl Drop for Relay {
         self.terminal.leave_screen_modes();
         self.pause();
     }
+}
+
+/// What Ctrl-C and Ctrl-\ among `keys` will make, as `terminal` is set now.
+fn signals_in(keys: &[u8], terminal: &File) -> impl Iterator<Item = Signal> + use<> {
+    let settings =
+        tcgetattr(terminal).ok().filter(|now| now.local_flags.contains(LocalFlags::ISIG));
+    let made = |(key, signal): (SpecialCharacterIndices, Signal)| {
+        keys.contains(&settings.as_ref()?.control_chars[key as usize]).then_some(signal)
+    };
+    [
+        (SpecialCharacterIndices::VINTR, Signal::SIGINT),
+        (SpecialCharacterIndices::VQUIT, Signal::SIGQUIT),
+    ]
+    .map(made)
+    .into_iter()
+    .flatten()
 }
 
 fn is_passing(error: &io::Error) -> bool {

@@ -38,6 +38,12 @@ pub trait Members {
     fn are_gone(&self) -> bool;
     /// Whether there is anything left to kill, given whether the keeper has children.
     fn remain(&self, has_children: bool) -> bool;
+    /// One child that ended or stopped, without waiting.
+    fn poll(&self) -> nix::Result<Option<(Pid, ExitStatus)>> {
+        poll_children()
+    }
+    /// Called before a signal goes to this process group, or else to every process.
+    fn before_signal(&self, _signal: Signal, _group: Option<Pid>) {}
     fn signal(&self, signal: Signal);
     fn usage(&self, memory_cap: u64) -> Usage;
     /// Why the run cannot go on, now that this child of the keeper has ended or stopped.
@@ -118,7 +124,7 @@ impl Watch<'_> {
     /// Whether any process is left.
     fn reap(&self, progress: &mut Progress) -> io::Result<bool> {
         loop {
-            let (child, status) = match poll_children() {
+            let (child, status) = match self.members.poll() {
                 Ok(Some(changed)) => changed,
                 Ok(None) => return Ok(progress.status.is_none() || self.members.remain(true)),
                 Err(Errno::ECHILD) => return Ok(self.members.remain(false)),
@@ -140,7 +146,16 @@ impl Watch<'_> {
         let forward = |signal| _ = progress.status.is_none().then(|| killpg(self.command, signal));
         match self.channel.receive() {
             Ok(Some((Order::Signal(number), _))) => {
-                Signal::try_from(number).into_iter().for_each(forward)
+                if let Ok(signal) = Signal::try_from(number) {
+                    self.members.before_signal(signal, Some(self.command));
+                    forward(signal);
+                }
+            }
+            Ok(Some((Order::KeyComing(number), _held_until_ready))) => {
+                let job = self.pty.and_then(Pty::foreground);
+                if let Some((signal, job)) = Signal::try_from(number).ok().zip(job) {
+                    self.members.before_signal(signal, Some(job));
+                }
             }
             Ok(Some((Order::Resume { foreground }, _))) => {
                 let _ = self.pty.filter(|_| foreground).map(|pty| pty.bring_forward(self.command));
@@ -160,6 +175,7 @@ impl Watch<'_> {
     fn terminate(&self, progress: &mut Progress) {
         if progress.kill_at.is_none() {
             progress.kill_at = Some(Instant::now() + self.caps.grace);
+            self.members.before_signal(Signal::SIGTERM, None);
             self.members.signal(Signal::SIGTERM);
             // A stopped process could not act on it.
             self.members.signal(Signal::SIGCONT);

@@ -16,6 +16,7 @@ mod processes;
 mod profiles;
 mod prompts;
 mod resolver;
+mod signals;
 mod surroundings;
 mod system_calls;
 mod toolchains;

@@ -57,6 +57,29 @@ pub enum Rule {
     },
 }
 
+impl Test {
+    fn holds(self, arguments: &[u64; 6]) -> bool {
+        let low = |index: u8| arguments[usize::from(index)] as u32;
+        match self {
+            Self::Is(index, value) => low(index) == value,
+            Self::IsNot(index, value) => low(index) != value,
+            Self::Masked(index, mask, value) => low(index) & mask == value,
+        }
+    }
+}
+
+/// What the filter that is compiled from `table` does with a call that it knows.
+pub fn action_for(table: &[(i64, Rule)], number: i64, arguments: &[u64; 6]) -> Action {
+    match table.iter().rfind(|(listed, _)| *listed == number) {
+        None => Action::Allow,
+        Some((_, Rule::Always(action))) => *action,
+        Some((_, Rule::When { any_of, then, otherwise })) => {
+            let all_hold = |tests: &Vec<Test>| tests.iter().all(|test| test.holds(arguments));
+            if any_of.iter().any(all_hold) { *then } else { *otherwise }
+        }
+    }
+}
+
 #[rustfmt::skip]
 const REFUSED: &[i64] = &[
     // Reading or steering another process.
@@ -160,10 +183,47 @@ pub struct Duties {
 /// Calls whose first argument is the process or thread to signal.
 pub const SIGNALLING: [i64; 5] =
     [SYS_kill, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo];
+pub const F_SETSIG: c_int = 10;
 const F_SETOWN_EX: u32 = 15;
 /// `FIOSETOWN` and `SIOCSPGRP`: `F_SETOWN` with the process named in memory.
 const SET_OWNER_IOCTLS: [u32; 2] = [0x8901, 0x8902];
 const SOCKET_KIND: u32 = 0xf;
+
+/// Which argument is the signal, if this call sends one.
+pub fn signal_argument(number: i64) -> Option<u8> {
+    let sends = SIGNALLING.contains(&number) || number == SYS_pidfd_send_signal;
+    sends.then(|| 1 + u8::from([SYS_tgkill, SYS_rt_tgsigqueueinfo].contains(&number)))
+}
+
+/// The signals that arrive only when a process or a key sends them, or in answer to the thread's own
+/// act. That leaves out the timers', job control's and those that language runtimes keep for themselves.
+fn sent_signals(index: u8) -> Vec<Vec<Test>> {
+    let block = |first: u32, count: u32| Test::Masked(index, !(count - 1), first);
+    let but = [0, SIGKILL, SIGALRM].map(|signal| Test::IsNot(index, signal as u32));
+    vec![[&[block(0, 16)], &but[..]].concat(), vec![block(40, 8)], vec![block(48, 16)]]
+}
+
+pub fn is_sent(signal: c_int) -> bool {
+    sent_signals(0).iter().any(|tests| tests.iter().all(|test| test.holds(&[signal as u64; 6])))
+}
+
+/// Calls after which a signal could interrupt a supervised one. The keeper only takes note.
+fn leading_to_signals() -> Vec<(i64, Rule)> {
+    let (notify, allow) = (Action::Notify, Action::Allow);
+    let when = |any_of, then, otherwise| Rule::When { any_of, then, otherwise };
+    let only_reads = vec![vec![Test::Is(1, 0)]];
+    let mut table = vec![
+        (SYS_rt_sigaction, when([only_reads, sent_signals(0)].concat(), allow, notify)),
+        (SYS_timer_create, Rule::Always(notify)),
+        (SYS_fcntl, when(vec![vec![Test::Is(1, F_SETSIG as u32)]], notify, allow)),
+    ];
+    for number in SIGNALLING.into_iter().chain([SYS_pidfd_send_signal]) {
+        table.extend(
+            signal_argument(number).map(|at| (number, when(sent_signals(at), notify, allow))),
+        );
+    }
+    table
+}
 
 /// These send a socket's packets by way of another host, or put off its `connect` until after the
 /// keeper has judged it.
@@ -235,7 +295,12 @@ pub fn table_for(duties: &Duties) -> Vec<(i64, Rule)> {
         table.push((SYS_pidfd_send_signal, Rule::Always(Action::Fail(ENOSYS))));
         table.push((
             SYS_fcntl,
-            when(vec![Test::Is(1, F_SETOWN as u32), Test::Is(1, F_SETOWN_EX)], Action::Notify),
+            when(
+                [F_SETOWN as u32, F_SETOWN_EX, F_SETSIG as u32]
+                    .map(|command| Test::Is(1, command))
+                    .into(),
+                Action::Notify,
+            ),
         ));
         let any_of = supervised_ioctls()
             .into_iter()
@@ -339,6 +404,7 @@ pub fn table() -> Vec<(i64, Rule)> {
         (SYS_setpriority, Rule::Always(Action::Notify)),
         (SYS_ioprio_set, Rule::Always(Action::Notify)),
     ];
+    table.extend(leading_to_signals());
     table.extend(ON_A_PROCESS.map(|number| (number, unless_clear(0, !0, Action::Notify))));
     for (numbers, action) in [
         (REFUSED, Action::Fail(EPERM)),

@@ -12,4 +12,5 @@ pub mod probing;
 pub mod seccomp;
 pub(super) mod spawning;
 pub mod stat;
+pub mod tracing;
 pub mod waiting;

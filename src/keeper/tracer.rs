@@ -1,0 +1,189 @@
+//! Keeps signals from failing supervised calls with `EINTR`.
+//!
+//! Until the keeper has received a call, a signal takes it back. The kernel then restarts it, unless
+//! the handler lacks `SA_RESTART`, and only a tracer can overrule that. So this thread traces the
+//! processes that [`super::signals`] finds at risk, with their threads and forks, until they execute
+//! another program. They stop for signals and forks, never for calls. No guarantee rests on it.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::socket::{SockType, getsockopt, sockopt};
+use nix::sys::stat::fstat;
+use nix::unistd::Pid;
+
+use super::caller::{Status, borrow};
+use super::tree::{Tree, ids_in};
+use crate::sandbox::linux::syscalls::{Action, Rule, action_for};
+use crate::sys::seccomp::Notification;
+use crate::sys::tracing::{Interrupted, Registers, Resume, Stop, resume, seize};
+
+#[derive(Clone)]
+pub struct Tracer {
+    requests: mpsc::Sender<Request>,
+    shared: Arc<Mutex<Shared>>,
+}
+
+enum Request {
+    Trace(Vec<Pid>, Box<dyn FnOnce() + Send>),
+    Resume(Stop),
+}
+
+/// Why a thread's supervised call may have been interrupted as it would be outside.
+#[derive(Clone, Copy)]
+pub enum Blocked {
+    /// The call waited in the keeper, which gave it up for the signal.
+    InKeeper(Notification),
+    /// The kernel was left to connect the socket with this inode.
+    Connecting(u64),
+}
+
+#[derive(Default)]
+struct Shared {
+    blocked: HashMap<Pid, Blocked>,
+    /// Threads that were stopped already when they were seized, and so report it a second time.
+    seized_stopped: HashSet<Pid>,
+}
+
+impl Tracer {
+    /// The tracer has a thread of its own, as seizing a process waits for an `execve` in it, which
+    /// waits until the keeper has reaped its traced threads.
+    pub fn start(tree: Tree, table: Vec<(i64, Rule)>) -> io::Result<Self> {
+        let ((requests, inbox), shared) = (mpsc::channel(), Arc::default());
+        let tracer = Self { requests, shared };
+        let mut worker = Worker { tracer: tracer.clone(), tree, table, stepping: HashMap::new() };
+        std::thread::Builder::new().stack_size(256 << 10).spawn(move || {
+            for request in inbox {
+                match request {
+                    Request::Trace(processes, then) => {
+                        processes.into_iter().for_each(|process| worker.seize_threads(process));
+                        then();
+                    }
+                    // This fails only for a thread that has been killed since.
+                    Request::Resume(stop) => _ = resume(stop.thread, worker.next_step(stop)),
+                }
+            }
+        })?;
+        Ok(tracer)
+    }
+
+    /// `then` runs on the tracer's thread, once all of `processes` are traced.
+    pub fn trace(&self, processes: Vec<Pid>, then: impl FnOnce() + Send + 'static) {
+        let _ = self.requests.send(Request::Trace(processes, Box::new(then)));
+    }
+
+    /// Has a tracee go on. Returns whether job control has just stopped it.
+    pub fn stopped(&self, stop: Stop) -> bool {
+        let is_repeat = self.shared().seized_stopped.remove(&stop.thread);
+        let _ = self.requests.send(Request::Resume(stop));
+        stop.is_job_control() && !is_repeat
+    }
+
+    /// Call before the answer that lets the thread go on.
+    pub fn note(&self, thread: Pid, why: Blocked) {
+        let blocked = &mut self.shared().blocked;
+        // Only when full, so that the sweep costs a constant for each thread.
+        if blocked.len() == blocked.capacity() {
+            blocked.retain(|thread, _| nix::unistd::getpgid(Some(*thread)).is_ok());
+            blocked.reserve(blocked.len());
+        }
+        blocked.insert(thread, why);
+    }
+
+    pub fn forget(&self, thread: Pid) -> Option<Blocked> {
+        self.shared().blocked.remove(&thread)
+    }
+
+    fn shared(&self) -> MutexGuard<'_, Shared> {
+        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+struct Worker {
+    tracer: Tracer,
+    tree: Tree,
+    /// The filter's, which says what is supervised.
+    table: Vec<(i64, Rule)>,
+    /// Threads on their way into a handler, each with the call to restart after it.
+    stepping: HashMap<Pid, Interrupted>,
+}
+
+impl Worker {
+    /// Goes round again for any thread that was made in the meantime. Seizing fails for one that is
+    /// traced already, by us or by a debugger.
+    fn seize_threads(&self, process: Pid) {
+        let threads = || ids_in(&format!("/proc/{process}/task")).into_iter();
+        while threads().filter(|thread| self.seize(*thread)).count() > 0 {}
+    }
+
+    fn seize(&self, thread: Pid) -> bool {
+        let Ok(status) = self.status(thread) else { return false };
+        if status.number("TracerPid", 10) != Ok(0) {
+            return false;
+        }
+        if status.is_stopped() {
+            self.tracer.shared().seized_stopped.insert(thread);
+        }
+        seize(thread).is_ok()
+    }
+
+    fn status(&self, thread: Pid) -> nix::Result<Status> {
+        Status::of(self.tree.processes(), thread)
+    }
+
+    fn next_step(&mut self, stop: Stop) -> Resume {
+        let Stop { thread, signal, event } = stop;
+        if let Some(call) = self.stepping.remove(&thread)
+            && (signal, event) == (libc::SIGTRAP, 0)
+        {
+            let _ = call.restart_after_handler(thread);
+            return Resume::Run(0);
+        }
+        match event {
+            0 => match self.call_to_restart(thread, signal) {
+                Some(call) => {
+                    self.stepping.insert(thread, call);
+                    Resume::IntoHandler(signal)
+                }
+                None => Resume::Run(signal),
+            },
+            // The new program has no handler yet.
+            libc::PTRACE_EVENT_EXEC => Resume::Detach(0),
+            _ if stop.is_job_control() => Resume::Listen,
+            _ => Resume::Run(0),
+        }
+    }
+
+    /// The supervised call that this signal took back before the keeper had received it.
+    fn call_to_restart(&self, thread: Pid, signal: i32) -> Option<Interrupted> {
+        let call = Registers::of(thread).ok()?.interrupted(thread)?;
+        if action_for(&self.table, call.number, &call.arguments) != Action::Notify
+            || !self.status(thread).ok()?.catches(signal)
+        {
+            return None;
+        }
+        let was_blocked = match self.tracer.forget(thread) {
+            Some(Blocked::InKeeper(given_up)) => {
+                (given_up.number, given_up.arguments) == (call.number, call.arguments)
+            }
+            Some(Blocked::Connecting(inode)) => self.is_connecting(thread, &call, inode),
+            None => false,
+        };
+        (!was_blocked).then_some(call)
+    }
+
+    /// Whether this is the `connect` that was left to the kernel, and one that can wait there.
+    fn is_connecting(&self, thread: Pid, call: &Interrupted, inode: u64) -> bool {
+        let can_wait = || -> nix::Result<bool> {
+            let socket = borrow(self.tree.processes(), thread, call.arguments[0] as i32)?;
+            let flags = OFlag::from_bits_retain(fcntl(&socket, FcntlArg::F_GETFL)?);
+            Ok(fstat(socket.as_fd())?.st_ino == inode
+                && !flags.contains(OFlag::O_NONBLOCK)
+                && getsockopt(&socket, sockopt::SockType)? != SockType::Datagram)
+        };
+        call.number == libc::SYS_connect && can_wait() == Ok(true)
+    }
+}

@@ -1,0 +1,209 @@
+//! `ptrace`, as far as restarting an interrupted call needs it. Signals are numbers here, since
+//! nix's have no real-time ones.
+
+use std::ffi::{c_int, c_long};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use nix::errno::Errno;
+use nix::unistd::Pid;
+
+pub use self::architecture::Registers;
+
+/// The kernel turns this into `EINTR` or a restart, as the caller's signal handler asks.
+pub const ERESTARTSYS: i32 = 512;
+
+/// A thread that waits for its tracer.
+#[derive(Clone, Copy, Debug)]
+pub struct Stop {
+    pub thread: Pid,
+    pub signal: c_int,
+    /// A `PTRACE_EVENT_*`, or 0 if `signal` is about to be delivered.
+    pub event: c_int,
+}
+
+impl Stop {
+    /// Whether its whole process has been stopped, as by Ctrl-Z.
+    pub fn is_job_control(&self) -> bool {
+        self.event == libc::PTRACE_EVENT_STOP && self.signal != libc::SIGTRAP
+    }
+}
+
+pub enum Waited {
+    /// It ended, or stopped without being traced.
+    Child(Pid, ExitStatus),
+    Tracee(Stop),
+}
+
+/// One child or tracee that ended or stopped, without waiting. `waitpid` could not tell a stop for
+/// the tracer from one by job control.
+pub fn poll_children_and_tracees() -> nix::Result<Option<Waited>> {
+    let flags = libc::WEXITED | libc::WSTOPPED | libc::WNOHANG | libc::__WALL;
+    // SAFETY: zeros are a valid `siginfo_t`, and `waitid` fills in the fields that are read here.
+    let (thread, code, status) = unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        Errno::result(libc::waitid(libc::P_ALL, 0, &mut info, flags))?;
+        (Pid::from_raw(info.si_pid()), info.si_code, info.si_status())
+    };
+    let child = |status| Waited::Child(thread, ExitStatus::from_raw(status));
+    Ok((thread.as_raw() != 0).then(|| match code {
+        libc::CLD_TRAPPED => {
+            Waited::Tracee(Stop { thread, signal: status & 0xff, event: status >> 8 })
+        }
+        libc::CLD_EXITED => child(libc::W_EXITCODE(status, 0)),
+        libc::CLD_STOPPED => child(libc::W_STOPCODE(status)),
+        _ => child(libc::W_EXITCODE(0, status)),
+    }))
+}
+
+/// Starts to trace a thread without stopping it, and the threads and forks that it makes. A child
+/// of `vfork` is left out: it shares its parent's memory, so it runs with signals blocked.
+pub fn seize(thread: Pid) -> nix::Result<()> {
+    let options = libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEEXEC;
+    by_value(libc::PTRACE_SEIZE as c_long, thread, options)
+}
+
+/// How a stopped thread goes on. The number is the signal to deliver, or 0.
+#[derive(Clone, Copy)]
+pub enum Resume {
+    Run(c_int),
+    /// Stops again, with SIGTRAP, before the first instruction of the signal's handler.
+    IntoHandler(c_int),
+    /// Stays stopped until SIGCONT, as it would untraced.
+    Listen,
+    Detach(c_int),
+}
+
+pub fn resume(thread: Pid, how: Resume) -> nix::Result<()> {
+    let (request, signal) = match how {
+        Resume::Run(signal) => (libc::PTRACE_CONT, signal),
+        Resume::IntoHandler(signal) => (libc::PTRACE_SINGLESTEP, signal),
+        Resume::Listen => (libc::PTRACE_LISTEN, 0),
+        Resume::Detach(signal) => (libc::PTRACE_DETACH, signal),
+    };
+    by_value(request as c_long, thread, signal)
+}
+
+fn by_value(request: c_long, thread: Pid, data: c_int) -> nix::Result<()> {
+    let (thread, data) = (c_long::from(thread.as_raw()), c_long::from(data));
+    // SAFETY: the requests that are made through here take no pointer.
+    Errno::result(unsafe { libc::syscall(libc::SYS_ptrace, request, thread, 0usize, data) })
+        .map(drop)
+}
+
+fn peek(thread: Pid, address: u64) -> nix::Result<u64> {
+    let (request, mut word) = (libc::PTRACE_PEEKDATA as c_long, 0u64);
+    // SAFETY: the address is the tracee's, and the kernel writes one word to `word`.
+    let result =
+        unsafe { libc::syscall(libc::SYS_ptrace, request, thread.as_raw(), address, &mut word) };
+    Errno::result(result).map(|_| word)
+}
+
+fn poke(thread: Pid, address: u64, word: u64) -> nix::Result<()> {
+    let request = libc::PTRACE_POKEDATA as c_long;
+    // SAFETY: the address is the tracee's, and the word is passed by value.
+    let result =
+        unsafe { libc::syscall(libc::SYS_ptrace, request, thread.as_raw(), address, word) };
+    Errno::result(result).map(drop)
+}
+
+/// A system call that a signal may have interrupted.
+#[derive(Clone, Copy, Debug)]
+pub struct Interrupted {
+    pub number: i64,
+    pub arguments: [u64; 6],
+    /// Of the instruction that makes the call.
+    address: u64,
+    /// What the register that takes the result held before the call.
+    overwritten: u64,
+}
+
+impl Registers {
+    pub fn of(thread: Pid) -> nix::Result<Self> {
+        let (request, kind) = (libc::PTRACE_GETREGSET as c_long, c_long::from(libc::NT_PRSTATUS));
+        // SAFETY: zeros are valid registers, and the kernel writes no more than `iov_len` bytes.
+        unsafe {
+            let mut raw: libc::user_regs_struct = std::mem::zeroed();
+            let mut into =
+                libc::iovec { iov_base: (&raw mut raw).cast(), iov_len: size_of_val(&raw) };
+            let result = libc::syscall(libc::SYS_ptrace, request, thread.as_raw(), kind, &mut into);
+            Errno::result(result).map(|_| Self(raw))
+        }
+    }
+}
+
+impl Interrupted {
+    /// For a thread that is stopped at the start of a handler. If the handler would return to this
+    /// call's `EINTR`, has it return to the call itself, as `SA_RESTART` would.
+    pub fn restart_after_handler(&self, thread: Pid) -> nix::Result<()> {
+        let (result, next) = Registers::of(thread)?.saved_result_and_address();
+        if peek(thread, result)? as i64 == -i64::from(libc::EINTR)
+            && peek(thread, next)? == self.address.wrapping_add(architecture::CALL_LENGTH)
+        {
+            poke(thread, result, self.overwritten)?;
+            poke(thread, next, self.address)?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod architecture {
+    use super::*;
+
+    pub const CALL_LENGTH: u64 = 2;
+
+    pub struct Registers(pub(super) libc::user_regs_struct);
+
+    impl Registers {
+        /// For a thread that is about to be given a signal.
+        pub fn interrupted(&self, _: Pid) -> Option<Interrupted> {
+            let libc::user_regs_struct { rax, orig_rax, rip, rdi, rsi, rdx, r10, r8, r9, .. } =
+                self.0;
+            (rax as i64 == -i64::from(ERESTARTSYS)).then_some(Interrupted {
+                number: orig_rax as i64,
+                arguments: [rdi, rsi, rdx, r10, r8, r9],
+                address: rip.wrapping_sub(CALL_LENGTH),
+                overwritten: orig_rax,
+            })
+        }
+
+        /// Where the signal frame holds `rax` and `rip`. Its registers follow a return address and
+        /// 40 bytes of `ucontext`.
+        pub(super) fn saved_result_and_address(&self) -> (u64, u64) {
+            let saved = |index: c_int| self.0.rsp.wrapping_add(8 + 40 + 8 * index as u64);
+            (saved(libc::REG_RAX), saved(libc::REG_RIP))
+        }
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+mod architecture {
+    use super::*;
+
+    pub const CALL_LENGTH: u64 = 4;
+    const SVC: u32 = 0xd400_0001;
+
+    pub struct Registers(pub(super) libc::user_regs_struct);
+
+    impl Registers {
+        /// For a thread that is about to be given a signal. This kernel rewinds the call before
+        /// the tracer looks, and puts in `EINTR` afterwards.
+        pub fn interrupted(&self, thread: Pid) -> Option<Interrupted> {
+            let libc::user_regs_struct { regs, pc, .. } = self.0;
+            (peek(thread, pc).ok()? as u32 == SVC).then(|| Interrupted {
+                number: regs[8] as i64,
+                arguments: std::array::from_fn(|index| regs[index]),
+                address: pc,
+                overwritten: regs[0],
+            })
+        }
+
+        /// Where the signal frame holds `x0` and `pc`. Its registers follow `siginfo`, 176 bytes
+        /// of `ucontext` and a fault address.
+        pub(super) fn saved_result_and_address(&self) -> (u64, u64) {
+            let saved = |index: u64| self.0.sp.wrapping_add(128 + 176 + 8 + 8 * index);
+            (saved(0), saved(32))
+        }
+    }
+}
