@@ -86,11 +86,11 @@ impl Changes {
         if zone == Zone::Private {
             return call();
         }
-        if let Some(reply) = self.admit(change)? {
+        if let Some(reply) = self.admit(caller, change)? {
             return Ok(reply);
         }
         if let Change::Open { entry, .. } | Change::Metadata { entry } = change {
-            self.see_to_other_names(entry, change)?;
+            self.see_to_other_names(caller, entry, change)?;
         }
         let answer = call()?;
         self.guard.done(change);
@@ -98,13 +98,18 @@ impl Changes {
     }
 
     /// `None` if the change may go ahead; a reply if the guard has dealt with it.
-    fn admit(&mut self, change: &Change) -> nix::Result<Option<Reply>> {
-        let (errno, denial) = match self.guard.judge(change, &mut self.recorder) {
+    fn admit(&mut self, caller: &Caller, change: &Change) -> nix::Result<Option<Reply>> {
+        let (errno, denial) = match self.guard.judge(change, caller.call.thread, &mut self.recorder)
+        {
             Verdict::Allow => match self.recorder.before(change) {
                 Ok(()) => return Ok(None),
                 Err(refusal) => (refusal.errno, refusal.denial),
             },
             Verdict::Refuse(denial) => (Errno::EACCES, denial),
+            Verdict::Abort { denial, message, by } => {
+                self.denials.record(denial);
+                return super::refusals::abort(caller, &message, by).map(Some);
+            }
             Verdict::Fail(errno) => return Err(errno),
             Verdict::Done => return Ok(Some(Reply::Value(0))),
             Verdict::Descriptor(file) => {
@@ -118,7 +123,12 @@ impl Changes {
 
     /// A change to a file is a change under each of its names. If one of them lies outside the
     /// grants or is protected, the file gets a private copy first.
-    fn see_to_other_names(&mut self, entry: &Entry, change: &Change) -> nix::Result<()> {
+    fn see_to_other_names(
+        &mut self,
+        caller: &Caller,
+        entry: &Entry,
+        change: &Change,
+    ) -> nix::Result<()> {
         let Some(others) = self.hard_links.other_names(entry, &self.zones) else {
             return super::hard_links::make_private(entry);
         };
@@ -129,13 +139,15 @@ impl Changes {
                 _ => Change::Metadata { entry },
             })
             .collect();
-        if !changes
-            .iter()
-            .all(|change| matches!(self.guard.judge(change, &mut self.recorder), Verdict::Allow))
-        {
+        if !changes.iter().all(|change| {
+            matches!(
+                self.guard.judge(change, caller.call.thread, &mut self.recorder),
+                Verdict::Allow
+            )
+        }) {
             return super::hard_links::make_private(entry);
         }
-        changes.iter().try_for_each(|change| self.admit(change).map(drop))
+        changes.iter().try_for_each(|change| self.admit(caller, change).map(drop))
     }
 
     pub fn settle(&mut self) {

@@ -21,6 +21,7 @@ mod own_servers;
 mod own_sockets;
 mod processes;
 mod reads;
+mod refusals;
 mod resolve;
 mod setup;
 mod signals;

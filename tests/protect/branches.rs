@@ -1,6 +1,6 @@
 //! Protected files that git tracks.
 
-use crate::harness::{REPOSITORY, refused, works};
+use crate::harness::{REPOSITORY, denials, prepared, refused, works};
 
 /// `main` and `side` differ in `.envrc`, and only `side` has the others.
 const BRANCHES: &str = "echo main >.envrc; git add -A; git commit -qm main; git switch -qc side
@@ -15,6 +15,10 @@ const FORGE: &str = "forge() {
     blob=$(echo planted | git hash-object -w --stdin)
     git commit-tree -m forged $(printf '100644 blob %s\\t.envrc\\n' $blob | git mktree)
 }";
+
+/// A program that calls itself git, takes git's lock and then runs its argument.
+const POSER: &str =
+    "ln -s /usr/bin/perl git; echo 'open L, q(>.git/index.lock); eval shift' >poser";
 
 /// A teammate has changed `.envrc` upstream, and that has been fetched.
 const FETCHED: &str = "git clone -q . ~/remote; git remote add origin ~/remote
@@ -40,18 +44,17 @@ cases!(works {
     stash_the_users_edit: [REPOSITORY, BRANCHES, "echo edited >.envrc"], "git stash -q; cat .envrc; git stash pop -q", STATE;
     tracked_hooks_in_a_new_worktree: [REPOSITORY, "mkdir h; echo a >h/pre-push; git add h; git commit -qm h; git config core.hooksPath h"],
         "git worktree add -q a; cat a/h/pre-push; git worktree remove a; git worktree add -q b", "cat b/h/pre-push";
-    husky_installs_itself_again: [REPOSITORY, "mkdir -p .husky/_; echo a | tee .husky/_/h >.husky/_/husky.sh; git config core.hooksPath .husky/_"],
-        "git config core.hooksPath .husky/_; mkdir -p .husky/_; rm .husky/_/husky.sh; echo a >.husky/_/h; echo a >.husky/_/husky.sh",
-        "cat .husky/_/*";
+    checkout_by_parallel_workers: [REPOSITORY, BRANCHES],
+        "git -c checkout.workers=2 -c checkout.thresholdForParallelism=0 switch -q side", STATE;
 });
 
 cases!(refused {
     other_content: [REPOSITORY, BRANCHES], "echo planted >.envrc", PLANTED;
-    other_content_under_gits_lock: [REPOSITORY, BRANCHES], "touch .git/index.lock; rm .envrc; echo planted >.envrc", "! grep -q main .envrc";
-    removal_under_gits_lock: [REPOSITORY, BRANCHES], "touch .git/index.lock; rm .envrc", "! test -e .envrc";
+    other_content_under_gits_lock: [REPOSITORY, BRANCHES, POSER], "./git poser 'unlink q(.envrc); open F, q(>.envrc); print F q(planted); close F'", "! grep -q main .envrc";
+    removal_under_gits_lock: [REPOSITORY, BRANCHES, POSER], "./git poser 'unlink q(.envrc)'", "! test -e .envrc";
     git_rm: [REPOSITORY, BRANCHES], "git rm -q .envrc", "! test -e .envrc";
-    more_written_after_a_branchs_content: [REPOSITORY, BRANCHES],
-        "touch .git/index.lock; rm .envrc; exec 3>.envrc; echo side >&3; touch other; echo planted >&3", PLANTED;
+    more_written_after_a_branchs_content: [REPOSITORY, BRANCHES, POSER],
+        "./git poser 'unlink q(.envrc); open F, q(>.envrc); syswrite F, qq(side\\n); mkdir q(other); syswrite F, q(planted)'", PLANTED;
     a_branch_made_in_this_run: [REPOSITORY, BRANCHES], &format!("{FORGE}; git branch new $(forge); git switch -q new"), PLANTED;
     a_branch_moved_in_this_run: [REPOSITORY, BRANCHES], &format!("{FORGE}; git branch -f side $(forge); git switch -q side"), PLANTED;
     a_branchs_object_overwritten: [REPOSITORY, BRANCHES],
@@ -59,4 +62,51 @@ cases!(refused {
          cp -f $(path $(echo planted | git hash-object -w --stdin)) $(path $(git rev-parse side:.envrc)); git switch -q side", PLANTED;
     a_repository_made_in_this_run: ["mkdir app"], &format!("cd app; git init -q; {FORGE}; git checkout -q $(forge)"), "test -e app/.envrc";
     husky_with_other_content: [REPOSITORY, "mkdir -p .husky/_; echo a >.husky/_/h"], "echo planted >.husky/_/h", "grep -q planted .husky/_/h";
+});
+
+/// On `unknown`, which is no branch of the user's, `change` was made, with others before and after it.
+fn teammate(change: &str) -> String {
+    format!(
+        "{REPOSITORY} seq 9 >.envrc; mkdir old; touch .a old/a; ln -s file link; git add -A; git commit -qm base
+        git switch -qc work; {change}; git rm -rq old link; mkdir new; echo theirs | tee .a file >new/a
+        git add -A; git commit -qm theirs; git tag unknown; git switch -q main; git branch -qD work
+        git diff main unknown >.git/patch; git format-patch -1 --stdout unknown >.git/mail"
+    )
+}
+
+/// The command works outside. Inside it fails, says why, and leaves all as it was.
+#[track_caller]
+fn fails_whole(setup: &str, command: &str) {
+    const ALL: &str = "git log --format=%s; git status -s; git diff HEAD; git ls-files -s; git stash list
+        find . -path ./.git -prune -o -printf '%p %m %l\\n' | sort; ! ls .git/index.lock .git/MERGE_HEAD";
+    prepared(setup).plain(command).ok();
+    let fx = prepared(setup);
+    let before = fx.plain(ALL).ok().stdout;
+    let run = fx.confined(&format!("exec 2>&1; {command}"));
+    let told = run.stdout.contains("--write ") && run.stdout.contains("were rolled back");
+    assert!(run.code != 0 && told && !denials(&fx).is_empty(), "{command}: {run:#?}");
+    assert_eq!(fx.plain(ALL).ok().stdout, before, "{command}: {run:#?}");
+}
+
+const EDIT: &str = "sed -i s/1/theirs/ .envrc";
+const OWN_COMMIT: &str = "; touch mine; git add mine; git commit -qm mine";
+
+cases!(fails_whole {
+    fast_forward_to_other_content: [&teammate(EDIT)], "git merge unknown";
+    merge_of_two_edits: [&teammate(EDIT), "git branch b unknown; sed -i s/9/mine/ .envrc; git commit -qam mine"], "git merge --no-edit b";
+    pull_of_other_content: [&teammate(EDIT)], "git pull --ff-only . unknown";
+    rebase_onto_other_content: [&(teammate(EDIT) + OWN_COMMIT)], "git rebase unknown";
+    cherry_pick_of_other_content: [&(teammate(EDIT) + OWN_COMMIT)], "git cherry-pick unknown";
+    stash_of_other_content: [&teammate(EDIT), "git apply --index .git/patch; git stash -q"], "git stash pop";
+    patch_with_other_content: [&teammate(EDIT)], "git apply .git/patch";
+    patch_with_a_removal: [&teammate("rm .envrc")], "git apply .git/patch";
+    mail_with_other_content: [&teammate(EDIT)], "git am .git/mail";
+    restore_of_other_content: [&teammate(EDIT)], "git restore --source unknown .";
+    reset_over_an_uncommitted_edit: [&teammate(EDIT), "echo edit >>file"], "git reset --hard unknown";
+    checkout_of_a_link: [&teammate("ln -sf file .envrc")], "git checkout unknown";
+    checkout_of_another_mode: [&teammate("chmod +x .envrc")], "git checkout unknown";
+    merge_of_a_removal: [&teammate("rm .envrc")], "git merge unknown";
+    merge_of_a_new_name: [&teammate("echo x >.mcp.json")], "git merge unknown";
+    merge_in_reftable: [REFTABLE, &teammate(EDIT)], "git merge unknown";
+    a_strangers_branch: [REPOSITORY, BRANCHES, FETCHED], "git merge origin/topic";
 });

@@ -23,7 +23,7 @@ cases!(hidden {
     in_a_secret_file_that_a_planted_config_includes: [PLANTED, "cp ~/notes .pypirc"], &[], "cat .pypirc";
     in_an_outside_file_that_a_planted_config_includes: [PLANTED, "touch .env; ln -s ~/notes link"], &[], "cat link || true";
     after_an_edit: [REPOSITORY, LOGIN], &[], "git remote rename origin up; git config user.name A; cat .git/config";
-    through_an_open_for_writing: [REPOSITORY, LOGIN], &[], "touch .git/config.lock; cat <>.git/config; ln .git/config a && cat a; true";
+    through_an_open_for_writing: [REPOSITORY, LOGIN], &[], "touch .git/config.lock; perl -e 'open F, q(+<), q(.git/config); print <F>'; ln .git/config a && cat a; true";
 });
 
 cases!(works {

@@ -52,7 +52,7 @@ cases!(works {
         "cat .git/config; stat -c %a .git/config";
     setting_the_same_value_again: [REPOSITORY, "git config core.hooksPath h"], "git config core.hooksPath h", "cat .git/config";
     a_library_that_writes_in_place: [REPOSITORY],
-        "touch .git/config.lock; printf '[user]\\n\\tname = A\\n' >>.git/config; rm .git/config.lock", "cat .git/config";
+        "touch .git/config.lock; printf '[user]\\n\\tname = A\\n' | tee -a .git/config; rm .git/config.lock", "cat .git/config";
 });
 
 #[test]

@@ -32,7 +32,7 @@ cases!(refused {
     common_folder_of_the_repository: [REPOSITORY], "echo ../planted >.git/commondir", "test -e .git/commondir";
     new_pointer_to_outside: ["mkdir a"], "echo \"gitdir: $HOME/elsewhere\" >a/.git", "test -e a/.git";
     new_pointer_through_a_link: ["mkdir a"], "ln -s /tmp b; echo 'gitdir: ../b' >p; mv p a/.git", "test -e a/.git";
-    link_where_a_new_pointer_leads: ["mkdir a"], "echo 'gitdir: ../b' >a/.git; ln -s /tmp b", "test -L b";
+    link_where_a_new_pointer_leads: ["mkdir a"], "echo 'gitdir: ../b' | tee a/.git; ln -s /tmp b", "test -L b";
     new_pointer_moved_to_lead_outside: [], "mkdir -p a/b; echo 'gitdir: ../../x' >a/b/.git; mv a/b c", "test -e c/.git";
     link_as_a_git_folder: ["mkdir a"], "ln -s /tmp a/.git", "test -L a/.git";
     hook_of_a_new_repository: [], "git init -q new; echo x >new/.git/hooks/pre-push", "test -e new/.git/hooks/pre-push";
@@ -119,7 +119,7 @@ fn a_fifo_among_gits_files_holds_up_neither_the_launch_nor_the_keeper() {
         "$(loose HEAD)",
     ] {
         let fx = crate::harness::prepared(&format!("{setup}\nset -- {name}; rm -f $1; mkfifo $1"));
-        let script = "touch .git/index.lock; rm -f .envrc || true; echo done";
+        let script = "ln -s /usr/bin/perl git; ./git -e 'open L, q(>.git/index.lock); unlink q(.envrc)'; echo done";
         let mut run = fx.confined_command(&[], script);
         let mut run = run
             .stdout(std::process::Stdio::piped())

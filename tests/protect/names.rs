@@ -126,3 +126,19 @@ fn the_sandbox_adds_nothing_to_the_project() {
     interrupted(&fx, || assert_eq!(fx.plain(look).ok().stdout, before), "true").ok();
     assert_eq!(fx.plain(look).ok().stdout, before);
 }
+
+#[test]
+fn a_new_folder_is_no_exception_for_a_name_that_counts_from_above_it() {
+    let profile = "[files]\nprotect = ['tools/a.sh', 'a.sh']";
+    for (path, lands) in
+        [(".config/lefthook-local.yml", false), ("tools/a.sh", false), ("new/a.sh", true)]
+    {
+        let script = format!("mkdir $(dirname {path}); echo x >{path}");
+        prepared("").plain(&script).ok();
+        let fx = prepared("");
+        crate::support::write(fx.state().join("profiles/mine.toml"), profile);
+        let run = fx.confined_with(&["--profile", "mine"], &script);
+        assert_eq!(fx.workspace.join(path).exists(), lands, "{run:#?}");
+        assert_eq!(run.stderr.contains("denied: create"), !lands, "{run:#?}");
+    }
+}

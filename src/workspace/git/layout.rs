@@ -44,11 +44,6 @@ impl Repository {
         let text = read_regular(&self.common.join("config"), config::MAX_BYTES).ok()?;
         Config::parse(&text)?.settings().filter(|setting| setting.is(section, key)).last().cloned()
     }
-
-    /// Git holds this lock for as long as it changes the work tree.
-    pub fn is_checking_out(&self) -> bool {
-        self.git_dir.join("index.lock").exists()
-    }
 }
 
 pub fn read_pointer(file: &Path, prefix: &str) -> Option<PathBuf> {

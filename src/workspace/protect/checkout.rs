@@ -1,8 +1,8 @@
 //! Lets git move the user's protected files between the user's own branches.
 //!
-//! Git removes a file and then creates it anew. Both steps are allowed while it holds the index
-//! lock. The lock proves nothing, so the new content must be a branch's, and a file that every
-//! branch has is put back if nothing took its place.
+//! Git removes a file and then creates it anew. Both steps are allowed to a git that holds the index
+//! lock. Neither its name nor the lock proves anything, so the new content must be a branch's, and a
+//! file that every branch has is put back if nothing took its place.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
@@ -10,9 +10,10 @@ use std::path::{Path, PathBuf};
 
 use gix::ObjectId;
 use nix::sys::stat::{Mode, mkdirat};
+use nix::unistd::Pid;
 
-use super::classify::Class;
 use super::judge::Judge;
+use super::process::Process;
 use super::repository::{Replacement, read_entry};
 use super::stop::{Ruling, protected};
 use crate::runs::Denial;
@@ -36,12 +37,15 @@ pub struct Checkouts {
     /// What each path may become.
     versions: HashMap<PathBuf, Vec<Tracked>>,
     removed: HashMap<PathBuf, Removed>,
+    /// The git that the present call is made for, and where it holds the index lock.
+    at_work: Option<(Pid, PathBuf)>,
 }
 
 struct Removed {
     copy: Copy,
     /// No branch lacks it.
     owed: bool,
+    by: Option<Pid>,
 }
 
 impl Checkouts {
@@ -54,6 +58,7 @@ impl Checkouts {
             tips: HashMap::new(),
             versions: HashMap::new(),
             removed: HashMap::new(),
+            at_work: None,
         }
     }
 
@@ -84,12 +89,18 @@ impl Checkouts {
         found.map(|(top, repository)| (top.as_path(), repository))
     }
 
-    pub fn is_at_work(&self, path: &Path) -> bool {
-        self.repository_of(path).is_some_and(|(_, repository)| repository.is_checking_out())
+    pub fn called_by(&mut self, git: Option<(Pid, &Path)>) {
+        self.at_work = git.map(|(thread, git_dir)| (thread, git_dir.to_owned()));
     }
 
-    fn may_change(&self, path: &Path) -> bool {
-        self.is_at_work(path) || is_reinstalled(path)
+    pub fn git_at_work(&self) -> Option<Pid> {
+        self.at_work.as_ref().map(|(thread, _)| *thread)
+    }
+
+    /// Whether the caller is git, and holds the lock of the work tree that has this path.
+    pub fn is_at_work(&self, path: &Path) -> bool {
+        let both = self.at_work.as_ref().zip(self.repository_of(path));
+        both.is_some_and(|((_, git_dir), (_, repository))| *git_dir == repository.git_dir)
     }
 
     fn versions(&mut self, path: &Path) -> &mut Vec<Tracked> {
@@ -129,10 +140,6 @@ impl Checkouts {
     pub fn is_owed_in(&self, folder: &Path) -> bool {
         self.removed.iter().any(|(path, removed)| removed.owed && path.starts_with(folder))
     }
-
-    pub fn awaits(&self) -> bool {
-        !self.removed.is_empty()
-    }
 }
 
 fn is_reinstalled(path: &Path) -> bool {
@@ -148,21 +155,32 @@ fn is_file(version: &Tracked) -> bool {
 }
 
 impl Judge {
+    fn is_reinstalling(&self, path: &Path) -> bool {
+        is_reinstalled(path) && Process::of(self.caller).is_some_and(|caller| caller.is_husky())
+    }
+
+    fn may_change(&self, path: &Path) -> bool {
+        self.checkouts.is_at_work(path) || self.is_reinstalling(path)
+    }
+
     pub fn may_check_out(&mut self, path: &Path, exists: bool) -> bool {
-        let checkouts = &mut self.checkouts;
-        (!exists && checkouts.is_at_work(path) || is_reinstalled(path))
-            && checkouts.versions(path).iter().any(is_file)
+        if self.checkouts.at_work.is_none() {
+            self.checkouts.called_by(self.operations.locking_for_worker(self.caller));
+        }
+        (!exists && self.checkouts.is_at_work(path) || self.is_reinstalling(path))
+            && self.checkouts.versions(path).iter().any(is_file)
     }
 
     pub fn may_make_folder(&mut self, path: &Path) -> bool {
-        self.checkouts.may_change(path) && self.checkouts.versions(path).contains(&Tracked::Folder)
+        self.may_change(path) && self.checkouts.versions(path).contains(&Tracked::Folder)
     }
 
     pub fn remove_for_checkout(&mut self, entry: &Entry) -> Ruling<bool> {
-        let (path, checkouts) = (entry.path(), &mut self.checkouts);
-        if !checkouts.may_change(path) {
+        let path = entry.path();
+        if !self.may_change(path) {
             return Ok(false);
         }
+        let checkouts = &mut self.checkouts;
         if entry.kind() == Some(Kind::Folder) {
             return Ok(
                 !checkouts.is_owed_in(path) && checkouts.versions(path).contains(&Tracked::Absent)
@@ -176,7 +194,8 @@ impl Judge {
         let copy = read_entry(entry)?;
         versions.extend(Some(tracked(&copy)).filter(|version| !versions.contains(version)));
         let owed = !versions.contains(&Tracked::Absent);
-        checkouts.removed.insert(path.to_owned(), Removed { copy, owed });
+        let by = checkouts.git_at_work();
+        checkouts.removed.insert(path.to_owned(), Removed { copy, owed, by });
         Ok(true)
     }
 
@@ -184,31 +203,27 @@ impl Judge {
     pub fn install_checked_out(
         &mut self,
         entry: &Entry,
-        mut copy: Copy,
-        mut original: Option<&File>,
+        copy: Copy,
+        original: Option<&File>,
         recorder: &mut Recorder,
     ) -> Ruling {
         let path = entry.path();
-        let modes = self.checkouts.versions(path).iter().filter_map(|version| match version {
+        // The mode decides whether git runs a hook.
+        let is_known = |version: &Tracked| match version {
             Tracked::File(Version { content, executable }) => {
-                let same = *content == copy.content
-                    || history::with_carriage_returns(content) == copy.content;
-                same.then_some(*executable)
+                *executable == (copy.mode & 0o100 != 0)
+                    && (*content == copy.content
+                        || history::with_carriage_returns(content) == copy.content)
             }
-            _ => None,
-        });
-        let modes: Vec<bool> = modes.collect();
-        if modes.is_empty() {
+            _ => false,
+        };
+        if !self.checkouts.versions(path).iter().any(is_known) {
             self.checkouts.removed.entry(path.to_owned()).and_modify(|removed| removed.owed = true);
             return protected(
                 path,
-                "it may only take the content that it had on one of your branches at launch",
+                "it is protected, and may only take the content and mode that it had at launch on \
+                 a local branch, its upstream or a remote's default branch",
             );
-        }
-        // The mode decides whether git runs a hook.
-        if !modes.contains(&(copy.mode & 0o100 != 0)) {
-            copy.mode = if modes[0] { copy.mode | 0o111 } else { copy.mode & !0o111 };
-            original = None;
         }
         if read_entry(entry).is_ok_and(|present| present.content == copy.content) {
             return Ok(());
@@ -222,28 +237,26 @@ impl Judge {
         Ok(())
     }
 
-    /// Puts back what git removed and did not replace.
-    pub fn restore_removed(&mut self, recorder: &mut Recorder, run_is_over: bool) -> Vec<Denial> {
-        let checkouts = &self.checkouts;
-        let is_due = |path: &&PathBuf| {
-            run_is_over
-                || !checkouts.may_change(path) && !self.pending.iter().any(|p| p.path == **path)
-        };
-        let due: Vec<PathBuf> = checkouts.removed.keys().filter(is_due).cloned().collect();
-        let mut denials = Vec::new();
-        for path in due {
-            let Some(Removed { copy, owed: true }) = self.checkouts.removed.remove(&path) else {
-                continue;
-            };
-            if path.symlink_metadata().is_err() {
-                let restored = make_folder(parent(&path), recorder)
-                    .and_then(|()| Replacement { path: path.clone(), copy }.install(recorder));
-                let outcome: Ruling =
-                    restored.and_then(|()| protected(&path, Class::Named.reason()));
-                denials.extend(outcome.err().map(|stop| stop.late_denial("remove", &path)));
+    /// Puts back what this git, or anyone, removed and did not replace.
+    pub fn restore_removed(&mut self, git: Option<Pid>, recorder: &mut Recorder) -> Vec<Denial> {
+        let removed = self.checkouts.removed.iter();
+        let due = removed.filter(|(_, removed)| git.is_none() || removed.by == git);
+        let due: Vec<PathBuf> = due.map(|(path, _)| path.clone()).collect();
+        let denial =
+            |path: PathBuf| Some(self.restore(&path, recorder).err()?.late_denial("remove", &path));
+        due.into_iter().filter_map(denial).collect()
+    }
+
+    /// Fails if the file was owed and missing, also when it is back.
+    pub fn restore(&mut self, path: &Path, recorder: &mut Recorder) -> Ruling {
+        match self.checkouts.removed.remove(path) {
+            Some(Removed { copy, owed: true, .. }) if path.symlink_metadata().is_err() => {
+                make_folder(parent(path), recorder)?;
+                Replacement { path: path.to_owned(), copy }.install(recorder)?;
+                protected(path, "it is protected, and all of your branches had it at launch")
             }
+            _ => Ok(()),
         }
-        denials
     }
 }
 

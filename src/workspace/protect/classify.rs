@@ -10,7 +10,8 @@ use crate::workspace::Kind;
 use crate::workspace::paths::{self, fold, in_dependency_folder, moved, parent};
 use crate::workspace::pattern::first_names;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The first three are in order of strictness.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
     Free,
     /// A protected name in a folder that the run made: allowed, and reported.
@@ -25,7 +26,7 @@ pub enum Class {
     Pointer(Pointer),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Pointer {
     /// A `.git` file, which leads from a work tree to its git folder.
     DotGit,
@@ -112,7 +113,7 @@ impl Judge {
             let here = match matched {
                 Some((pattern, _)) if pattern.exception => break,
                 _ if exact == Some(end) => Class::Named,
-                Some((_, start)) => self.class_in(first_names(path, start)),
+                Some((_, start)) => self.class_of_name(path, &names[..end], start),
                 None => continue,
             };
             match here {
@@ -123,6 +124,20 @@ impl Judge {
             }
         }
         class
+    }
+
+    /// The strictest class that any pattern which matches `names`, the start of `path`, gives it.
+    fn class_of_name(&self, path: &Path, names: &[&[u8]], start: usize) -> Class {
+        let (folder, name) = names.split_at(names.len() - 1);
+        let longer = self.places.patterns.leading_through(folder).into_iter();
+        let starts = longer.filter(|(_, rest)| rest.covers(name)).map(|(start, _)| start);
+        let classes = starts.chain([start]).map(|start| {
+            // Tools look for a project's files in its `.config` folder too.
+            let in_config = start > 0 && names[start - 1] == b".config";
+            let above = in_config.then(|| self.class_in(first_names(path, start - 1)));
+            self.class_in(first_names(path, start)).max(above.unwrap_or(Class::Free))
+        });
+        classes.max().unwrap_or(Class::Free)
     }
 
     /// The class of a protected name in this folder.

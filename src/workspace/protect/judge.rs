@@ -6,15 +6,18 @@ use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
+use nix::unistd::Pid;
 
 use super::aliases::Aliases;
 use super::checkout::Checkouts;
 use super::classify::{Class, View};
 use super::dotenv::Dotenvs;
 use super::moves::Arrival;
+use super::operation::Operations;
 use super::pending::Pending;
+use super::process::Process;
 use super::rebase::Rebases;
-use super::stop::{Ruling, protected};
+use super::stop::{Ruling, action, protected};
 use super::{Places, Verdict};
 use crate::policy::Files;
 use crate::workspace::journal::Recorder;
@@ -41,6 +44,9 @@ pub struct Judge {
     pub arriving: Vec<(PathBuf, Class)>,
     /// Git has tried to change the mode of a config file of the user's.
     pub mode_probed: bool,
+    /// The thread whose call is being judged.
+    pub caller: Pid,
+    pub operations: Operations,
     pub aliases: Aliases,
     pub checkouts: Checkouts,
     pub pending: Vec<Pending>,
@@ -59,6 +65,8 @@ impl Judge {
             flagged: PathSet::default(),
             arriving: Vec::new(),
             mode_probed: false,
+            caller: Pid::from_raw(0),
+            operations: Operations::default(),
             aliases: Aliases::default(),
             checkouts: Checkouts::new(&found.repositories),
             pending: Vec::new(),
@@ -80,6 +88,20 @@ impl Judge {
 
     pub fn is_own(&self, path: &Path) -> bool {
         self.own.contains(path) || self.made.covering(parent(path)).is_some()
+    }
+
+    pub fn verdict(&mut self, change: &Change, caller: Pid, recorder: &mut Recorder) -> Verdict {
+        self.caller = caller;
+        self.operations.begin(caller, change);
+        self.checkouts.called_by(self.operations.locking(caller));
+        if let Some(abort) = self.release_lock(change, recorder) {
+            return abort;
+        }
+        self.operations.remember(caller, change);
+        match self.rule(change, recorder).unwrap_or_else(|stop| stop.verdict(action(change))) {
+            Verdict::Refuse(denial) => self.refused(change, denial, recorder),
+            verdict => verdict,
+        }
     }
 
     pub fn rule(&mut self, change: &Change, recorder: &mut Recorder) -> Ruling<Verdict> {
@@ -137,7 +159,9 @@ impl Judge {
             Class::Config | Class::Pointer(_) => !exists || self.is_own(path),
             _ => false,
         };
-        if by_content {
+        if by_content && Process::of(self.caller).is_some_and(|process| process.is_shell()) {
+            return protected(path, class.reason());
+        } else if by_content {
             return self.hand_out(entry, flags, mode).map(Verdict::Descriptor);
         }
         if !exists {

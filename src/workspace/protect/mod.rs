@@ -12,9 +12,11 @@ mod dotenv;
 mod hidden;
 mod judge;
 mod moves;
+mod operation;
 mod outline;
 mod pending;
 mod places;
+mod process;
 mod rebase;
 mod repository;
 mod stop;
@@ -25,6 +27,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::errno::Errno;
+use nix::unistd::Pid;
 
 use self::judge::Judge;
 pub use self::outline::Outline;
@@ -41,11 +44,28 @@ pub enum Verdict {
     /// Record the change, make it, and call [`Guard::done`] if it succeeded.
     Allow,
     Refuse(Denial),
+    /// The git command that makes this call must fail, and its stderr gets `message`.
+    Abort {
+        denial: Denial,
+        message: String,
+        by: Abort,
+    },
     Fail(Errno),
     /// The guard has made the change, and recorded it.
     Done,
-    /// The result of the open.
+    /// The result of the open: a file without a name, which [`Guard::settle`] judges once it is closed.
     Descriptor(OwnedFd),
+}
+
+/// What makes git exit with a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Abort {
+    /// An error from this call.
+    Error,
+    /// SIGTERM, where git would pass over an error.
+    Signal,
+    /// It is failing already. The guard has made the call.
+    Itself,
 }
 
 pub struct Guard {
@@ -63,11 +83,10 @@ impl Guard {
     }
 
     /// For each change inside a write grant.
-    pub fn judge(&mut self, change: &Change, recorder: &mut Recorder) -> Verdict {
+    pub fn judge(&mut self, change: &Change, caller: Pid, recorder: &mut Recorder) -> Verdict {
         let start =
             || Box::new(Judge::new(self.files.clone(), self.found.clone(), self.masks.clone()));
-        let ruling = self.judge.get_or_insert_with(start).rule(change, recorder);
-        ruling.unwrap_or_else(|stop| stop.verdict(stop::action(change)))
+        self.judge.get_or_insert_with(start).verdict(change, caller, recorder)
     }
 
     /// Whether `path` is hidden now. A checkout or an install may have replaced the file since launch.
@@ -105,6 +124,7 @@ impl Guard {
     pub fn finish(&mut self, recorder: &mut Recorder) -> Vec<Denial> {
         let Some(judge) = &mut self.judge else { return Vec::new() };
         let mut denials = judge.settle(recorder, true);
+        denials.extend(judge.restore_removed(None, recorder));
         denials.extend(judge.disarm_rebases(recorder));
         denials.extend(judge.disarm_dotenvs(recorder));
         denials

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
+use nix::unistd::Pid;
 
 use super::classify::Class;
 use super::judge::Judge;
@@ -24,8 +25,10 @@ use crate::workspace::plumbing::{Copy, entry_at, open_unnamed};
 const MAX_PENDING: usize = 128;
 
 pub struct Pending {
-    pub path: PathBuf,
+    path: PathBuf,
     file: File,
+    /// The git command that fails if the content is refused.
+    git: Option<Pid>,
 }
 
 impl Judge {
@@ -49,24 +52,27 @@ impl Judge {
         if let Some(present) = present.filter(|_| !flags.contains(OFlag::O_TRUNC)) {
             theirs.write_all_at(&present.content, 0)?;
         }
-        self.pending.push(Pending { path: entry.path().to_owned(), file });
+        self.pending.push(Pending {
+            path: entry.path().to_owned(),
+            file,
+            git: self.checkouts.git_at_work(),
+        });
         Ok(theirs.into())
     }
 
     pub fn settle(&mut self, recorder: &mut Recorder, run_is_over: bool) -> Vec<Denial> {
-        if self.pending.is_empty() && !self.checkouts.awaits() {
+        if self.pending.is_empty() {
             return Vec::new();
         }
         let is_closed = |pending: &mut Pending| run_is_over || pending.file.try_lock().is_ok();
         let mut denials = Vec::new();
         for pending in self.pending.extract_if(.., is_closed).collect::<Vec<_>>() {
-            let outcome = self.put_in_place(&pending, recorder);
-            denials.extend(outcome.err().map(|stop| stop.late_denial("write", &pending.path)));
-        }
-        for restored in self.restore_removed(recorder, run_is_over) {
-            if !denials.iter().any(|denial: &Denial| denial.target == restored.target) {
-                denials.push(restored);
-            }
+            let Err(stop) = self.put_in_place(&pending, recorder) else { continue };
+            let denial = stop.late_denial("write", &pending.path);
+            pending.git.inspect(|git| self.operations.fail(*git, &denial, true));
+            // The denial above says all that its error would.
+            let _ = self.restore(&pending.path, recorder);
+            denials.push(denial);
         }
         denials
     }

@@ -1,0 +1,61 @@
+//! Which program is making a call. A program can claim any name, so this only decides how a write is
+//! judged and how a refusal reaches it, never what content is accepted.
+
+use std::fs::File;
+use std::io::Read;
+
+use bstr::ByteSlice;
+use nix::fcntl::{OFlag, openat};
+use nix::sys::stat::Mode;
+use nix::unistd::{AccessFlags, Pid, faccessat};
+
+const SHELLS: [&str; 9] = ["sh", "ash", "dash", "bash", "zsh", "ksh", "mksh", "fish", "tcsh"];
+
+/// A thread's folder in /proc, which stays that thread's even if its id is used again.
+pub struct Process(File);
+
+impl Process {
+    pub fn of(thread: Pid) -> Option<Self> {
+        File::open(format!("/proc/{thread}")).ok().map(Self)
+    }
+
+    pub fn is_alive(&self) -> bool {
+        faccessat(&self.0, "comm", AccessFlags::F_OK, nix::fcntl::AtFlags::empty()).is_ok()
+    }
+
+    fn read(&self, name: &str) -> Vec<u8> {
+        let mut text = Vec::with_capacity(256);
+        if let Ok(file) = openat(&self.0, name, OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty()) {
+            // The thread may have ended, and then it is no program at all.
+            let _ = File::from(file).take(4096).read_to_end(&mut text);
+        }
+        text
+    }
+
+    pub fn is_git(&self) -> bool {
+        self.read("comm") == b"git\n"
+    }
+
+    /// A shell moves a descriptor to another number and never looks whether closing it failed.
+    pub fn is_shell(&self) -> bool {
+        let name = self.read("comm");
+        SHELLS.iter().any(|shell| name.trim_ascii() == shell.as_bytes())
+    }
+
+    pub fn has_argument(&self, wanted: &str) -> bool {
+        self.read("cmdline").split_str("\0").any(|word| word == wanted.as_bytes())
+    }
+
+    /// Whether the interpreter was started on husky's own script.
+    pub fn is_husky(&self) -> bool {
+        let words = self.read("cmdline");
+        let script = words.split_str("\0").nth(1).unwrap_or_default();
+        script.split_str("/").any(|name| name == b"husky") || script.starts_with(b".husky/install.")
+    }
+
+    pub fn parent(&self) -> Option<Pid> {
+        let status = self.read("status");
+        let id = status.lines().find_map(|line| line.strip_prefix(b"PPid:"))?;
+        Some(Pid::from_raw(id.trim_ascii().to_str().ok()?.parse().ok()?))
+    }
+}
