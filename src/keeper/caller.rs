@@ -116,6 +116,14 @@ impl Caller<'_> {
         .map_err(|error| if error == Errno::ENOENT { Errno::EBADF } else { error })
     }
 
+    /// `EMFILE` if the caller has no room for another descriptor. The highest number is nearly
+    /// always free, so this seldom looks further.
+    pub fn check_room(&self) -> nix::Result<()> {
+        let Ok(limit) = sys::process::descriptor_limit(self.call.thread) else { return Ok(()) };
+        let mut numbers = (0..RawFd::try_from(limit).unwrap_or(RawFd::MAX)).rev();
+        numbers.any(|number| self.hint(number).is_err()).then_some(()).ok_or(Errno::EMFILE)
+    }
+
     /// The very same open file, which is the only way to act on a socket.
     pub fn borrow(&self, descriptor: RawFd) -> nix::Result<OwnedFd> {
         borrow(self.processes, self.call.thread, descriptor)
@@ -159,9 +167,9 @@ impl Status {
             && self.number("SigCgt", 16).is_ok_and(|caught| caught >> (signal - 1) & 1 == 1)
     }
 
-    /// By job control.
-    pub fn is_stopped(&self) -> bool {
-        self.0.contains("\nState:\tT")
+    /// The letter that `ps` shows.
+    pub fn state(&self) -> Option<char> {
+        self.0.split_once("\nState:\t")?.1.chars().next()
     }
 }
 

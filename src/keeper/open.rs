@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
@@ -11,6 +12,7 @@ use super::caller::Caller;
 use super::calls::{Answer, Reply, done};
 use super::changes::Changes;
 use super::resolve::{PathArgument, Resolver, Target, same_file, through_proc};
+use crate::runs::{Denial, Guarantee};
 use crate::sandbox::linux::plan::Zone;
 use crate::sandbox::linux::syscalls::CHANGING_OPEN;
 use crate::workspace::{Change, Entry, Kind};
@@ -114,7 +116,12 @@ impl Changes {
             Some(_) => return Ok(Reply::Continue),
         };
         let zone = self.writable(action, entry.path())?;
-        let mode = self.new_mode(mode);
+        if entry.stat.is_none() || flags.contains(OFlag::O_TRUNC) {
+            // Or the file would be made or emptied for an open that then fails.
+            caller.check_room()?;
+        }
+        let mode =
+            if entry.stat.is_none() { self.mode_for(entry.path(), mode) } else { Mode::empty() };
         let umask = if entry.stat.is_none() { self.umask.adopt(caller)? } else { Mode::empty() };
         let change = Change::Open { entry: &entry, flags, mode: (mode & !umask).bits() };
         self.make(caller, zone, &change, || {
@@ -139,7 +146,8 @@ impl Changes {
         self.writable("create", folder.path())?;
         self.umask.adopt(caller)?;
         caller.confirm()?;
-        let file = open_name(folder.folder(), folder.name(), flags, self.new_mode(mode))?;
+        let mode = self.mode_for(folder.path(), mode);
+        let file = open_name(folder.folder(), folder.name(), flags, mode)?;
         self.hard_links.made_unnamed(&fstat(&file)?);
         Ok(hand_over(file, flags))
     }
@@ -176,6 +184,22 @@ impl Changes {
             Reply::Descriptor { file, .. } => done(nix::unistd::ftruncate(file, length)),
             reply => Ok(reply),
         }
+    }
+
+    /// [`Changes::new_mode`], with a denial on record if that leaves out any bit.
+    fn mode_for(&mut self, path: &Path, requested: i32) -> Mode {
+        let mode = self.new_mode(requested);
+        if mode != Mode::from_bits_truncate(requested as u32) {
+            self.denials.record(Denial {
+                guarantee: Guarantee::Processes,
+                action: "make set-id".into(),
+                target: path.to_string_lossy().into(),
+                reason: "it would give root to whoever runs it, so it was made without those bits"
+                    .into(),
+                flag: Vec::new(),
+            });
+        }
+        mode
     }
 
     /// A set-id file of root's would hand root to any user of the host who runs it.

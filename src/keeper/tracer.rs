@@ -124,7 +124,7 @@ impl Worker {
         if status.number("TracerPid", 10) != Ok(0) {
             return false;
         }
-        if status.is_stopped() {
+        if status.state() == Some('T') {
             self.tracer.shared().seized_stopped.insert(thread);
         }
         seize(thread).is_ok()

@@ -185,6 +185,32 @@ fn a_fifo_that_waits_for_its_reader_holds_up_no_other_call() {
 }
 
 #[test]
+fn an_open_at_the_descriptor_limit_changes_nothing() {
+    as_the_kernel_does(&["
+with open('file', 'w') as file: file.write('content')
+resource.setrlimit(resource.RLIMIT_NOFILE, (20, 20))
+held = [0]
+while held[-1] < 19: held.append(os.dup(0))
+for name in ['file', 'new']:
+    try: open(name, 'w')
+    except OSError as error: assert error.errno == 24
+    else: assert False
+os.close(held[3])
+assert open('file').read() == 'content' and not os.path.exists('new')
+open('new', 'w').close()"]);
+}
+
+#[test]
+fn a_file_that_is_made_without_its_set_id_bits_is_reported() {
+    let fx = Fixture::new();
+    let script = format!("{PYTHON} -c 'import os; os.open(\"file\", os.O_CREAT, 0o4700)'");
+    fx.confined(&script).ok();
+    let is_set_id = fx.workspace.join("file").metadata().unwrap().mode() & 0o4000 != 0;
+    assert_eq!(is_set_id, !support::is_root());
+    assert_eq!(fx.ari(&["why"]).stdout.contains("without those bits"), !is_set_id);
+}
+
+#[test]
 fn errors_are_the_kernels_own() {
     let statements = [
         "open('file', 'x').close(); os.mkdir('folder'); os.symlink('loop', 'loop')",

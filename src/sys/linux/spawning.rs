@@ -75,6 +75,16 @@ pub fn keep_only_standard_descriptors() -> nix::Result<()> {
     Errno::result(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, flags) }).map(drop)
 }
 
+/// Another process's soft `RLIMIT_NOFILE`.
+pub fn descriptor_limit(process: Pid) -> nix::Result<u64> {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: a null new limit changes nothing, and `limit` is valid for the write.
+    let result = unsafe {
+        libc::prlimit(process.as_raw(), libc::RLIMIT_NOFILE, std::ptr::null(), &mut limit)
+    };
+    Errno::result(result).map(|_| limit.rlim_cur)
+}
+
 pub fn pidfd_open(process: Pid) -> nix::Result<OwnedFd> {
     // SAFETY: takes no pointer.
     new_descriptor(unsafe { libc::syscall(libc::SYS_pidfd_open, process.as_raw(), 0) })
