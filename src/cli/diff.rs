@@ -35,6 +35,9 @@ pub struct Arguments {
     /// List every path, also in large folders and in .git
     #[arg(long)]
     all: bool,
+    /// Print a version that you saved during the run, by the number that `diff` gives it
+    #[arg(long, value_name = "N", conflicts_with_all = ["patch", "all", "json"])]
+    kept: Option<usize>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -42,7 +45,12 @@ pub struct Arguments {
 
 pub fn execute(arguments: Arguments) -> Outcome {
     let state = State::open()?;
-    let report = journal::diff(&state, &arguments.target.select(&state)?, &|_| arguments.patch)?;
+    let selection = arguments.target.select(&state)?;
+    if let Some(number) = arguments.kept {
+        journal::write_version(&state, &selection, number, &mut io::stdout().lock())?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let report = journal::diff(&state, &selection, &|_| arguments.patch)?;
     let mut text = String::new();
     if arguments.json {
         text = crate::text::escape_json(&serde_json::to_string(&report)?) + "\n";

@@ -32,6 +32,8 @@ pub enum Reply {
     },
     /// The call may wait for long, so a thread of its own makes it.
     Blocking(Box<dyn FnMut() -> Answer + Send>),
+    /// The journal is copying a large file. The call starts over once this is readable.
+    Later(OwnedFd),
 }
 
 pub type Answer = nix::Result<Reply>;
@@ -61,7 +63,7 @@ impl Line {
 }
 
 /// Returns when `changes` has been taken away, or no process is left.
-pub fn serve(line: &Arc<Line>, changes: &Mutex<Option<Changes>>) {
+pub fn serve(line: &Arc<Line>, changes: &Arc<Mutex<Option<Changes>>>) {
     loop {
         let call = match line.listener.receive() {
             Ok(call) => call,
@@ -81,6 +83,7 @@ pub fn serve(line: &Arc<Line>, changes: &Mutex<Option<Changes>>) {
             dispatch(&caller, changes)
         };
         match answer {
+            Ok(Reply::Later(awaited)) => start_over_later(line, changes, call, awaited),
             Ok(Reply::Blocking(attempt)) => super::blocking::answer_later(line, call, attempt),
             Ok(Reply::Continue) if call.number == SYS_connect => {
                 if let Ok(socket) = caller.locate(caller.int(0)).and_then(nix::sys::stat::fstat) {
@@ -90,6 +93,33 @@ pub fn serve(line: &Arc<Line>, changes: &Mutex<Option<Changes>>) {
             }
             answer => reply(&caller, answer),
         }
+    }
+}
+
+/// No signal ends the wait, as none interrupts such a call outside the sandbox.
+fn start_over_later(
+    line: &Arc<Line>,
+    changes: &Arc<Mutex<Option<Changes>>>,
+    call: Notification,
+    mut awaited: OwnedFd,
+) {
+    release_unless_for(None);
+    let (shared, changes) = (Arc::clone(line), Arc::clone(changes));
+    let wait = move || loop {
+        while nix::unistd::read(&awaited, &mut [0]) == Err(Errno::EINTR) {}
+        let caller = shared.caller(call);
+        let Ok(mut changes) = changes.lock() else { return };
+        match changes.as_mut().map(|changes| dispatch(&caller, changes)) {
+            Some(Ok(Reply::Later(next))) => awaited = next,
+            Some(Ok(Reply::Blocking(attempt))) => {
+                return super::blocking::answer_later(&shared, call, attempt);
+            }
+            Some(answer) => return reply(&caller, answer),
+            None => return,
+        }
+    };
+    if std::thread::Builder::new().spawn(wait).is_err() {
+        reply(&line.caller(call), Err(Errno::EAGAIN));
     }
 }
 
@@ -104,7 +134,7 @@ pub fn reply(caller: &Caller, answer: Answer) {
             let add = || listener.add_descriptor(id, file.as_fd(), None, close_on_exec);
             on_one_core(caller.call.thread, add).map(i64::from)
         }
-        Ok(Reply::Blocking(_)) => Err(Errno::EAGAIN),
+        Ok(Reply::Blocking(_) | Reply::Later(_)) => Err(Errno::EAGAIN),
         Err(errno) => Err(errno),
     };
     // This fails only if the caller has died.

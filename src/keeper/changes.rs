@@ -1,5 +1,6 @@
 //! The one path that every change takes: its zone, the protected names, the journal, then the call.
 
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -86,7 +87,21 @@ impl Changes {
         if zone == Zone::Private {
             return call();
         }
-        if let Some(reply) = self.admit(caller, change)? {
+        let answer = self.make_supervised(caller, change, call);
+        self.recorder.after(match &answer {
+            Ok(Reply::Descriptor { file, .. }) => Some(file.as_fd()),
+            _ => None,
+        });
+        answer
+    }
+
+    fn make_supervised(
+        &mut self,
+        caller: &Caller,
+        change: &Change,
+        call: impl FnOnce() -> Answer,
+    ) -> Answer {
+        if let Some(reply) = self.admit(caller, change, true)? {
             return Ok(reply);
         }
         if let Change::Open { entry, .. } | Change::Metadata { entry } = change {
@@ -97,12 +112,17 @@ impl Changes {
         Ok(answer)
     }
 
-    /// `None` if the change may go ahead; a reply if the guard has dealt with it.
-    fn admit(&mut self, caller: &Caller, change: &Change) -> nix::Result<Option<Reply>> {
+    /// `None` if the change may go ahead; a reply if the guard has dealt with it, or it must wait.
+    fn admit(
+        &mut self,
+        caller: &Caller,
+        change: &Change,
+        may_wait: bool,
+    ) -> nix::Result<Option<Reply>> {
         let (errno, denial) = match self.guard.judge(change, caller.call.thread, &mut self.recorder)
         {
-            Verdict::Allow => match self.recorder.before(change) {
-                Ok(()) => return Ok(None),
+            Verdict::Allow => match self.recorder.announce(change, may_wait) {
+                Ok(awaited) => return Ok(awaited.map(Reply::Later)),
                 Err(refusal) => (refusal.errno, refusal.denial),
             },
             Verdict::Refuse(denial) => (Errno::EACCES, denial),
@@ -147,7 +167,7 @@ impl Changes {
         }) {
             return super::hard_links::make_private(entry);
         }
-        changes.iter().try_for_each(|change| self.admit(caller, change).map(drop))
+        changes.iter().try_for_each(|change| self.admit(caller, change, false).map(drop))
     }
 
     pub fn settle(&mut self) {
@@ -155,6 +175,7 @@ impl Changes {
             .settle(&mut self.recorder)
             .into_iter()
             .for_each(|denial| self.denials.record(denial));
+        self.recorder.after(None);
     }
 
     /// Once no process of the command is left. Closes the journal.

@@ -200,13 +200,15 @@ fn keep(brief: Brief<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<dyn Erro
             tree,
             tracer,
             private: mounted.as_ref().map(|mounted| mounted.memory.as_fd()),
+            changes: &changes,
         },
         channel,
         command,
         pty: pty.as_ref(),
     };
-    let ending = watch.until_the_end().step("watch the run")?;
+    let ending = watch.until_the_end().step("watch the run");
     take_changes(&changes)?.finish();
+    let ending = ending?;
     mounted.inspect(|mounted| mounted.caches.release());
     Ok(ending)
 }

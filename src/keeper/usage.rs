@@ -24,9 +24,17 @@ pub struct Watched<'a> {
     pub tracer: Tracer,
     /// The tmpfs behind the private folders.
     pub private: Option<BorrowedFd<'a>>,
+    pub changes: &'a std::sync::Mutex<Option<super::changes::Changes>>,
 }
 
 impl Members for Watched<'_> {
+    /// A call in progress does the same, and must not hold up the deadline.
+    fn tick(&self) {
+        if let Ok(mut changes) = self.changes.try_lock() {
+            changes.iter_mut().for_each(|changes| changes.recorder.tick());
+        }
+    }
+
     fn are_gone(&self) -> bool {
         self.tree.members().is_empty()
     }

@@ -28,7 +28,7 @@ use crate::sandbox::Step;
 use crate::screen::Trust;
 use crate::state::State;
 use crate::text::{tell, with_causes};
-use crate::workspace::journal::Recorder;
+use crate::workspace::journal::{Answered, Recorder};
 use crate::workspace::{Kind, Survey, journal};
 
 const ACTOR: &str = "supervisor";
@@ -168,8 +168,15 @@ impl Launch<'_> {
         let mut notices = survey.notices(invocation::can_sign(policy));
         notices.extend(sandbox.notices(files));
         let mut report = Report::new(start, sandbox.caps(), notices);
-        Supervision::new(channel, record, egress, journal, terminal).until_the_end(&mut report);
+        let supervision = Supervision::new(channel, record, egress, journal, terminal);
+        let journal = supervision.until_the_end(&mut report);
         sandbox.limits_hit().for_each(|limit| report.hit(limit));
+        // Dropping it ends what a killed keeper left running, before the journal looks.
+        let sandbox = (!journal.as_ref().is_some_and(Answered::was_cut_short)).then_some(sandbox);
+        match journal.map(Answered::seal).transpose() {
+            Ok(changes) => report.changes = changes.unwrap_or_default(),
+            Err(error) => report.notices.push(crate::text::with_causes(&error)),
+        }
         report.close(record, began.elapsed());
         if let Err(error) = chain.append_unsynced(&[Event::new(
             "run_ended",

@@ -144,6 +144,12 @@ impl Report {
                 self.flagged.len() - IN_SUMMARY
             ));
         }
+        if self.changes.kept > 0 {
+            let run = &self.start.run;
+            lines.push(format!(
+                "the run changed what you saved meanwhile; `ari-supervise diff {run}` has your versions"
+            ));
+        }
         lines.extend(self.notices.iter().cloned());
         lines
     }

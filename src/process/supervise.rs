@@ -26,7 +26,7 @@ use crate::sandbox::Step;
 use crate::sys::process::{is_ignored, suspend};
 use crate::sys::waiting;
 use crate::text::with_causes;
-use crate::workspace::journal::{self, Journal, JournalError};
+use crate::workspace::journal::{Answered, Journal, JournalError};
 
 const HANDLED: [Signal; 10] = [
     Signal::SIGHUP,
@@ -50,7 +50,7 @@ pub struct Supervision<'a> {
     /// Until the first change; then it has a thread.
     journal: Option<Journal>,
     unused_journal: Option<Journal>,
-    journal_thread: Option<JoinHandle<Result<journal::Summary, JournalError>>>,
+    journal_thread: Option<JoinHandle<Result<Answered, JournalError>>>,
     terminal: Option<Terminal>,
     relay: Option<Relay>,
 }
@@ -75,7 +75,8 @@ impl<'a> Supervision<'a> {
         }
     }
 
-    pub fn until_the_end(mut self, report: &mut Report) {
+    /// Returns the undo journal, to be sealed.
+    pub fn until_the_end(mut self, report: &mut Report) -> Option<Answered> {
         match self.serve(report) {
             Ok(ending) => report.ended(ending),
             Err(error) => report.fail(&error),
@@ -83,14 +84,11 @@ impl<'a> Supervision<'a> {
         // If the keeper is still there, this makes it end the run and close the journal.
         drop((self.channel, self.relay));
         report.network = self.egress.finish();
-        let changes = match (self.journal.or(self.unused_journal), self.journal_thread) {
-            (Some(journal), _) => Some(journal.serve()),
+        let journal = match (self.journal.or(self.unused_journal), self.journal_thread) {
+            (Some(journal), _) => Some(journal.answer()),
             (_, thread) => thread.and_then(|thread| thread.join().ok()),
         };
-        match changes.transpose() {
-            Ok(changes) => report.changes = changes.unwrap_or_default(),
-            Err(error) => report.notices.push(with_causes(&error)),
-        }
+        journal?.inspect_err(|error| report.notices.push(with_causes(error))).ok()
     }
 
     fn serve(&mut self, report: &mut Report) -> Result<Ending, LaunchError> {
@@ -141,7 +139,7 @@ impl<'a> Supervision<'a> {
                     self.unused_journal = Some(journal);
                     continue;
                 }
-                let thread = std::thread::Builder::new().spawn(|| journal.serve());
+                let thread = std::thread::Builder::new().spawn(|| journal.answer());
                 self.journal_thread = Some(thread.step("start the undo journal")?);
             }
         }

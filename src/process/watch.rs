@@ -50,6 +50,8 @@ pub trait Members {
     fn fault(&self, _changed: Pid) -> Option<&'static str> {
         None
     }
+    /// Called with each check of the caps.
+    fn tick(&self) {}
 }
 
 pub struct Watch<'a> {
@@ -92,6 +94,7 @@ impl Watch<'_> {
             if now >= check_at
                 || (progress.status.is_some() && others_left && progress.kill_at.is_none())
             {
+                self.members.tick();
                 check_at = Instant::now() + self.check_caps(&mut progress);
             }
             if release_at.take_if(|at| now >= *at).is_some() {

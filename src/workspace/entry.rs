@@ -9,7 +9,7 @@ use nix::fcntl::{AtFlags, OFlag};
 use nix::sys::stat::{FileStat, fstatat};
 
 /// One name in one folder, present or not.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Entry {
     /// The folder, opened with `O_PATH`.
     folder: Arc<OwnedFd>,
@@ -29,6 +29,11 @@ impl Entry {
             Err(error) => return Err(error),
         };
         Ok(entry)
+    }
+
+    /// What is there now.
+    pub fn look_again(&self) -> Option<FileStat> {
+        fstatat(self.folder(), self.name(), AtFlags::AT_SYMLINK_NOFOLLOW).ok()
     }
 
     pub fn folder(&self) -> BorrowedFd<'_> {

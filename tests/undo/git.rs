@@ -1,5 +1,6 @@
 //! Repositories.
 
+use crate::live::take_turns;
 use crate::support::{Fixture, read};
 use crate::{assert_same_lines, assert_undone, picture, prepared};
 
@@ -85,4 +86,98 @@ fn a_repository_that_the_run_made_goes_whole_or_stays_whole() {
     let expected = in_git(&fx);
     assert_eq!(fx.ari(&["undo"]).code, 1);
     assert_same_lines(&expected, &in_git(&fx), "");
+}
+
+const POSITION: &str =
+    "git branch --show-current; git show-ref; git ls-files --stage; git stash list";
+const FORMATS: [&str; 2] = ["files", "reftable"];
+
+fn repository(format: &str) -> Fixture {
+    prepared(&format!(
+        "git init -q --ref-format={format}; echo 1 | tee a b; git add -A; git commit -qm one
+        git branch other; touch -d 2001-01-01 a"
+    ))
+}
+
+#[test]
+fn git_stays_as_the_user_left_it_when_the_run_only_looked() {
+    let (look, commit) = ("run: touch -c a; git status", "echo user >b; git commit -qam user");
+    for turns in [&[look, commit][..], &[look, commit, look]] {
+        let fx = repository("files");
+        take_turns(&fx, turns);
+        let users = fx.plain(POSITION).ok().stdout;
+        fx.ari(&["undo"]).ok();
+        assert_eq!(fx.plain(POSITION).ok().stdout, users);
+        fx.ari(&["undo", "--force"]);
+        assert_eq!(fx.plain(POSITION).ok().stdout, users);
+    }
+}
+
+#[test]
+fn git_stays_as_the_user_left_it_after_the_runs_commit() {
+    let moves = [
+        "echo user >a; git commit -qam user",
+        "echo user >a; git add a",
+        "git switch -q other",
+        "git switch -qc user",
+        "echo user >a; git stash -q",
+        "git reset -q --soft HEAD~",
+        "git branch user; git pack-refs --all",
+    ];
+    for (format, user) in FORMATS.iter().flat_map(|format| moves.map(|user| (format, user))) {
+        let fx = repository(format);
+        take_turns(&fx, &[&format!("run: {COMMIT}"), user]);
+        let users = fx.plain(POSITION).ok().stdout;
+        assert_eq!(fx.ari(&["undo"]).code, 1, "{format}: {user}");
+        assert_eq!(fx.plain(POSITION).ok().stdout, users, "{format}: {user}");
+        fx.plain("git fsck").ok();
+    }
+}
+
+#[test]
+fn the_users_commit_between_two_of_the_runs_stays_on_its_branch() {
+    for format in FORMATS {
+        let fx = repository(format);
+        let again = "run: echo again >b; git commit -qam again";
+        take_turns(&fx, &[&format!("run: {COMMIT}"), "echo user >a; git commit -qam user", again]);
+        fx.ari(&["undo"]);
+        let log = fx.plain("git fsck >&2; git diff --cached --quiet; git log --format=%s").ok();
+        let expected =
+            if format == "files" { "user\nrun\none\n" } else { "again\nuser\nrun\none\n" };
+        assert_eq!(log.stdout, expected);
+    }
+}
+
+#[test]
+fn an_editor_that_refreshes_the_index_holds_nothing_back() {
+    let refresh = "touch a; git status";
+    for format in FORMATS {
+        let fx = repository(format);
+        let start = fx.plain(POSITION).ok().stdout;
+        let commit = format!("run: {COMMIT}");
+        let again = "run: echo again >b; git commit -qam again";
+        take_turns(&fx, &["run: git switch -qc work", refresh, &commit, refresh, again, refresh]);
+        let undone = fx.ari(&["undo"]);
+        assert_eq!(undone.code, 0, "{format}: {undone:?}");
+        assert_eq!(fx.plain(POSITION).ok().stdout, start);
+    }
+}
+
+#[test]
+fn a_branch_that_the_user_checked_out_in_a_worktree_stays() {
+    let fx = repository("files");
+    take_turns(&fx, &["run: git branch work", "git worktree add -q ../tree work"]);
+    assert_eq!(fx.ari(&["undo"]).code, 1);
+    fx.plain("cd ../tree; git rev-parse HEAD; git diff --cached --quiet").ok();
+}
+
+#[test]
+fn the_users_commit_in_another_worktree_holds_nothing_back() {
+    let fx = repository("files");
+    fx.plain("git worktree add -q ../tree other").ok();
+    take_turns(&fx, &[&format!("run: {COMMIT}"), "cd ../tree; echo user >a; git commit -qam user"]);
+    fx.ari(&["undo"]).ok();
+    let subjects =
+        "git fsck >&2; git log --format=%s main; git log --format=%s other; git status -s";
+    assert_eq!(fx.plain(subjects).ok().stdout, "one\nuser\none\n");
 }

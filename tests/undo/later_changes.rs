@@ -33,7 +33,21 @@ fn a_moved_file_stays_when_either_end_changed() {
     fx.confined("mv a b; mv c d").ok();
     fx.plain("echo user >a; echo user >>d").ok();
     assert_eq!(fx.ari(&["undo"]).code, 1);
-    assert_eq!(fx.plain("ls; cat a b d").stdout, "a\nb\nd\nuser\n1\n2\nuser\n");
+    assert_eq!(fx.plain("cat a b c d").ok().stdout, "user\n1\n2\n2\nuser\n");
+}
+
+#[test]
+fn a_moved_file_comes_back_after_the_user_deleted_or_replaced_it() {
+    // The new file gets the inode that the old one set free.
+    for later in ["rm b; rm -r e", "rm b e/c; echo user | tee b e/c"] {
+        let fx = prepared("mkdir d; seq 30000 >a; echo 2 >d/c; cat a d/c >../copy");
+        fx.confined("mv a b; mv d e").ok();
+        fx.plain(later).ok();
+        let users = fx.plain("cat b e/c").stdout;
+        fx.ari(&["undo"]);
+        fx.plain("cat a d/c | cmp - ../copy").ok();
+        assert_eq!(fx.plain("cat b e/c").stdout, users);
+    }
 }
 
 #[test]
@@ -84,10 +98,12 @@ fn a_file_that_the_user_replaces_after_the_run_moved_it_still_comes_back() {
         fx.plain(&format!("echo user >draft; touch next; mv draft {saved}; mv next go")).ok();
         assert!(run.wait().unwrap().success());
 
-        let undone = fx.ari(&["undo", "--json"]).ok().json();
-        assert_eq!(read(fx.workspace.join("d/a")), "old\n", "{change}");
-        fx.ari(&["undo", undone["undo"].as_str().unwrap()]).ok();
+        assert_eq!(fx.ari(&["undo"]).code, 1);
         assert_eq!(read(fx.workspace.join(saved)), "user\n", "{change}");
+        if saved == "d/a" {
+            fx.ari(&["undo", "--force"]).ok();
+        }
+        assert_eq!(read(fx.workspace.join("d/a")), "old\n", "{change}");
     }
 }
 

@@ -5,9 +5,13 @@
 mod support;
 
 mod crash;
+mod databases;
 mod diff;
 mod git;
+mod host_writes;
+mod interleaved;
 mod later_changes;
+mod live;
 mod random;
 mod rebuildable;
 mod restore;

@@ -14,3 +14,4 @@ pub(super) mod spawning;
 pub mod stat;
 pub mod tracing;
 pub mod waiting;
+pub mod write_events;

@@ -4,3 +4,7 @@
 pub fn has_no_writer(_: std::os::fd::BorrowedFd<'_>) -> bool {
     false
 }
+
+pub fn has_writer(_: std::os::fd::BorrowedFd<'_>) -> Option<bool> {
+    None
+}

@@ -12,6 +12,7 @@ pub mod seatbelt;
 pub(super) mod spawning;
 pub mod table;
 pub mod waiting;
+pub mod write_events;
 
 use std::ffi::CStr;
 

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Take};
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
@@ -17,6 +18,8 @@ pub const PACK: &str = "pack";
 pub const SNAPSHOT: &str = "snapshot";
 /// Up to here, a copy costs no more than a link does.
 pub const SMALL: u64 = 64 << 10;
+/// A copy that is cancelled stops within this much.
+const STRIDE: u64 = 8 << 20;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Content {
@@ -41,6 +44,10 @@ impl Contents {
         Ok(Self { folder, pack })
     }
 
+    pub fn try_clone(&self) -> io::Result<Self> {
+        Ok(Self { folder: Folder(self.folder.0.try_clone()?), pack: self.pack.try_clone()? })
+    }
+
     /// Packs at most `limit` bytes.
     pub fn pack(&mut self, file: File, limit: u64) -> io::Result<Content> {
         let mut bytes = Vec::with_capacity(limit as usize);
@@ -52,15 +59,29 @@ impl Contents {
 
     /// Also replaces what [`Self::adopt`] linked.
     pub fn copy(&self, id: FileId, file: &File) -> io::Result<Content> {
+        self.copy_unless(id, file, &AtomicBool::new(false))
+    }
+
+    pub fn copy_unless(
+        &self,
+        id: FileId,
+        file: &File,
+        cancelled: &AtomicBool,
+    ) -> io::Result<Content> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::CLOEXEC;
-        let folder = &self.folder.0;
-        let copy = fs::openat(folder, "partial", flags, Mode::RUSR | Mode::WUSR)?.into();
-        if let Err(error) = copy_with_holes(file, &copy) {
-            let _ = fs::unlinkat(folder, "partial", AtFlags::empty());
+        let (folder, draft) = (&self.folder.0, format!("{id}.partial"));
+        let copy = fs::openat(folder, &draft, flags, Mode::RUSR | Mode::WUSR)?.into();
+        if let Err(error) = copy_data(file, &copy, cancelled) {
+            let _ = fs::unlinkat(folder, &draft, AtFlags::empty());
             return Err(error);
         }
-        fs::renameat(folder, "partial", folder, id.to_string())?;
+        fs::renameat(folder, &draft, folder, id.to_string())?;
         Ok(Content::Alone(id))
+    }
+
+    /// For a copy that no record names.
+    pub fn remove(&self, id: FileId) {
+        let _ = fs::unlinkat(&self.folder.0, id.to_string(), AtFlags::empty());
     }
 
     /// Keeps a file that is about to lose its only name, by giving it one here.
@@ -109,7 +130,11 @@ impl Contents {
 }
 
 /// The kernel does the copying, and shares blocks where the file system can.
-pub fn copy_with_holes(mut source: &File, mut target: &File) -> io::Result<()> {
+pub fn copy_with_holes(source: &File, target: &File) -> io::Result<()> {
+    copy_data(source, target, &AtomicBool::new(false))
+}
+
+fn copy_data(mut source: &File, mut target: &File, cancelled: &AtomicBool) -> io::Result<()> {
     let length = source.metadata()?.len();
     let mut end = 0;
     while end < length {
@@ -120,7 +145,12 @@ pub fn copy_with_holes(mut source: &File, mut target: &File) -> io::Result<()> {
         end = fs::seek(source, fs::SeekFrom::Hole(start))?;
         source.seek(SeekFrom::Start(start))?;
         target.seek(SeekFrom::Start(start))?;
-        io::copy(&mut source.take(end - start), &mut target)?;
+        for offset in (start..end).step_by(STRIDE as usize) {
+            if cancelled.load(Ordering::Relaxed) {
+                return Err(io::Error::other("the run has ended"));
+            }
+            io::copy(&mut source.take(STRIDE.min(end - offset)), &mut target)?;
+        }
     }
     target.set_len(length)
 }

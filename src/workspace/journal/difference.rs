@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::content::{Content, same_bytes};
-use super::log::{After, Before};
+use super::log::{After, Before, Foreign};
 use super::node::Node;
 use super::store::Store;
 use crate::workspace::paths::bytes;
@@ -23,6 +23,13 @@ pub struct Summary {
     pub git: usize,
     /// Rebuildable folders that were written.
     pub not_kept: usize,
+    /// Versions that the host saved during the run, and the run then changed.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub kept: usize,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 impl Summary {
@@ -105,6 +112,7 @@ impl<'a> Differences<'a> {
             .chain(new.map(|(path, after)| (path, None, Some(after))))
             .filter(|(path, before, after)| {
                 store.header.scope.covers(path)
+                    && history.foreign(path) != Some(Foreign::Refreshed)
                     && !before.zip(*after).is_some_and(|(old, new)| is_same(store, old, new))
             })
             .map(|(path, before, after)| {
@@ -182,7 +190,7 @@ impl<'a> Differences<'a> {
         let whole = &self.store.history.whole;
         old.node.kind() == new.kind()
             && match new {
-                _ if new.is_file() => self.kept(old).is_none(),
+                _ if new.is_file() => self.store.history.unkept.get(&new.inode) == Some(&old.id),
                 _ if new.is_folder() => path.ancestors().any(|up| whole.contains(up.as_os_str())),
                 _ => old.node.looks_like(new),
             }
@@ -203,7 +211,9 @@ impl<'a> Differences<'a> {
 
     pub fn count(&self, paths: impl IntoIterator<Item = &'a Path>) -> Summary {
         let not_kept = self.store.history.rebuildable.len();
-        let mut summary = Summary { not_kept, ..Summary::default() };
+        let kept = super::versions::replaced(&self.store.history);
+        let kept = kept.filter(|(_, version)| !is_in_git(version.path.as_ref())).count();
+        let mut summary = Summary { not_kept, kept, ..Summary::default() };
         for path in paths {
             *match self.all[path].verb() {
                 None => continue,

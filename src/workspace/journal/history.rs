@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsString;
 use std::path::Path;
 
+use super::authors::Stamp;
 use super::content::Content;
-use super::log::{After, Before, FileId, Record};
+use super::log::{After, Before, FileId, Foreign, Record, Version};
 use super::node::{Inode, Time};
 use crate::workspace::paths::{bytes, from_bytes};
 
@@ -28,6 +29,14 @@ pub struct History {
     pub closed: Option<Time>,
     pub after: BTreeMap<OsString, After>,
     pub sealed: Option<Time>,
+    /// The state in which each recorded file was found.
+    pub found: HashMap<Inode, Stamp>,
+    /// Oldest first.
+    pub versions: Vec<Version>,
+    pub databases: HashMap<OsString, Vec<FileId>>,
+    pub seen: HashMap<OsString, Time>,
+    pub foreign: HashMap<OsString, Foreign>,
+    pub backups: HashMap<FileId, Content>,
 }
 
 /// Whether one of the folders above `path` is in the set.
@@ -56,7 +65,21 @@ impl History {
             Record::Rebuildable(path) => drop(self.rebuildable.insert(path)),
             Record::Closed(time) => self.closed = Some(time),
             Record::Snapshot(time) => self.snapshot = Some(time),
-            Record::Sealing => self.after.clear(),
+            Record::Sealing => {
+                self.after.clear();
+                self.foreign.clear();
+            }
+            Record::Version(version) => {
+                match self.versions.iter_mut().find(|earlier| earlier.id == version.id) {
+                    Some(earlier) => *earlier = version,
+                    None => self.versions.push(version),
+                }
+            }
+            Record::Database(path, ids) => drop(self.databases.insert(path, ids)),
+            Record::Seen(path, time) => drop(self.seen.insert(path, time)),
+            Record::Foreign(path, why) => drop(self.foreign.insert(path, why)),
+            Record::Backup(id, content) => drop(self.backups.insert(id, content)),
+            Record::Reused(inode) => drop(self.unkept.remove(&inode)),
             Record::After(path, after) => drop(self.after.insert(path, after)),
             Record::Sealed(time) => self.sealed = Some(time),
         }
@@ -76,6 +99,7 @@ impl History {
         if self.before.contains_key(&path) {
             return;
         }
+        self.found.extend(before.iter().map(|old| (old.node.inode, Stamp::of(&old.node))));
         match &before {
             Some(Before { node, .. }) if node.is_folder() => {
                 self.folder_times.entry(path.clone()).or_insert(node.modified);
@@ -92,6 +116,17 @@ impl History {
 
     pub fn after(&self, path: &Path) -> Option<&After> {
         self.after.get(path.as_os_str())
+    }
+
+    /// `path` itself, if it has a record at the start or at the end.
+    pub fn recorded_name(&self, path: &Path) -> Option<&Path> {
+        let at_start = self.before.get_key_value(path.as_os_str()).map(|(name, _)| name);
+        let at_end = || self.after.get_key_value(path.as_os_str()).map(|(name, _)| name);
+        at_start.or_else(at_end).map(Path::new)
+    }
+
+    pub fn foreign(&self, path: &Path) -> Option<Foreign> {
+        self.foreign.get(path.as_os_str()).copied()
     }
 
     pub fn before(&self, path: &Path) -> Option<&Before> {

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::content::Content;
-use super::node::{Node, Time};
+use super::node::{Inode, Node, Time};
 
 /// The names of one file share a number. Unlike an inode's, it is never used again.
 pub type FileId = u64;
@@ -25,6 +25,35 @@ pub struct After {
     pub copy: Option<Content>,
     /// Changed after a killed supervisor was last seen, so not known to be the run's work.
     pub late: bool,
+}
+
+/// What the host saved at a path during the run, before the run changed it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Version {
+    /// From [`FIRST_VERSION`] on. A later version with the same number takes this one's place.
+    pub id: FileId,
+    pub path: OsString,
+    pub node: Node,
+    /// `None` for a symbolic link.
+    pub content: Option<Content>,
+    /// When it was still there.
+    pub seen: Time,
+}
+
+/// Beyond the number of any file that a run finds.
+pub const FIRST_VERSION: FileId = 1 << 48;
+
+/// Why what a path holds at the end is not the run's work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Foreign {
+    /// The host changed or removed it after the run's last change.
+    Changed,
+    /// The host made it, in a folder that the run made or moved.
+    Added,
+    /// The host wrote it, or could have, while the command had it open.
+    Shared,
+    /// Git's index, which the run only refreshed.
+    Refreshed,
 }
 
 /// Variants are stored by position: add new ones at the end.
@@ -47,6 +76,18 @@ pub enum Record {
     Sealed(Time),
     /// What follows is all that the grants held, and not yet narrowed to what changed.
     Snapshot(Time),
+    Version(Version),
+    /// When one of git's refs, its `HEAD` or its index was put on record.
+    Seen(OsString, Time),
+    /// Part of the list of what the run left.
+    Foreign(OsString, Foreign),
+    /// A copy of a file that only moved, for when the file itself has changed or gone.
+    Backup(FileId, Content),
+    /// The host removed a file whose bytes were not kept, and another file now has its inode.
+    Reused(Inode),
+    /// The versions that made up a database when the run last found the host's work in it. None if
+    /// it changed while they were copied.
+    Database(OsString, Vec<FileId>),
 }
 
 /// Appends a value behind its length.
@@ -75,7 +116,7 @@ impl Log {
     }
 
     /// All of the records or none.
-    pub fn append(&mut self, records: &[Record]) -> io::Result<()> {
+    pub fn append(&mut self, records: &[impl Serialize]) -> io::Result<()> {
         let mut bytes = Vec::new();
         records.iter().try_for_each(|record| frame(record, &mut bytes))?;
         let end = self.file.seek(SeekFrom::End(0))?;
@@ -83,7 +124,7 @@ impl Log {
     }
 
     /// Hands over the records that are new since the last call.
-    pub fn catch_up(&mut self, mut apply: impl FnMut(Record)) -> io::Result<()> {
+    pub fn catch_up<T: DeserializeOwned>(&mut self, mut apply: impl FnMut(T)) -> io::Result<()> {
         let mut bytes = Vec::new();
         self.file.seek(SeekFrom::Start(self.read))?;
         self.file.read_to_end(&mut bytes)?;

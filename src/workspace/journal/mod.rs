@@ -4,12 +4,17 @@
 //! and has the supervisor's [`Journal`] keep old content. A journal holds states, never operations,
 //! so a call that fails, or a crash at any point, leaves it true.
 
+mod authors;
 mod content;
+mod copies;
+mod database;
 mod difference;
+mod goal;
 mod history;
 mod index;
 mod log;
 mod node;
+mod open_files;
 mod patch;
 mod pins;
 mod plan;
@@ -27,8 +32,10 @@ mod selection;
 mod server;
 mod snapshot;
 mod store;
+mod tracker;
 mod tree;
 mod undo;
+mod versions;
 mod wire;
 
 use std::io;
@@ -41,8 +48,9 @@ pub use quota::Settings;
 pub use recorder::{Recorder, Refusal};
 pub use report::{Item, Omissions, Report, diff};
 pub use selection::Selection;
-pub use server::Journal;
+pub use server::{Answered, Journal};
 pub use undo::{Left, UndoOptions, Undone, undo};
+pub use versions::{KeptVersion, write_version};
 
 use crate::audit::AuditError;
 use crate::policy::Files;
@@ -69,6 +77,8 @@ pub enum JournalError {
     Unchanged { id: RunId, path: PathBuf },
     #[error("{0} is still running, or being undone; wait, or end it with `ari-supervise kill {0}`")]
     Busy(RunId),
+    #[error("{id} has no kept version {number}; `ari-supervise diff {id}` lists those that it has")]
+    NoVersion { id: RunId, number: usize },
     #[error("cannot keep what the undo replaces")]
     Keep(#[source] io::Error),
     #[error("cannot record the undo in the audit chain")]

@@ -45,23 +45,34 @@ pub struct Node {
     pub attributes: Option<Attributes>,
 }
 
-impl From<Stat> for Node {
-    fn from(stat: Stat) -> Self {
-        Self {
-            inode: Inode { device: stat.st_dev as _, number: stat.st_ino as _ },
-            mode: stat.st_mode as _,
-            owner: (stat.st_uid, stat.st_gid),
-            links: stat.st_nlink as _,
-            size: stat.st_size as _,
-            modified: Time { seconds: stat.st_mtime as _, nanos: stat.st_mtime_nsec as _ },
-            touched: Time { seconds: stat.st_ctime as _, nanos: stat.st_ctime_nsec as _ },
+/// The two libraries' `stat` types have the same fields.
+macro_rules! node_of {
+    ($stat:ident) => {
+        Node {
+            inode: Inode { device: $stat.st_dev as _, number: $stat.st_ino as _ },
+            mode: $stat.st_mode as _,
+            owner: ($stat.st_uid, $stat.st_gid),
+            links: $stat.st_nlink as _,
+            size: $stat.st_size as _,
+            modified: Time { seconds: $stat.st_mtime as _, nanos: $stat.st_mtime_nsec as _ },
+            touched: Time { seconds: $stat.st_ctime as _, nanos: $stat.st_ctime_nsec as _ },
             target: None,
             attributes: None,
         }
+    };
+}
+
+impl From<Stat> for Node {
+    fn from(stat: Stat) -> Self {
+        node_of!(stat)
     }
 }
 
 impl Node {
+    pub fn of(stat: &nix::sys::stat::FileStat) -> Self {
+        node_of!(stat)
+    }
+
     pub fn kind(&self) -> FileType {
         FileType::from_raw_mode(self.mode as _)
     }

@@ -2,18 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
 use super::content::{Content, same_bytes};
 use super::difference::{Difference, Differences};
 use super::history::History;
-use super::index;
+use super::log::{Before, Foreign};
 use super::node::Node;
 use super::repository::{self, Membership, Repositories};
 use super::rivals::Rivals;
 use super::tree::{self, Folder};
+use super::{database, index};
 use crate::progress::Progress;
 
 /// Why a path stays as it is.
@@ -22,6 +23,12 @@ use crate::progress::Progress;
 pub enum Hold {
     #[error("it changed after the run")]
     ChangedSince,
+    #[error("it was changed from outside the sandbox after the run's last change to it")]
+    ChangedOutside,
+    #[error("it was made from outside the sandbox")]
+    MadeOutside,
+    #[error("a program outside the sandbox wrote it, or had it open to write, while the run did")]
+    SharedWithOutside,
     #[error("another run changed it while this one was live")]
     OtherRun,
     #[error("it cannot be read")]
@@ -34,8 +41,24 @@ pub enum Hold {
     MovedAndChanged,
     #[error("it was moved here, and cannot go back to its old name")]
     OnlyCopy,
-    #[error("git's refs, HEAD or index changed after the run, so all of them stay")]
+    #[error("git's refs, HEAD or index were also changed from outside, so all of them stay")]
     Repository,
+    #[error(
+        "this database or its -wal, -shm or -journal file has newer changes, so all of them stay"
+    )]
+    Database,
+    #[error("a program has this database open; close it and undo again")]
+    InUse,
+}
+
+impl Hold {
+    pub fn yields_to_force(self) -> bool {
+        use Hold::*;
+        matches!(
+            self,
+            ChangedSince | ChangedOutside | SharedWithOutside | OtherRun | Repository | Database
+        )
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +97,8 @@ pub struct Plan<'a> {
     interrupted: Option<&'a History>,
     rivals: Rivals,
     force: bool,
+    /// The steps that are files of a database.
+    members: BTreeSet<&'a Path>,
 }
 
 impl<'a> Plan<'a> {
@@ -84,13 +109,17 @@ impl<'a> Plan<'a> {
         rivals: Rivals,
         force: bool,
     ) -> Self {
-        let mut plan = Self { differences, steps: BTreeMap::new(), interrupted, rivals, force };
+        let (steps, members) = Default::default();
+        let mut plan = Self { differences, steps, interrupted, rivals, force, members };
         plan.add_with_dependencies(chosen);
-        while plan.spread_holds() {}
+        let (databases, split) = (plan.databases(), plan.split_repositories());
+        while plan.hold_repositories(&split) | plan.hold_databases(&databases) | plan.spread_holds()
+        {
+        }
         plan
     }
 
-    /// A path brings along its folders, the other end of its move, and its repository.
+    /// A path brings along its folders, the other end of its move, its repository and its database.
     fn add_with_dependencies(&mut self, chosen: BTreeSet<&'a Path>) {
         let differences = self.differences;
         let history = &differences.store.history;
@@ -101,11 +130,25 @@ impl<'a> Plan<'a> {
         let places: HashMap<_, _> =
             unkept.map(|(path, at)| (at.node.inode, Path::new(path))).collect();
         let mut progress = Progress::new("paths checked", None);
+        let mut members = BTreeSet::new();
         let mut waiting: Vec<_> = chosen.into_iter().collect();
         while let Some(path) = waiting.pop() {
-            let Some(&difference) = differences.all.get(path) else { continue };
             if self.steps.contains_key(path) {
                 continue;
+            }
+            let is_member = members.contains(path);
+            // A database's other files must be as they were too, even if the run left them so.
+            let (before, after) = (history.before(path), history.after(path));
+            let unchanged = Difference { before, after, went_to: None, came_from: None };
+            let difference = differences.all.get(path).copied();
+            let Some(difference) = difference.or(is_member.then_some(unchanged)) else { continue };
+            if !is_member && database::belongs_to_one(differences.store, path) {
+                let all = database::members(database::main_file(path));
+                let recorded = all.iter().filter_map(|member| history.recorded_name(member));
+                for member in recorded.chain([path]) {
+                    members.insert(member);
+                    waiting.push(member);
+                }
             }
             let source = difference.before.filter(|before| {
                 before.node.is_file()
@@ -135,12 +178,28 @@ impl<'a> Plan<'a> {
             }
             let is_contested =
                 || !self.force && self.rivals.changed(path, difference.before.is_some());
-            if step.verdict == Verdict::Restore && !self.was_reached(path) && is_contested() {
+            if step.verdict == Verdict::Restore
+                && !differences.all.contains_key(path)
+                && self.is_unchanged(path, &step)
+            {
+                step.verdict = Verdict::Done;
+            }
+            let may_be_theirs = matches!(
+                step.verdict,
+                Verdict::Restore | Verdict::Hold(Hold::ChangedOutside | Hold::SharedWithOutside)
+            );
+            if may_be_theirs && !self.was_reached(path) && is_contested() {
                 step.verdict = Verdict::Hold(Hold::OtherRun);
             }
             self.steps.insert(path, step);
             progress.advance(1);
         }
+        self.members = members;
+    }
+
+    fn is_unchanged(&self, path: &Path, step: &Step) -> bool {
+        let kept = step.difference.before.and_then(|before| self.differences.kept(before));
+        self.matches(path, step.now.as_ref(), step.difference.old(), kept)
     }
 
     fn judge(&self, path: &Path, step: &Step) -> Verdict {
@@ -154,7 +213,9 @@ impl<'a> Plan<'a> {
         let read =
             |content: Option<Content>| contents.read(content.ok_or(io::ErrorKind::NotFound)?);
         let is_index = step.git.is_some() && path.ends_with("index");
+        let foreign = self.differences.store.history.foreign(path);
         let as_left = !after.is_some_and(|after| after.late)
+            && foreign.is_none()
             && (self.matches(path, now, step.difference.left(), copy)
                 || (is_index && index::stages_the_same(read(copy), tree::file(path))));
         let inode = |node: Option<&Node>| node.map(|node| node.inode);
@@ -163,16 +224,29 @@ impl<'a> Plan<'a> {
             || (inode(now) != inode(step.difference.old()) && copy.is_some() && kept.is_none());
         if as_left && is_surely_left {
             Verdict::Restore
-        } else if self.matches(path, now, step.difference.old(), kept) {
+        } else if self.is_unchanged(path, step) {
             Verdict::Done
         } else if as_left || self.is_half_done(path, step) || is_left_unlocked(step) {
             Verdict::Restore
-        } else if is_index && index::stages_the_same(read(kept), read(copy)) {
+        } else if is_index && foreign.is_none() && index::stages_the_same(read(kept), read(copy)) {
             Verdict::Done
+        } else if step.git.is_some_and(|git| git.is_object)
+            && kept.is_none()
+            && now.is_some()
+            && before.is_some()
+        {
+            // Git sets the time of an object that it would have written again.
+            Verdict::Done
+        } else if foreign == Some(Foreign::Added) && before.is_none() {
+            Verdict::Hold(Hold::MadeOutside)
         } else if self.force && !self.was_reached(path) {
             Verdict::Restore
         } else {
-            Verdict::Hold(Hold::ChangedSince)
+            Verdict::Hold(match foreign {
+                Some(Foreign::Shared) => Hold::SharedWithOutside,
+                Some(_) => Hold::ChangedOutside,
+                None => Hold::ChangedSince,
+            })
         }
     }
 
@@ -217,7 +291,7 @@ impl<'a> Plan<'a> {
 
     /// Holds back what depends on something that is held. True if there was any.
     fn spread_holds(&mut self) -> bool {
-        let mut held = self.hold_repositories();
+        let mut held = false;
         let paths: Vec<_> = self.steps.keys().copied().collect();
         // Down for missing folders, up for those that cannot be emptied.
         for &path in paths.iter().chain(paths.iter().rev()) {
@@ -247,6 +321,15 @@ impl<'a> Plan<'a> {
                 return Some(Hold::NotEmpty);
             }
         }
+        let history = &self.differences.store.history;
+        let is_lost = |old: &Before| {
+            old.node.is_file()
+                && self.differences.kept(old).is_none()
+                && !history.unkept.contains_key(&old.node.inode)
+        };
+        if step.difference.before.is_some_and(is_lost) {
+            return Some(Hold::MovedAndChanged);
+        }
         let parent = path.parent()?;
         let has_folder = step.now.is_some()
             || verdict(parent) == Some(Verdict::Restore)
@@ -264,36 +347,85 @@ impl<'a> Plan<'a> {
         (is_held || !(is_intact || is_forced)).then_some(Hold::MovedAndChanged)
     }
 
-    fn hold_repositories(&mut self) -> bool {
-        let mut stuck = BTreeSet::new();
-        let mut checkouts = BTreeSet::new();
-        for (path, step) in &self.steps {
-            let Some(git) = step.git.filter(|git| git.is_position || git.is_new) else { continue };
-            match step.verdict {
-                Verdict::Hold(_) => drop(stuck.insert(git.repository)),
-                Verdict::Restore if !git.is_new && !self.force => {
-                    let folder = path.parent().filter(|_| path.ends_with("index"));
-                    checkouts.insert((git.repository, folder.unwrap_or(git.repository)));
-                }
-                _ => {}
+    fn is_restored(&self, path: &Path) -> bool {
+        self.steps.get(path).is_some_and(|step| step.verdict == Verdict::Restore)
+    }
+
+    /// Those that would be left with a `HEAD`, branch and index of different moments. Not even
+    /// `--force` does that, since the next commit would revert the user's.
+    fn split_repositories(&self) -> BTreeSet<&'a Path> {
+        let mut positions: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (&path, step) in self.steps.iter().filter(|(path, _)| self.is_restored(path)) {
+            if let Some(git) = step.git.filter(|git| git.is_position && !git.is_new) {
+                positions.entry(git.repository).or_default().push(path);
             }
         }
-        // The user may have moved on in files that the run never touched.
-        let end = self.differences.store.history.sealed;
-        for (repository, folder) in checkouts {
-            let is_newer = |file: &std::path::PathBuf| {
-                !self.steps.contains_key(file.as_path())
-                    && tree::node(file).ok().flatten().map(|node| node.modified) > end
+        let fits = |checkout: &PathBuf| {
+            repository::fits_together(self.differences.store, checkout, |file| {
+                self.is_restored(file)
+            })
+        };
+        positions.retain(|repository, changed| {
+            !repository::checkouts(repository, changed.iter().copied()).iter().all(fits)
+        });
+        positions.into_keys().collect()
+    }
+
+    /// Each database that would change, with the reason to hold it that no step shows.
+    fn databases(&self) -> BTreeMap<&'a Path, Option<Hold>> {
+        let (store, restored) =
+            (self.differences.store, self.members.iter().filter(|path| self.is_restored(path)));
+        let mains: BTreeSet<_> = restored.map(|path| database::main_file(path)).collect();
+        // In a folder that the run made, or in an earlier release's journal, a file has no record.
+        let is_newer = |member: &PathBuf| {
+            let modified = || tree::node(member).ok().flatten().map(|node| node.modified);
+            !self.steps.contains_key(member.as_path())
+                && modified() > Some(store.header.id.time().into())
+        };
+        let hold = |main| match database::members(main).iter().any(is_newer) {
+            _ if database::is_in_use(main) => Some(Hold::InUse),
+            is_newer => is_newer.then_some(Hold::Database),
+        };
+        mains.into_iter().map(|main| (main, hold(main))).collect()
+    }
+
+    fn hold_databases(&mut self, databases: &BTreeMap<&Path, Option<Hold>>) -> bool {
+        let mut held = false;
+        for (main, hold) in databases {
+            let members = database::members(main);
+            let is_held = |member: &PathBuf| {
+                self.steps
+                    .get(member.as_path())
+                    .is_some_and(|step| matches!(step.verdict, Verdict::Hold(_)))
             };
-            if repository::position_files(repository, folder).iter().any(is_newer) {
-                stuck.insert(repository);
+            let Some(hold) = hold.or(members.iter().any(is_held).then_some(Hold::Database)) else {
+                continue;
+            };
+            for member in &members {
+                if let Some(step) = self
+                    .steps
+                    .get_mut(member.as_path())
+                    .filter(|step| step.verdict == Verdict::Restore)
+                {
+                    step.verdict = Verdict::Hold(hold);
+                    held = true;
+                }
             }
         }
+        held
+    }
+
+    fn hold_repositories(&mut self, split: &BTreeSet<&'a Path>) -> bool {
+        let held = self.steps.values().filter(|step| matches!(step.verdict, Verdict::Hold(_)));
+        let held = held.filter_map(|step| step.git).filter(|git| git.is_position || git.is_new);
+        let stuck: BTreeSet<_> =
+            held.map(|git| git.repository).chain(split.iter().copied()).collect();
         let mut held = false;
         for step in self.steps.values_mut().filter(|step| step.verdict == Verdict::Restore) {
-            // Bringing an object back is always safe.
-            let is_stuck =
-                |git: Membership| stuck.contains(git.repository) && (git.is_new || !git.is_object);
+            // Bringing an object back is always safe, and a killed git's lock would stop the user's.
+            let is_stuck = |git: Membership| {
+                stuck.contains(git.repository) && (git.is_new || !git.is_object) && !git.is_lock
+            };
             if step.git.is_some_and(is_stuck) {
                 step.verdict = Verdict::Hold(Hold::Repository);
                 held = true;

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use nix::errno::Errno;
@@ -17,7 +17,9 @@ use super::node::{Inode, Node};
 use super::rebuildable;
 use super::scope::Scope;
 use super::scribe::Threat;
+use super::tracker::{Target, Tracker};
 use super::wire::{self, Reply, Request};
+use super::{database, repository};
 use crate::runs::{Denial, Guarantee};
 use crate::workspace::{Change, Entry, Kind};
 
@@ -44,11 +46,13 @@ impl Refusal {
 struct Failure {
     errno: Errno,
     reason: String,
+    /// It has not failed yet: see [`Reply::must_wait`].
+    awaited: Option<OwnedFd>,
 }
 
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
-        Self { errno: errno_of(&error), reason: error.to_string() }
+        Self { errno: errno_of(&error), reason: error.to_string(), awaited: None }
     }
 }
 
@@ -70,6 +74,12 @@ pub struct Recorder {
     timed: HashSet<OsString>,
     rebuildable: HashSet<OsString>,
     ordinary: HashSet<OsString>,
+    tracker: Tracker,
+    /// Of the change at hand: whether it can wait, and the paths that hold the host's work.
+    may_wait: bool,
+    hosts: Vec<PathBuf>,
+    /// Git's indexes that the call in progress replaces.
+    indexes: Vec<OsString>,
 }
 
 impl AsFd for Recorder {
@@ -80,6 +90,7 @@ impl AsFd for Recorder {
 
 impl Drop for Recorder {
     fn drop(&mut self) {
+        self.tracker.finish();
         if let Some(log) = &mut self.log {
             // Without it, the supervisor's last sign of life marks the end.
             let _ = log.append(&[Record::Closed(SystemTime::now().into())]);
@@ -99,6 +110,10 @@ impl Recorder {
             timed: HashSet::new(),
             rebuildable: HashSet::new(),
             ordinary: HashSet::new(),
+            tracker: Tracker::default(),
+            may_wait: false,
+            hosts: Vec::new(),
+            indexes: Vec::new(),
         }
     }
 
@@ -109,34 +124,121 @@ impl Recorder {
         kept.map(drop).map_err(|failure| io::Error::other(failure.reason))
     }
 
-    /// Call this just before each change inside a write grant.
+    /// Call this just before each change inside a write grant, and [`Self::after`] after it.
     pub fn before(&mut self, change: &Change) -> Result<(), Refusal> {
-        let (action, entry, result) = match *change {
-            Change::Open { entry, .. } if entry.stat.is_none() => {
-                ("create", entry, self.create(entry))
+        self.announce(change, false).map(drop)
+    }
+
+    /// Notes what the announced changes left, whether or not they were made. `opened` is the
+    /// descriptor that the command gets.
+    pub fn after(&mut self, opened: Option<BorrowedFd>) {
+        let created = self.tracker.observe(opened);
+        // Without these, `undo` only holds back more than it must.
+        for inode in created {
+            if self.unkept.remove(&inode) {
+                let _ = self.ask(&Request::Reused(inode), None);
             }
+        }
+        for index in std::mem::take(&mut self.indexes) {
+            let _ = self.ask(&Request::WroteIndex(index), None);
+        }
+        if self.tracker.wants_compacting() {
+            let _ = self.start_authors();
+        }
+    }
+
+    /// Call this now and then, so that the journal learns of closed files while no call comes.
+    pub fn tick(&mut self) {
+        self.after(None);
+        self.tracker.tick();
+    }
+
+    /// [`Self::before`], for a call that may be able to wait. With a descriptor, a large copy is
+    /// under way: do not make the change, but start over once that is readable.
+    pub fn announce(
+        &mut self,
+        change: &Change,
+        may_wait: bool,
+    ) -> Result<Option<OwnedFd>, Refusal> {
+        let (action, entry, other) = match *change {
+            Change::Open { entry, .. } if entry.stat.is_none() => ("create", entry, None),
             Change::Open { flags, .. }
                 if flags.contains(OFlag::O_CREAT | OFlag::O_EXCL)
                     || !flags.intersects(OFlag::O_ACCMODE | OFlag::O_TRUNC) =>
             {
-                return Ok(());
+                return Ok(None);
             }
-            Change::Open { entry, .. } => ("write", entry, self.keep(entry, Threat::Write, false)),
+            Change::Open { entry, .. } => ("write", entry, None),
             Change::Make { entry, .. }
             | Change::Symlink { entry, .. }
-            | Change::Link { from: None, to: entry } => ("create", entry, self.create(entry)),
-            Change::Metadata { entry } => {
-                ("change", entry, self.keep(entry, Threat::Metadata, false))
-            }
-            Change::Remove { entry } => ("remove", entry, self.remove(entry, false)),
-            Change::Rename { from, to, exchange } => {
-                ("rename", from, self.rename(from, to, exchange))
-            }
-            Change::Link { from: Some(from), to } => {
-                ("link", from, self.send_to(from, to, false).and_then(|()| self.create(to)))
-            }
+            | Change::Link { from: None, to: entry } => ("create", entry, None),
+            Change::Metadata { entry } => ("change", entry, None),
+            Change::Remove { entry } => ("remove", entry, None),
+            Change::Rename { from, to, .. } => ("rename", from, Some(to)),
+            Change::Link { from: Some(from), to } => ("link", from, Some(to)),
         };
-        result.map_err(|failure| Refusal::new(action, entry, failure))
+        let entries = [Some(entry), other].into_iter().flatten();
+        self.tracker.catch_up(entries.filter_map(|entry| Some(Node::of(&entry.stat?).inode)));
+        self.may_wait = may_wait;
+        self.hosts.clear();
+        match self.record(change).and_then(|()| self.expect(change, entry, other)) {
+            Ok(()) => Ok(None),
+            Err(Failure { awaited: Some(awaited), .. }) => Ok(Some(awaited)),
+            Err(failure) => Err(Refusal::new(action, entry, failure)),
+        }
+    }
+
+    fn record(&mut self, change: &Change) -> Result<(), Failure> {
+        match *change {
+            Change::Open { entry, .. } if entry.stat.is_some() => {
+                self.keep(entry, Threat::Write, false)
+            }
+            Change::Open { entry, .. }
+            | Change::Make { entry, .. }
+            | Change::Symlink { entry, .. }
+            | Change::Link { from: None, to: entry } => self.create(entry),
+            Change::Metadata { entry } => self.keep(entry, Threat::Metadata, false),
+            Change::Remove { entry } => self.remove(entry, false),
+            Change::Rename { from, to, exchange } => self.rename(from, to, exchange),
+            Change::Link { from: Some(from), to } => {
+                self.send_to(from, to, false).and_then(|()| self.create(to))
+            }
+        }
+    }
+
+    /// Tells the tracker which names are about to change.
+    fn expect(
+        &mut self,
+        change: &Change,
+        one: &Entry,
+        other: Option<&Entry>,
+    ) -> Result<(), Failure> {
+        let mut needs_log = !matches!(change, Change::Remove { .. });
+        for (entry, source) in [(Some(one), other), (other, Some(one))] {
+            let Some(entry) = entry else { continue };
+            let path = entry.path();
+            if !self.follows(entry)? {
+                continue;
+            }
+            if self.tracker.log.is_none() {
+                self.start_authors()?;
+            }
+            let mut target = Target::new(change, entry, !is_below(&self.whole, path));
+            target.is_hosts = self.hosts.iter().any(|hosts| hosts == path);
+            target.is_imported = !source.map_or(Ok(true), |source| self.follows(source))?;
+            needs_log |= self.tracker.authors.occupied_below(path).next().is_some();
+            self.tracker.expect(target);
+        }
+        self.indexes
+            .extend(other.map(Entry::path).filter(|to| to.ends_with("index")).map(Into::into));
+        // On a full disk, the command can still remove what it made.
+        self.tracker.flush().or_else(|error| if needs_log { Err(error.into()) } else { Ok(()) })
+    }
+
+    fn start_authors(&mut self) -> Result<(), Failure> {
+        self.begin()?;
+        self.tracker.log = Some(self.ask_for_log(&Request::Authors)?);
+        Ok(())
     }
 
     fn create(&mut self, entry: &Entry) -> Result<(), Failure> {
@@ -148,7 +250,14 @@ impl Recorder {
         if self.recorded.contains(path.as_os_str()) {
             return Ok(());
         }
+        if database::is_sibling(path) {
+            // The supervisor keeps the rest of the database with it.
+            return self.keep(entry, Threat::Write, false);
+        }
         self.append(Record::Before(path.into(), None))?;
+        if repository::is_position_name(path) {
+            self.append(Record::Seen(path.into(), SystemTime::now().into()))?;
+        }
         self.recorded.insert(path.into());
         self.whole.insert(path.into());
         Ok(())
@@ -187,9 +296,10 @@ impl Recorder {
     fn keep(&mut self, entry: &Entry, threat: Threat, below: bool) -> Result<(), Failure> {
         let path = entry.path();
         let file = entry.stat.filter(|_| entry.kind() == Some(Kind::File));
-        let unkept = file.is_some_and(|stat| {
-            self.unkept.contains(&Inode { device: stat.st_dev as _, number: stat.st_ino as _ })
-        });
+        let unkept = file.is_some_and(|stat| self.unkept.contains(&Node::of(&stat).inode));
+        let is_unclaimed =
+            |node: Node| !node.is_folder() && !self.tracker.authors.is_claimed(&node);
+        let may_be_hosts = entry.stat.as_ref().map(Node::of).is_some_and(is_unclaimed);
         let needed = if unkept {
             true
         } else if !self.follows(entry)? {
@@ -199,15 +309,20 @@ impl Recorder {
                 && is_below(&self.rebuildable, path)
         } else if below {
             let whole = self.whole.contains(path.as_os_str()) || is_below(&self.whole, path);
-            !whole || (threat == Threat::Write && !self.unkept.is_empty())
+            !whole || threat == Threat::Write || may_be_hosts
         } else {
-            !self.knows(path)
+            !self.knows(path) || may_be_hosts
         };
         if !needed {
             return Ok(());
         }
         self.begin()?;
-        self.ask(&Request::Keep { path: path.into(), threat, below }, Some(entry.folder()))?;
+        // The supervisor judges by the same facts. Any that it lacks make it keep more.
+        let _ = self.tracker.flush();
+        let request = Request::Keep { path: path.into(), threat, below, may_wait: self.may_wait };
+        if self.ask(&request, Some(entry.folder()))?.0.is_hosts {
+            self.hosts.push(path.into());
+        }
         let is_first = !is_below(&self.rebuildable, path) && self.recorded.insert(path.into());
         // Nothing was below a file.
         if below || (is_first && entry.kind() != Some(Kind::Folder)) {
@@ -284,12 +399,14 @@ impl Recorder {
     fn begin(&mut self) -> Result<&mut Log, Failure> {
         let log = match self.log.take() {
             Some(log) => log,
-            None => {
-                let missing = || io::Error::from(Errno::EMFILE);
-                Log::new(self.ask(&Request::Begin, None)?.1.ok_or_else(missing)?.into())
-            }
+            None => self.ask_for_log(&Request::Begin)?,
         };
         Ok(self.log.insert(log))
+    }
+
+    fn ask_for_log(&mut self, request: &Request) -> Result<Log, Failure> {
+        let missing = || io::Error::from(Errno::EMFILE);
+        Ok(Log::new(self.ask(request, None)?.1.ok_or_else(missing)?.into()))
     }
 
     fn ask(
@@ -307,7 +424,10 @@ impl Recorder {
             }
         }
         match reply.failure.take() {
-            Some((errno, reason)) => Err(Failure { errno: Errno::from_raw(errno), reason }),
+            Some((errno, reason)) => {
+                let awaited = descriptor.filter(|_| reply.must_wait);
+                Err(Failure { errno: Errno::from_raw(errno), reason, awaited })
+            }
             None => Ok((reply, descriptor)),
         }
     }

@@ -7,9 +7,10 @@ use rustix::fs::FileType;
 use serde::Serialize;
 
 use super::difference::{Difference, Differences, Summary, Verb, is_in_git};
+use super::log::Foreign;
 use super::node::Node;
 use super::patch::{self, Patcher};
-use super::{JournalError, Selection};
+use super::{JournalError, KeptVersion, Selection};
 use crate::progress::Progress;
 use crate::runs::RunId;
 use crate::state::State;
@@ -32,6 +33,9 @@ pub struct Item {
     pub note: Option<String>,
     /// It lies in a `.git` folder.
     pub git: bool,
+    /// Its last change came from outside the sandbox, so `undo` leaves it.
+    #[serde(rename = "outside", skip_serializing_if = "std::ops::Not::not")]
+    pub is_outside: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub patch: Option<String>,
 }
@@ -44,12 +48,15 @@ pub struct Omissions {
     pub not_kept: Vec<String>,
     /// Grants that hold a tool's state. Naming one brings it in.
     pub tool_state: Vec<String>,
+    /// What the host saved during the run, and the run then changed.
+    pub kept: Vec<KeptVersion>,
 }
 
 impl Omissions {
     pub(super) fn of(differences: &Differences, selection: &Selection) -> Self {
+        let kept = KeptVersion::list(differences.store, &selection.paths);
         if !selection.paths.is_empty() {
-            return Self::default();
+            return Self { kept, ..Self::default() };
         }
         let (scope, history) = (&differences.store.header.scope, &differences.store.history);
         let mut not_kept: Vec<_> =
@@ -59,12 +66,22 @@ impl Omissions {
             |grant: &&Path| differences.below(grant).iter().any(|path| scope.is_tool_state(path));
         let tool_state =
             scope.grants().filter(holds_state).map(|grant| scope.show(grant)).collect();
-        Self { not_kept, tool_state }
+        Self { not_kept, tool_state, kept }
     }
 }
 
 impl fmt::Display for Omissions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let files: Vec<_> = self.kept.iter().filter(|version| !version.git).collect();
+        let shown = &files[files.len().saturating_sub(MAX_UNFOLDED)..];
+        shown.iter().try_for_each(|version| version.fmt(f))?;
+        if self.kept.len() > shown.len() {
+            let more = self.kept.len() - shown.len();
+            writeln!(
+                f,
+                "kept     {more} more of your versions, in .git or earlier  (`diff --json` lists them)"
+            )?;
+        }
         for folder in &self.not_kept {
             writeln!(f, "not kept {}/  (its tool can rebuild it)", printable(folder))?;
         }
@@ -129,8 +146,9 @@ pub fn diff(
             change,
             kind: new.or(old).map_or("file", kind),
             from: difference.came_from.map(|from| store.header.scope.show(from)),
-            note: note(&differences, &difference),
+            note: note(&differences, path, &difference),
             git: is_in_git(path),
+            is_outside: store.history.foreign(path).is_some(),
             patch,
         });
     }
@@ -148,9 +166,14 @@ fn kind(node: &Node) -> &'static str {
     }
 }
 
-fn note(differences: &Differences, difference: &Difference) -> Option<String> {
-    let (before, new) = (differences.earlier(difference), difference.left()?);
-    let mut notes = Vec::new();
+fn note(differences: &Differences, path: &Path, difference: &Difference) -> Option<String> {
+    let foreign = differences.store.history.foreign(path).map(|foreign| match foreign {
+        Foreign::Added => "made from outside the sandbox".to_owned(),
+        Foreign::Shared => "also open for writing outside the sandbox".to_owned(),
+        _ => "last changed from outside the sandbox".to_owned(),
+    });
+    let Some(new) = difference.left() else { return foreign };
+    let (before, mut notes) = (differences.earlier(difference), Vec::from_iter(foreign));
     if let Some(target) = &new.target {
         notes.push(format!("link to {}", printable(target)));
     }
@@ -217,6 +240,7 @@ impl Item {
         let Ok(inner) = Path::new(&other.path).strip_prefix(&self.path) else { return false };
         let from = self.from.as_ref().map(|from| Path::new(from).join(inner));
         self.change == other.change
+            && !other.is_outside
             && match self.change {
                 Verb::Changed => false,
                 Verb::Moved => {

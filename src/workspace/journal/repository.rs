@@ -1,14 +1,19 @@
 //! Git's own folder, whose parts make sense only together.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
-use super::content::read_all;
+use super::content::{Content, read_all};
 use super::history::History;
-use super::tree;
+use super::index;
+use super::node::Time;
+use super::store::Store;
+use super::tree::{self, Folder};
+
+const POSITIONS: [&str; 5] = ["HEAD", "index", "packed-refs", "refs", "reftable"];
 
 /// Where a path lies in a repository.
 #[derive(Clone, Copy)]
@@ -20,6 +25,7 @@ pub struct Membership<'a> {
     pub is_object: bool,
     /// A ref, `HEAD` or the index.
     pub is_position: bool,
+    pub is_lock: bool,
 }
 
 pub struct Repositories<'a> {
@@ -36,15 +42,15 @@ impl<'a> Repositories<'a> {
         let folders: Vec<_> = path.ancestors().filter(|up| self.is_git_folder(up)).collect();
         let (innermost, repository) = (*folders.first()?, *folders.last()?);
         let inner = path.strip_prefix(innermost).ok()?;
-        let is_position = |name: &std::ffi::OsStr| {
-            ["HEAD", "index", "packed-refs", "refs", "reftable"].iter().any(|part| name == *part)
-        };
+        let is_lock = path.extension().is_some_and(|extension| extension == "lock");
         Some(Membership {
             repository,
             is_new: self.is_new(innermost),
             is_object: (inner.starts_with("objects") && !inner.starts_with("objects/info"))
-                || inner.starts_with("lfs/objects"),
-            is_position: inner.iter().any(is_position),
+                || inner.starts_with("lfs/objects")
+                || path.file_stem().is_some_and(|stem| stem == "sharedindex"),
+            is_position: is_position_name(inner) && !is_lock,
+            is_lock,
         })
     }
 
@@ -70,15 +76,85 @@ impl<'a> Repositories<'a> {
     }
 }
 
-/// The files that say which commit is checked out, for the `HEAD` in `folder`.
-pub fn position_files(repository: &Path, folder: &Path) -> Vec<PathBuf> {
-    let head = folder.join("HEAD");
-    let text = tree::file(&head).and_then(|file| read_all(file.take(4096))).unwrap_or_default();
-    let branch = text.strip_prefix(b"ref:").and_then(|name| name.trim().to_path().ok());
-    let mut files = vec![head];
-    for common in [folder, repository] {
-        files.extend(["packed-refs", "reftable/tables.list"].map(|name| common.join(name)));
-        files.extend(branch.map(|branch| common.join(branch)));
+/// By the name alone, which is all that is known while the run is live.
+pub fn is_position_name(path: &Path) -> bool {
+    path.iter().any(|name| POSITIONS.iter().any(|part| name == *part))
+}
+
+/// The index that goes with `path`, if that says which branch is checked out.
+pub fn index_for(path: &Path) -> Option<PathBuf> {
+    let folder = path.parent()?;
+    let checkout = if path.ends_with("reftable/tables.list") {
+        folder.parent()
+    } else {
+        path.ends_with("HEAD").then_some(folder)
+    };
+    Some(checkout?.join("index"))
+}
+
+/// The folders that hold a `HEAD` and an index: the repository's own, and those of its worktrees
+/// and of the submodules among `changed`.
+pub fn checkouts<'a>(
+    repository: &Path,
+    changed: impl Iterator<Item = &'a Path>,
+) -> BTreeSet<PathBuf> {
+    let has_head = |folder: &&Path| matches!(tree::node(&folder.join("HEAD")), Ok(Some(_)));
+    let above =
+        changed.flat_map(|path| path.ancestors().take_while(|up| up.starts_with(repository)));
+    let folders: BTreeSet<_> = above.collect();
+    let mut checkouts = BTreeSet::new();
+    for folder in folders.into_iter().filter(has_head) {
+        let worktrees = folder.join("worktrees");
+        let names = Folder::find(&worktrees).ok().flatten().and_then(|found| found.names().ok());
+        checkouts.extend(names.into_iter().flatten().map(|name| worktrees.join(name)));
+        checkouts.insert(folder.to_owned());
     }
-    files
+    checkouts
+}
+
+/// Whether restoring gives this checkout a `HEAD`, branch and index that it once had together.
+/// It does not if the host changed one of them after another had been put on record.
+pub fn fits_together(store: &Store, checkout: &Path, is_restored: impl Fn(&Path) -> bool) -> bool {
+    let history = &store.history;
+    let files = position_files(store, checkout);
+    let seen = |file: &PathBuf| {
+        let recorded = file.ancestors().find_map(|up| history.seen.get(up.as_os_str()));
+        recorded.copied().unwrap_or(Time::from(store.header.id.time()))
+    };
+    let Some(first) = files.iter().filter(|file| is_restored(file)).map(seen).min() else {
+        return true;
+    };
+    files.iter().all(|file| {
+        let now = tree::node(file).ok().flatten();
+        let old = history.before(file);
+        let goal = if is_restored(file) { old.map(|old| &old.node) } else { now.as_ref() };
+        let is_refreshed = || {
+            let kept = old.and_then(|old| history.kept.get(&old.id)).filter(|_| !is_restored(file));
+            let stages_the_same = |kept: &Content| {
+                index::stages_the_same(store.contents.read(*kept), tree::file(file))
+            };
+            old.is_some_and(|old| old.node.modified <= first) && kept.is_some_and(stages_the_same)
+        };
+        // A time that the host did not change may lie in the future, by a wrong clock.
+        goal.is_none_or(|goal| goal.modified.min(goal.touched) <= first) || is_refreshed()
+    })
+}
+
+/// The files that say what is checked out and staged, now and once `HEAD` is back.
+fn position_files(store: &Store, checkout: &Path) -> Vec<PathBuf> {
+    let head = checkout.join("HEAD");
+    let kept = store.history.before(&head).and_then(|old| store.history.kept.get(&old.id));
+    let heads = [
+        tree::file(&head).ok().map(|file| file.take(u64::MAX)),
+        kept.and_then(|kept| store.contents.read(*kept).ok()),
+    ];
+    let texts = heads.into_iter().flatten().filter_map(|file| read_all(file.take(4096)).ok());
+    let branch =
+        |text: Vec<u8>| Some(text.strip_prefix(b"ref:")?.trim().to_path().ok()?.to_owned());
+    let mut names: Vec<PathBuf> = texts.filter_map(branch).collect();
+    names.extend(["packed-refs", "reftable/tables.list"].map(PathBuf::from));
+    let common = checkout.parent().filter(|up| up.ends_with("worktrees")).and_then(Path::parent);
+    let folders = [Some(checkout), common].into_iter().flatten();
+    let shared = folders.flat_map(|folder| names.iter().map(move |name| folder.join(name)));
+    shared.chain([head, checkout.join("index")]).collect()
 }

@@ -224,7 +224,7 @@ impl<'a> Restorer<'a> {
             store.append(vec![Record::FolderTime(parent.into(), time)])?;
         }
         self.scribe.news.clear();
-        self.scribe.keep(folder, path, threat)
+        self.scribe.keep(folder, path, threat).map(drop)
     }
 }
 

@@ -2,14 +2,18 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::content::SMALL;
+use super::authors::AuthorsFile;
+use super::content::{Content, SMALL};
+use super::copies::Copies;
 use super::history::is_below;
 use super::log::{Before, FileId, Record};
 use super::node::{Inode, Node};
@@ -17,6 +21,9 @@ use super::pins::Pins;
 use super::quota::{Evict, Quota};
 use super::store::Store;
 use super::tree::{self, Closed, Folder};
+use super::versions::Versions;
+use super::{database, repository};
+use crate::sys::lease::has_no_writer;
 
 /// What is about to happen to a name, and so how much must be kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,24 +46,87 @@ pub struct Scribe {
     pins: Pins,
     /// Files that the keeper must ask about again (true), or need not (false).
     pub news: Vec<(Inode, bool)>,
+    /// Only a run on Linux has one.
+    pub authors: Option<AuthorsFile>,
+    pub versions: Versions,
+    pub copies: Copies,
 }
 
 impl Scribe {
     pub fn new(store: Store, quota: Option<Quota>) -> Self {
-        Self { store, quota, aliases: None, adopted: None, pins: Pins::default(), news: Vec::new() }
+        Self {
+            store,
+            quota,
+            aliases: None,
+            adopted: None,
+            pins: Pins::default(),
+            news: Vec::new(),
+            authors: None,
+            versions: Versions::default(),
+            copies: Copies::default(),
+        }
     }
 
-    pub fn keep(&mut self, folder: &Folder, path: &Path, threat: Threat) -> io::Result<()> {
+    /// Returns whether what the path holds is the host's work during the run.
+    pub fn keep(&mut self, folder: &Folder, path: &Path, threat: Threat) -> io::Result<bool> {
         self.settle()?;
         let name = path.file_name().ok_or(io::ErrorKind::InvalidInput)?;
-        let node = folder.node(name)?;
+        if self.quota.is_some() && !self.is_rebuildable(path) {
+            self.keep_companions(folder, path)?;
+        }
+        self.keep_one(folder, path, folder.node(name)?, threat)
+    }
+
+    fn keep_one(
+        &mut self,
+        folder: &Folder,
+        path: &Path,
+        node: Option<Node>,
+        threat: Threat,
+    ) -> io::Result<bool> {
+        let name = path.file_name().ok_or(io::ErrorKind::InvalidInput)?;
+        let is_hosts = match &node {
+            Some(node) => self.keep_version(folder, path, node)?,
+            None => false,
+        };
         if !self.is_rebuildable(path) {
             self.note(path, node.clone())?;
         }
-        match node {
-            Some(node) if node.is_file() => self.keep_bytes(folder, name, &node, threat),
-            _ => Ok(()),
+        if let Some(node) = node.filter(Node::is_file) {
+            self.keep_bytes(folder, name, &node, threat)?;
         }
+        Ok(is_hosts)
+    }
+
+    /// Files that go back together are put on record together, so that they are of one moment.
+    fn keep_companions(&mut self, folder: &Folder, path: &Path) -> io::Result<()> {
+        if let Some(index) = repository::index_for(path)
+            && let Some((folder, name)) = Folder::holding(&index)?
+            && let Some(node) = folder.node(name)?.filter(Node::is_file)
+            && self.store.header.scope.covers(&index)
+        {
+            return self.keep_one(&folder, &index, Some(node), Threat::Write).map(drop);
+        }
+        let main = database::main_file(path);
+        if !database::is_database(folder, main) {
+            return Ok(());
+        }
+        let mut members = Vec::new();
+        // A file can be granted alone.
+        for member in
+            database::members(main).into_iter().filter(|it| self.store.header.scope.covers(it))
+        {
+            match folder.node(member.file_name().unwrap_or_default()) {
+                Err(error) if error.kind() == io::ErrorKind::InvalidFilename => {}
+                Ok(Some(node)) if !node.is_file() => {}
+                node => members.push((member, node?)),
+            }
+        }
+        self.keep_database_version(folder, main, &members)?;
+        let mut others = members.into_iter().filter(|(member, _)| member != path);
+        others.try_for_each(|(member, node)| {
+            self.keep_one(folder, &member, node, Threat::Write).map(drop)
+        })
     }
 
     /// Records all that is below a folder which is about to move, or to be replaced by one.
@@ -68,6 +138,9 @@ impl Scribe {
         }
         tree::walk(top, Closed::Fail, |folder, name, path| {
             let Some(node) = folder.node(name)? else { return Ok(false) };
+            if threat == Threat::Write {
+                self.keep_version(folder, path, &node)?;
+            }
             self.note(path, Some(node.clone()))?;
             if node.is_file() {
                 self.keep_bytes(folder, name, &node, threat)?;
@@ -134,7 +207,11 @@ impl Scribe {
             }
             Before { id: known.unwrap_or(history.inodes.len() as u64), node }
         });
-        self.store.append(vec![Record::Before(path.into(), before)])?;
+        let mut records = vec![Record::Before(path.into(), before)];
+        if repository::is_position_name(path) {
+            records.push(Record::Seen(path.into(), SystemTime::now().into()));
+        }
+        self.store.append(records)?;
         shared.map_or(Ok(()), |inode| self.note_aliases(inode))
     }
 
@@ -160,26 +237,35 @@ impl Scribe {
             return Ok(());
         };
         let file = folder.file(name)?;
-        let content = if node.size <= SMALL {
-            self.reserve(node.size)?;
-            self.store.contents.pack(file, node.size)?
-        } else {
-            self.reserve(file.metadata()?.blocks() * 512)?;
-            let contents = &self.store.contents;
-            let last_name = threat == Threat::Removal && node.links == 1;
-            match last_name.then(|| contents.adopt(id, folder, name)) {
-                Some(Ok(content)) => {
-                    self.adopted = Some(id);
-                    content
-                }
-                // The store may be on another file system.
-                _ => contents.copy(id, &file)?,
+        // Whoever has the file open could go on writing it under the store's name.
+        let can_adopt = threat == Threat::Removal
+            && node.links == 1
+            && node.size > SMALL
+            && !self.copies.is_begun(id)
+            && has_no_writer(file.as_fd());
+        if !self.copies.is_begun(id) {
+            self.reserve(room_for(&file)?)?;
+        }
+        let content = match can_adopt.then(|| self.store.contents.adopt(id, folder, name)) {
+            Some(Ok(content)) => {
+                self.adopted = Some(id);
+                content
             }
+            // The store may be on another file system.
+            _ => self.copy(id, file)?,
         };
         self.store.append(vec![Record::Kept(id, content)])?;
         self.pins.held.remove(&node.inode);
         self.news.push((node.inode, self.adopted == Some(id)));
         Ok(())
+    }
+
+    /// Room must have been reserved, unless the copy has begun.
+    pub fn copy(&mut self, id: FileId, file: File) -> io::Result<Content> {
+        match file.metadata()?.len() {
+            size @ ..=SMALL if !self.copies.is_begun(id) => self.store.contents.pack(file, size),
+            _ => self.copies.copy(&self.store.contents, id, file),
+        }
     }
 
     /// A change through one name shows under the others, and undo must link them again.
@@ -212,4 +298,10 @@ impl Scribe {
         }
         Ok(aliases)
     }
+}
+
+/// What a copy of the file takes in the store.
+pub fn room_for(file: &File) -> io::Result<u64> {
+    let found = file.metadata()?;
+    Ok(if found.len() <= SMALL { found.len() } else { found.blocks() * 512 })
 }

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
+use super::authors::{AUTHORS, Authors, AuthorsFile, Claim};
 use super::history::{History, is_below};
-use super::log::{After, Record};
+use super::log::{After, Foreign, Record};
 use super::node::{Node, Time};
-use super::scribe::Scribe;
+use super::scribe::{Scribe, room_for};
 use super::store::Store;
 use super::tree::{self, Closed};
 
@@ -22,19 +23,43 @@ const COPY_BUDGET: u64 = 32 << 20;
 const COPY_COST: u64 = 32 << 10;
 /// Git's index may be larger, since only its content tells a refresh from a change.
 const MAX_COPY_BYTES: u64 = 1 << 20;
+/// Files that only moved are copied too, the smallest first, since the user may yet delete them.
+const BACKUP_BUDGET: u64 = 512 << 20;
+const BACKUP_COST: u64 = 8 << 10;
+const KEEPER_PATIENCE: Duration = Duration::from_secs(20);
 
 /// Completes a journal that is still being written, or whose supervisor was killed.
-pub fn complete(store: Store) -> io::Result<Store> {
+pub fn complete(mut store: Store) -> io::Result<Store> {
     if store.history.sealed.is_some() {
         return Ok(store);
     }
-    let next_beat = Duration::from_millis((HEARTBEAT_MILLIS + 50).into());
-    let latest = Time::from(store.last_alive()? + next_beat);
-    let end = store.history.closed.map_or(latest, |closed| closed.min(latest));
-    let end = (!store.busy).then_some(end);
+    let authors = AuthorsFile::open(&store.folder)?;
+    let mut last_sign = store.last_alive()?;
+    if let Some(authors) = authors.as_ref().filter(|_| !store.busy) {
+        wait_for_the_keeper(authors)?;
+        store.catch_up()?;
+        last_sign = last_sign.max(authors.last_written()?);
+    }
+    let latest = Time::from(last_sign + Duration::from_millis((HEARTBEAT_MILLIS + 50).into()));
+    // A keeper that tells who wrote what closes the journal only once the command is gone.
+    let closed = store.history.closed.map(|at| if authors.is_some() { at } else { at.min(latest) });
+    let end = (!store.busy).then_some(closed.unwrap_or(latest));
     let mut scribe = Scribe::new(store, None);
+    scribe.authors = authors;
     seal(&mut scribe, end)?;
     Ok(scribe.store)
+}
+
+/// A keeper whose supervisor was killed has yet to end the command.
+fn wait_for_the_keeper(authors: &AuthorsFile) -> io::Result<()> {
+    let deadline = Instant::now() + KEEPER_PATIENCE;
+    while authors.keeper_lives() {
+        if Instant::now() > deadline {
+            return Err(io::Error::other("the run's processes have not ended yet; try again"));
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    Ok(())
 }
 
 /// `end` is when the run ended, if that was not just now.
@@ -43,14 +68,27 @@ pub fn seal(scribe: &mut Scribe, end: Option<Time>) -> io::Result<()> {
     super::snapshot::narrow(scribe)?;
     let nodes = survey(&scribe.store.history)?;
     scribe.rescue(nodes.values());
+    let mut authors = match scribe.authors.take() {
+        Some(mut file) => Some(std::mem::take(file.catch_up()?)),
+        None => None,
+    };
+    authors.iter_mut().for_each(|authors| authors.claim_unfinished(&nodes));
+    let mut records = vec![Record::Sealing];
+    records.extend(authors.iter().flat_map(|authors| foreign(scribe, authors, &nodes)));
+    if !scribe.store.busy && scribe.store.header.undoes.is_none() {
+        records.extend(back_up_moved(scribe, &nodes));
+    }
+    // Any other state is known to be the run's, or known not to be.
+    let is_open = |node: &Node| {
+        authors.as_ref().is_none_or(|authors| authors.claims.get(&node.inode) == Some(&Claim::Open))
+    };
     let (mut old, new): (Vec<_>, Vec<_>) = nodes
         .into_iter()
         .partition(|(path, _)| scribe.store.history.before(path.as_ref()).is_some());
     old.extend(new);
     let mut budget = if scribe.store.busy { 0 } else { COPY_BUDGET };
-    let mut records = vec![Record::Sealing];
     for (path, node) in old {
-        let late = !node.is_folder() && end.is_some_and(|end| node.touched > end);
+        let late = !node.is_folder() && is_open(&node) && end.is_some_and(|end| node.touched > end);
         let cost = node.size.max(COPY_COST);
         let mut copy = None;
         if cost <= budget && node.is_file() && is_worth_a_copy(scribe, path.as_ref(), &node) {
@@ -61,7 +99,55 @@ pub fn seal(scribe: &mut Scribe, end: Option<Time>) -> io::Result<()> {
         records.push(Record::After(path, After { node, copy, late }));
     }
     records.push(Record::Sealed(end.unwrap_or(SystemTime::now().into())));
-    scribe.store.append(records)
+    scribe.store.append(records)?;
+    if authors.is_some() && !scribe.store.busy {
+        let _ = std::fs::remove_file(scribe.store.folder.join(AUTHORS));
+    }
+    Ok(())
+}
+
+/// The paths whose last change was the host's.
+fn foreign(scribe: &Scribe, authors: &Authors, nodes: &BTreeMap<OsString, Node>) -> Vec<Record> {
+    let history = &scribe.store.history;
+    let changed = nodes.iter().filter_map(|(name, node)| {
+        let path = Path::new(name);
+        if !history.knows(path)
+            || !authors.is_hosts(node, history)
+            || scribe.is_refreshed_index(path)
+        {
+            return None;
+        }
+        let was_runs = history.before.contains_key(name) || history.found.contains_key(&node.inode);
+        let why = match authors.claims.get(&node.inode) {
+            _ if scribe.is_hosts_index(path) => Foreign::Refreshed,
+            Some(Claim::Shared) => Foreign::Shared,
+            None if !was_runs => Foreign::Added,
+            _ => Foreign::Changed,
+        };
+        Some(Record::Foreign(name.clone(), why))
+    });
+    let removed = authors.occupied.iter().filter(|path| !nodes.contains_key(path.as_os_str()));
+    changed.chain(removed.map(|path| Record::Foreign(path.into(), Foreign::Changed))).collect()
+}
+
+fn back_up_moved(scribe: &mut Scribe, nodes: &BTreeMap<OsString, Node>) -> Vec<Record> {
+    let history = &scribe.store.history;
+    let moved = nodes.iter().filter_map(|(path, node)| {
+        let is_here = history.before(path.as_ref()).is_some_and(|old| old.node.inode == node.inode);
+        let id = *history.unkept.get(&node.inode).filter(|_| !is_here)?;
+        Some(((node.size, id), Path::new(path)))
+    });
+    let (mut budget, mut records) = (BACKUP_BUDGET, Vec::new());
+    scribe.copies.may_wait = false;
+    for ((size, id), path) in moved.collect::<BTreeMap<_, _>>() {
+        let Some(rest) = budget.checked_sub(size.max(BACKUP_COST)) else { break };
+        budget = rest;
+        let Ok(file) = tree::file(path) else { continue };
+        if room_for(&file).is_ok_and(|bytes| scribe.has_room(bytes)) {
+            records.extend(scribe.copy(id, file).map(|content| Record::Backup(id, content)));
+        }
+    }
+    records
 }
 
 fn is_worth_a_copy(scribe: &Scribe, path: &Path, node: &Node) -> bool {

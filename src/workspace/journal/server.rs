@@ -7,6 +7,7 @@ use std::path::Path;
 
 use nix::poll::{PollFd, PollFlags, poll};
 
+use super::authors::{Authors, AuthorsFile};
 use super::difference::{Differences, Summary};
 use super::log::Record;
 use super::quota::{self, Quota, Settings};
@@ -25,6 +26,21 @@ pub struct Journal {
     pub(super) header: Header,
 }
 
+/// A journal whose keeper has gone.
+pub struct Answered(Option<Scribe>);
+
+impl Answered {
+    /// If so, the command may still be writing.
+    pub fn was_cut_short(&self) -> bool {
+        self.0.as_ref().is_some_and(|scribe| scribe.store.history.closed.is_none())
+    }
+
+    /// Records what the run left. No process of the command may be left.
+    pub fn seal(self) -> Result<Summary, JournalError> {
+        self.0.map_or(Ok(Summary::default()), finish).map_err(JournalError::Seal)
+    }
+}
+
 impl AsFd for Journal {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
@@ -34,9 +50,15 @@ impl AsFd for Journal {
 impl Journal {
     /// Returns when the keeper's end has closed, by which time the command must be gone.
     pub fn serve(self) -> Result<Summary, JournalError> {
+        self.answer()?.seal()
+    }
+
+    /// Returns when the keeper's end has closed.
+    pub fn answer(self) -> Result<Answered, JournalError> {
         let mut scribe = None;
         self.answer_all(&mut scribe).map_err(JournalError::Serve)?;
-        scribe.map_or(Ok(Summary::default()), finish).map_err(JournalError::Seal)
+        let caught_up = scribe.iter_mut().try_for_each(|scribe| scribe.store.catch_up());
+        caught_up.map(|()| Answered(scribe)).map_err(JournalError::Seal)
     }
 
     fn answer_all(&self, scribe: &mut Option<Scribe>) -> io::Result<()> {
@@ -59,13 +81,15 @@ impl Journal {
         let mut reply = Reply::default();
         let result =
             self.begin(scribe).and_then(|scribe| act(scribe, &request, folder, &mut reply));
-        if let Err(error) = result {
+        let handed = result.unwrap_or_else(|error| {
             reply.failure = Some((recorder::errno_of(&error) as i32, error.to_string()));
-        }
-        let Some(scribe) = scribe else { return wire::send(&self.socket, &reply, None) };
-        reply.news = std::mem::take(&mut scribe.news);
-        let log = matches!(request, Request::Begin).then(|| scribe.store.log.file.as_fd());
-        wire::send(&self.socket, &reply, log)
+            let awaited = scribe.as_mut().and_then(|scribe| scribe.copies.awaited.take());
+            reply.must_wait = awaited.is_some();
+            awaited
+        });
+        reply.news =
+            scribe.as_mut().map(|scribe| std::mem::take(&mut scribe.news)).unwrap_or_default();
+        wire::send(&self.socket, &reply, handed.as_ref().map(AsFd::as_fd))
     }
 
     fn begin<'a>(&self, slot: &'a mut Option<Scribe>) -> io::Result<&'a mut Scribe> {
@@ -85,15 +109,25 @@ fn keeper_left(error: &io::Error) -> bool {
     )
 }
 
+/// Returns the descriptor that goes with the reply.
 fn act(
     scribe: &mut Scribe,
     request: &Request,
     folder: Option<OwnedFd>,
     reply: &mut Reply,
-) -> io::Result<()> {
+) -> io::Result<Option<OwnedFd>> {
     scribe.store.catch_up()?;
     match request {
-        Request::Begin => {}
+        Request::Begin => return Ok(Some(scribe.store.log.file.try_clone()?.into())),
+        Request::Authors => {
+            let (none, folder) = (&mut Authors::default(), &scribe.store.folder);
+            let so_far = scribe.authors.as_mut().map_or(Ok(none), AuthorsFile::catch_up)?;
+            let (ours, keepers) = AuthorsFile::create(folder, so_far)?;
+            scribe.authors = Some(ours);
+            return Ok(Some(keepers.into()));
+        }
+        Request::WroteIndex(path) => scribe.versions.hold_index(path.as_ref()),
+        Request::Reused(inode) => scribe.store.append(vec![Record::Reused(*inode)])?,
         Request::Snapshot => snapshot::take(scribe)?,
         Request::Judge(path) => {
             if rebuildable::is_proven(&scribe.store, path.as_ref()) {
@@ -101,7 +135,7 @@ fn act(
                 reply.rebuildable = true;
             }
         }
-        Request::Keep { path, threat, below } => {
+        Request::Keep { path, threat, below, may_wait } => {
             let path = Path::new(path);
             if !scribe.store.header.scope.covers(path) {
                 return Err(ErrorKind::PermissionDenied.into());
@@ -110,22 +144,27 @@ fn act(
             // and nothing can be linked into the store.
             let on_host = Folder::holding(path)?.map(|(folder, _)| folder);
             let folder = on_host.or(folder.map(Folder)).ok_or(ErrorKind::NotFound)?;
-            scribe.keep(&folder, path, *threat)?;
+            scribe.copies.may_wait = *may_wait;
+            reply.is_hosts = scribe.keep(&folder, path, *threat)?;
             if *below {
                 scribe.keep_below(path, *threat)?;
             }
         }
     }
-    Ok(())
+    Ok(None)
 }
 
 fn finish(mut scribe: Scribe) -> io::Result<Summary> {
-    scribe.store.catch_up()?;
+    scribe.copies.cancel(&scribe.store.contents);
     scribe.store.log.drop_torn_tail()?;
     seal::seal(&mut scribe, None)?;
     let differences = Differences::of(&scribe.store);
     let summary = differences.summary();
-    if differences.all.is_empty() && summary.not_kept == 0 && !differences.folder_times_changed() {
+    if differences.all.is_empty()
+        && summary.not_kept == 0
+        && super::versions::replaced(&scribe.store.history).next().is_none()
+        && !differences.folder_times_changed()
+    {
         quota::discard(&scribe.store.folder)?;
     } else {
         scribe.prune();

@@ -19,7 +19,7 @@ use super::rivals::Rivals;
 use super::scribe::Scribe;
 use super::store::{Header, Store};
 use super::tree::{self, Folder};
-use super::{JournalError, Selection, seal};
+use super::{JournalError, Selection, goal, seal};
 use crate::audit::{Chain, Event};
 use crate::runs::RunId;
 use crate::screen::Trust;
@@ -50,6 +50,11 @@ pub struct Undone {
     /// Undoing this reverses the undo.
     pub undo: Option<RunId>,
     pub dry_run: bool,
+    #[serde(skip)]
+    force: bool,
+    /// The keeper was killed, so the last moments are not on record.
+    #[serde(skip)]
+    was_cut_short: bool,
     /// Paths that are as at the start again, be that absent.
     pub restored: Vec<String>,
     /// Paths that needed nothing.
@@ -74,15 +79,19 @@ pub fn undo(
         run: id.clone(),
         undo: None,
         dry_run: options.dry_run,
+        force: options.force,
+        was_cut_short: false,
         restored: Vec::new(),
         already: 0,
         left: Vec::new(),
         omissions: Omissions::default(),
     };
-    let Some(store) = store else { return selection.without_journal(state).map(|()| undone) };
-    let differences = Differences::of(&store);
+    let Some(mut store) = store else { return selection.without_journal(state).map(|()| undone) };
     let interrupted = find_interrupted(state, id).map_err(JournalError::Keep)?;
     let earlier = interrupted.as_ref().map(|store| store.history.clone());
+    undone.was_cut_short = store.header.undoes.is_none() && store.history.closed.is_none();
+    goal::set(&mut store, earlier.as_ref(), options.force);
+    let differences = Differences::of(&store);
     let (chosen, rivals) = (selection.choose(&differences)?, Rivals::of(state, &store));
     let plan = Plan::new(&differences, chosen, earlier.as_ref(), rivals, options.force);
     undone.omissions = Omissions::of(&differences, selection);
@@ -251,13 +260,26 @@ impl fmt::Display for Undone {
             _ if self.dry_run => writeln!(f, "Undoing {run} would restore {count} {paths}.")?,
             _ => writeln!(f, "Restored {count} {paths} to the state before {run}.")?,
         }
-        if self.left.iter().any(|left| {
-            matches!(left.hold, Some(Hold::ChangedSince | Hold::OtherRun | Hold::Repository))
-        }) {
+        if self.omissions.kept.iter().any(|version| self.restored.contains(&version.path))
+            && !self.force
+        {
+            writeln!(
+                f,
+                "What you saved during the run goes back to your last version; --force goes further."
+            )?;
+        }
+        if self.left.iter().any(|left| left.hold.is_some_and(Hold::yields_to_force)) && !self.force
+        {
             writeln!(f, "To replace newer changes as well, add --force.")?;
         }
         if self.left.iter().any(|left| left.hold.is_none()) {
             writeln!(f, "Remove the cause and undo again to finish.")?;
+        }
+        if self.was_cut_short && self.undo.is_some() {
+            writeln!(
+                f,
+                "The run was killed. If you wrote a file that it had open just then, that went back too."
+            )?;
         }
         self.undo
             .iter()

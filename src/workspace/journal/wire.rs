@@ -22,10 +22,18 @@ pub enum Request {
         path: OsString,
         threat: Threat,
         below: bool,
+        /// The keeper can ask again later, so a large copy need not hold it up.
+        may_wait: bool,
     },
     Judge(OsString),
     /// Keep everything now, since no change will be announced.
     Snapshot,
+    /// Start the file of [`super::authors`], or start it afresh. The reply brings it, to append to.
+    Authors,
+    /// The run has just put this index of git's in place.
+    WroteIndex(OsString),
+    /// A new file has the inode of one whose bytes were not kept.
+    Reused(Inode),
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -35,6 +43,10 @@ pub struct Reply {
     /// See [`super::scribe::Scribe::news`].
     pub news: Vec<(Inode, bool)>,
     pub rebuildable: bool,
+    /// What the path holds is the host's work.
+    pub is_hosts: bool,
+    /// A copy is under way. Ask again when the descriptor that comes with this is readable.
+    pub must_wait: bool,
 }
 
 pub fn send(

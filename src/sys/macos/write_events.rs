@@ -1,0 +1,38 @@
+//! macOS has no events for a file's close. Its keeper sees no changes, and so never asks.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+
+pub type WatchId = i32;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(dead_code)]
+pub enum Event {
+    Opened,
+    Written,
+    Closed,
+    Ended,
+    Overflow,
+}
+
+pub struct WriteEvents;
+
+impl WriteEvents {
+    pub fn new() -> io::Result<Self> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn watch(
+        &mut self,
+        _: BorrowedFd,
+        _: (BorrowedFd, &std::path::Path),
+    ) -> io::Result<WatchId> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn unwatch(&self, _: WatchId) {}
+
+    pub fn read(&self) -> Vec<(WatchId, Event)> {
+        Vec::new()
+    }
+}

@@ -1,0 +1,215 @@
+//! The files that the command has open for writing. The keeper sees neither the writes nor the
+//! close, so it watches each file: whatever is written after the command's last close is the host's.
+//!
+//! The kernel queues a file's events in order, so it does not matter how late they are read. Where
+//! there is no watch, a lease tells that the file has been closed, but not when.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use super::authors::{Claim, Stamp};
+use super::node::{Inode, Node};
+use crate::sys::handles;
+use crate::sys::lease::has_writer;
+use crate::sys::write_events::{Event, WatchId, WriteEvents};
+use crate::workspace::Entry;
+
+/// Each takes one of the keeper's descriptors. A file beyond these stays the run's.
+const MAX_FILES: usize = 512;
+/// The kernel reports a close just before it stops counting that writer.
+const CLOSE_PATIENCE: [Duration; 3] =
+    [Duration::from_micros(200), Duration::from_millis(5), Duration::from_millis(40)];
+
+struct OpenFile {
+    /// Open for reading.
+    file: File,
+    watch: Option<WatchId>,
+    /// The command's descriptors that have not been seen to close.
+    writers: u32,
+    /// Opens by the keeper whose events have yet to be read.
+    own_opens: u32,
+    /// Someone else may have it open, so the count alone does not settle it.
+    has_company: bool,
+    may_be_closed: bool,
+    /// Set once the host is known to have had a hand in it.
+    lost: Option<Claim>,
+    /// The host's state in which the command opened it. That stays the host's unless it is written.
+    hosts: Option<Node>,
+}
+
+pub type Claims = Vec<(Inode, Option<Claim>)>;
+
+#[derive(Default)]
+pub struct OpenFiles {
+    /// Made at the first open. `Some(None)` where the host has none to give.
+    events: Option<Option<WriteEvents>>,
+    files: HashMap<Inode, OpenFile>,
+    /// A watch stays here until its last event has been read.
+    watches: HashMap<WatchId, Inode>,
+}
+
+/// How the command came by a descriptor.
+pub enum Opening {
+    Created,
+    /// With the file's state before, if that was the host's.
+    Existing(Option<Node>),
+    /// It wrote the file before it had a name, and may have closed it.
+    Linked,
+}
+
+impl OpenFiles {
+    /// `handle` is any descriptor of the file.
+    pub fn add(
+        &mut self,
+        inode: Inode,
+        handle: BorrowedFd,
+        entry: &Entry,
+        opening: Opening,
+    ) -> Claim {
+        if let Some(open) = self.files.get_mut(&inode) {
+            open.writers += 1;
+            open.own_opens += 1;
+            return open.lost.unwrap_or(Claim::Open);
+        }
+        let file = (self.files.len() < MAX_FILES).then(|| handles::reopen(handle).ok()).flatten();
+        let Some(file) = file.map(File::from) else { return Claim::Open };
+        let events = self.events.get_or_insert_with(|| WriteEvents::new().ok());
+        let folder = (entry.folder(), entry.path().parent().unwrap_or(entry.path()));
+        let watch = events.as_mut().and_then(|events| events.watch(file.as_fd(), folder).ok());
+        self.watches.extend(watch.map(|watch| (watch, inode)));
+        let open = OpenFile {
+            file,
+            watch,
+            writers: 1,
+            own_opens: 0,
+            has_company: !matches!(opening, Opening::Created),
+            may_be_closed: watch.is_none() || matches!(opening, Opening::Linked),
+            lost: None,
+            hosts: if let Opening::Existing(hosts) = opening { hosts } else { None },
+        };
+        self.files.insert(inode, open);
+        Claim::Open
+    }
+
+    pub fn contains(&self, inode: Inode) -> bool {
+        self.files.contains_key(&inode)
+    }
+
+    fn remove(&mut self, inode: Inode) {
+        let watch = self.files.remove(&inode).and_then(|open| open.watch);
+        if let Some((watch, Some(events))) = watch.zip(self.events.as_ref()) {
+            events.unwatch(watch);
+        }
+    }
+
+    /// Also drops the events that have not been read.
+    pub fn forget(&mut self, inode: Inode) {
+        let watch = self.files.get(&inode).and_then(|open| open.watch);
+        watch.inspect(|watch| _ = self.watches.remove(watch));
+        self.remove(inode);
+    }
+
+    pub fn catch_up(&mut self, claims: &mut Claims) {
+        self.read_events(None, claims);
+    }
+
+    /// After the keeper has changed an open file. Setting its time gives an event like a write's.
+    pub fn excuse(&mut self, inode: Inode, claims: &mut Claims) {
+        self.read_events(Some(inode), claims);
+    }
+
+    fn read_events(&mut self, excused: Option<Inode>, claims: &mut Claims) {
+        let Some(Some(events)) = self.events.as_ref().filter(|_| !self.watches.is_empty()) else {
+            return;
+        };
+        let mut closed = Vec::new();
+        for (watch, event) in events.read() {
+            if event == Event::Overflow {
+                for open in self.files.values_mut() {
+                    (open.has_company, open.may_be_closed) = (true, true);
+                }
+                self.watches.retain(|watch, inode| {
+                    self.files.get(inode).is_some_and(|open| open.watch == Some(*watch))
+                });
+                continue;
+            }
+            let Some(&inode) = self.watches.get(&watch) else { continue };
+            let open = self.files.get_mut(&inode).filter(|open| open.watch == Some(watch));
+            match (event, open) {
+                (Event::Ended, _) => _ = self.watches.remove(&watch),
+                (Event::Written, _) if excused == Some(inode) => {}
+                (Event::Opened, Some(open)) if open.own_opens > 0 => open.own_opens -= 1,
+                (Event::Opened, Some(open)) => open.has_company = true,
+                (Event::Written, Some(open)) if open.writers > 0 => {}
+                (Event::Closed, Some(open)) => {
+                    if open.writers == 0 {
+                        claims.push((inode, Some(*open.lost.get_or_insert(Claim::Shared))));
+                    }
+                    open.writers = open.writers.saturating_sub(1);
+                    open.may_be_closed = true;
+                    closed.push(inode);
+                }
+                // Without `open`, it came just before the state was noted.
+                (Event::Written, open) => {
+                    let lost = open.map(|open| *open.lost.get_or_insert(Claim::Overwritten));
+                    claims.push((inode, lost.or(Some(Claim::Overwritten))));
+                }
+                _ => {}
+            }
+        }
+        closed.into_iter().for_each(|inode| self.decide(inode, claims));
+    }
+
+    /// Asks again about the files that had another writer when last asked.
+    pub fn settle_all(&mut self, claims: &mut Claims) {
+        let inodes: Vec<_> = self.files.keys().copied().collect();
+        inodes.into_iter().for_each(|inode| self.settle(inode, claims));
+    }
+
+    /// A writer that outlasts the command's is the host.
+    pub fn decide(&mut self, inode: Inode, claims: &mut Claims) {
+        let is_doubtful = |open: &OpenFile| open.writers == 0 && open.lost.is_none();
+        self.settle(inode, claims);
+        for pause in CLOSE_PATIENCE {
+            if !self.files.get(&inode).is_some_and(is_doubtful) {
+                return;
+            }
+            std::thread::sleep(pause);
+            self.settle(inode, claims);
+        }
+        if let Some(open) = self.files.get_mut(&inode).filter(|open| is_doubtful(open)) {
+            open.lost = Some(Claim::Shared);
+            claims.push((inode, Some(Claim::Shared)));
+        }
+    }
+
+    /// Once no process of the command is left, any writer is the host.
+    pub fn finish(&mut self, claims: &mut Claims) {
+        self.catch_up(claims);
+        self.files.values_mut().for_each(|open| open.may_be_closed = true);
+        self.settle_all(claims);
+        claims.extend(self.files.keys().map(|inode| (*inode, Some(Claim::Shared))));
+        self.catch_up(claims);
+    }
+
+    /// Notes the file's state, if nobody can write it any more.
+    fn settle(&mut self, inode: Inode, claims: &mut Claims) {
+        let Some(open) = self.files.get(&inode).filter(|open| open.may_be_closed) else { return };
+        let is_closed = (open.writers == 0 && !open.has_company)
+            || has_writer(open.file.as_fd()).map_or(open.writers == 0, |has_writer| !has_writer);
+        if !is_closed {
+            return;
+        }
+        let claim = match rustix::fs::fstat(&open.file).map(Node::from) {
+            _ if open.lost.is_some() => open.lost,
+            Ok(now) if open.hosts.as_ref().is_some_and(|hosts| hosts.is_untouched(&now)) => None,
+            Ok(now) if now.links > 0 => Some(Claim::Left(Stamp::of(&now))),
+            _ => None,
+        };
+        claims.push((inode, claim));
+        // With a close yet to be read, the writes before it would pass for the host's.
+        if open.writers == 0 { self.remove(inode) } else { self.forget(inode) }
+    }
+}

@@ -1,0 +1,180 @@
+//! What the user writes while the run is live.
+
+use std::fs::File;
+use std::io::Write;
+
+use crate::live::{Live, take_turns};
+use crate::support::{Fixture, binary, read, wait_until};
+use crate::{assert_same_lines, picture, prepared};
+
+/// Each way to save `a`, with the text `user`.
+const SAVES: [&str; 3] =
+    ["echo user >a", "echo user >draft; mv draft a", "rm a; echo user >a; touch -d 2001-01-01 a"];
+
+/// What the commands in `diff`'s text print.
+fn kept_versions(fx: &Fixture) -> Vec<String> {
+    let listing = fx.ari(&["diff"]).ok().stdout;
+    let commands = listing.split('`').filter_map(|part| part.strip_prefix("ari-supervise "));
+    commands.map(|rest| fx.plain(&format!("{} {rest}", binary().display())).ok().stdout).collect()
+}
+
+#[test]
+fn the_users_version_is_kept_when_the_run_changes_it_again() {
+    let changes = ["echo 2 >a", "echo 2 >>a", "sed -i s/user/2/ a", "rm a", "mv a a~; rm a~"];
+    for (round, change) in changes.iter().enumerate() {
+        let fx = prepared("echo old >a");
+        let save = SAVES[round % SAVES.len()];
+        let ended = take_turns(&fx, &["run: echo 1 >a", save, &format!("run: {change}")]);
+        assert!(ended.stderr.contains("what you saved"), "{change}: {ended:?}");
+        assert_eq!(kept_versions(&fx), ["user\n"], "{change}");
+
+        fx.ari(&["undo"]).ok();
+        assert_eq!(fx.plain("ls; cat a").stdout, "a\nuser\n", "{change}");
+        fx.ari(&["undo", "--force"]).ok();
+        assert_eq!(read(fx.workspace.join("a")), "old\n", "{change}");
+    }
+}
+
+#[test]
+fn every_version_is_kept_and_none_is_invented() {
+    let fx = prepared("echo old >a");
+    let turns = ["run: echo 1 >a; echo 2 >a", "echo u1 >a", "run: echo 3 >a; echo 4 >>a"];
+    take_turns(&fx, &[&turns[..], &["cat a; ln -sf u2 a", "run: rm a; echo 5 >a"]].concat());
+    assert_eq!(kept_versions(&fx), ["u1\n", "u2"]);
+    let missing = fx.ari(&["diff", "--kept", "3"]);
+    assert!(missing.code == 2 && missing.stderr.contains("no kept version 3"), "{missing:?}");
+}
+
+#[test]
+fn an_edit_after_the_runs_last_write_stays() {
+    let sly = "touch -r a ../time; echo usr >a; touch -r ../time a";
+    for edit in SAVES.into_iter().chain([sly, "echo user >>a", "rm a"]) {
+        let fx = prepared("echo old | tee a b");
+        take_turns(&fx, &["run: echo run | tee a b", edit]);
+        let users = fx.plain("cat a").stdout;
+        let undone = fx.ari(&["undo", "--json"]);
+        assert_eq!(undone.code, 1, "{edit}");
+        assert_eq!(undone.json()["left"][0]["path"], "a");
+        assert_eq!(fx.plain("cat a").stdout, users, "{edit}");
+        assert_eq!(read(fx.workspace.join("b")), "old\n");
+    }
+}
+
+#[test]
+fn a_file_that_the_run_only_opens_stays_the_users() {
+    let fx = prepared("echo old >a");
+    let ended = take_turns(&fx, &["run: echo run >a", "echo user >a", "run: : <>a"]);
+    assert_eq!(ended.stderr, "");
+    assert_eq!(fx.ari(&["undo"]).code, 1);
+    assert_eq!(read(fx.workspace.join("a")), "user\n");
+}
+
+#[test]
+fn the_users_file_in_a_folder_of_the_runs_stays() {
+    let fx = Fixture::new();
+    take_turns(&fx, &["run: mkdir d; echo run >d/a", "mkdir d/e d/f; echo user >d/e/notes"]);
+    assert!(fx.ari(&["diff"]).stdout.contains("d/e/notes  (made from outside"));
+    for flags in [&["undo"][..], &["undo", "--force"]] {
+        assert_eq!(fx.ari(flags).code, 1);
+        assert_eq!(fx.plain("ls d; cat d/e/notes").stdout, "e\nf\nuser\n");
+    }
+}
+
+#[test]
+fn the_users_file_comes_back_when_the_run_removes_its_folder() {
+    let ignored = "git init -q; echo out >.gitignore; mkdir out
+        echo 'Signature: 8a477f597d28d172789f06886806bc55' >out/CACHEDIR.TAG";
+    for removal in ["rm -r d", "mv d out/d && rm -r out/d"] {
+        let fx = prepared(ignored);
+        let turns = ["run: mkdir -p d/e; echo run >d/a", "echo user >d/e/notes"];
+        take_turns(&fx, &[&turns[..], &[&format!("run: {removal}")]].concat());
+        assert_eq!(kept_versions(&fx), ["user\n"], "{removal}");
+        fx.ari(&["undo"]).ok();
+        assert_eq!(fx.plain("ls d; cat d/e/notes").stdout, "e\nuser\n", "{removal}");
+    }
+}
+
+#[test]
+fn a_write_while_the_command_has_the_file_open_is_not_taken_for_the_runs() {
+    let open = "run: exec 3>>a; echo run >&3";
+    for rest in [&[][..], &["run: echo more >&3"], &["run: exec 3>&-; touch b"]] {
+        let fx = prepared("echo old >a");
+        take_turns(&fx, &[&[open, "echo user >>a"], rest].concat());
+        assert_eq!(fx.ari(&["undo"]).code, 1, "{rest:?}");
+        assert!(read(fx.workspace.join("a")).contains("user"), "{rest:?}");
+    }
+    let fx = prepared("echo old >a");
+    take_turns(&fx, &[open, "echo user >>a", "run: echo gone >a"]);
+    assert_eq!(kept_versions(&fx), ["old\nrun\nuser\n"]);
+}
+
+#[test]
+fn a_log_that_the_hosts_app_holds_open_stays() {
+    let fx = prepared("echo old >log");
+    let mut log = File::options().append(true).open(fx.workspace.join("log")).unwrap();
+    let mut live = Live::start(&fx);
+    live.run("echo run >>log");
+    log.write_all(b"app\n").unwrap();
+    live.end().ok();
+    assert_eq!(fx.ari(&["undo"]).code, 1);
+    assert_eq!(read(fx.workspace.join("log")), "old\nrun\napp\n");
+}
+
+#[test]
+fn late_and_parallel_writes_of_the_command_are_its_own() {
+    let fx = prepared("echo old | tee a b");
+    let start = picture(&fx);
+    let mapped = "import mmap, os
+m = mmap.mmap(os.open('b', os.O_RDWR), 0); open('other', 'w'); m[0] = 33
+t = os.open('.', os.O_TMPFILE | os.O_WRONLY)
+os.link(f'/proc/self/fd/{t}', 't', src_dir_fd=t); open('other', 'w'); os.write(t, b'late')";
+    let ended = take_turns(
+        &fx,
+        &[
+            "run: exec 3>>a 4>>a; touch c; echo 1 >&3; exec 3>&-; mv a z; touch -m z",
+            "cat z",
+            "run: for n in 1 2 3 4; do (for i in $(seq 50); do echo >>log; cat log; done) & done; wait",
+            &format!("run: python3 -c \"{mapped}\" && echo 2 >&4"),
+        ],
+    );
+    assert_eq!(ended.stderr, "");
+    fx.ari(&["undo"]).ok();
+    assert_same_lines(&start, &picture(&fx), "");
+}
+
+#[test]
+fn a_removed_file_that_the_host_goes_on_writing_comes_back_as_it_was() {
+    let fx = prepared("head -c 102400 /dev/urandom >big; cp big ../copy");
+    let mut held = File::options().write(true).open(fx.workspace.join("big")).unwrap();
+    fx.confined("rm big").ok();
+    held.write_all(b"later").unwrap();
+    fx.ari(&["undo"]).ok();
+    fx.plain("cmp big ../copy").ok();
+}
+
+#[test]
+#[ignore = "copies a large file"]
+fn other_calls_go_on_while_a_large_file_is_copied() {
+    let fx = prepared("head -c 600M /dev/zero >big");
+    let is_copying = || fx.plain("ls ~/.ari/undo/*/*partial").code == 0;
+    let size = || fx.workspace.join("big").metadata().unwrap().len();
+    let mut live = Live::start(&fx);
+    live.run("echo more >>big & :");
+    wait_until("the copy has begun", is_copying);
+    live.run("mkdir d && echo a >d/a");
+    assert_eq!(size(), 600 << 20, "the other calls came after the append");
+    live.run("wait $!");
+    assert_eq!(size(), (600 << 20) + 5);
+    live.end().ok();
+    fx.ari(&["undo"]).ok();
+    assert_eq!(size(), 600 << 20);
+
+    // A run that ends meanwhile does not finish the copy, nor leave it behind.
+    fx.plain("rm -r ~/.ari/undo").ok();
+    let mut live = Live::start(&fx);
+    live.run("echo more >>big & :");
+    wait_until("the copy has begun", is_copying);
+    live.end().ok();
+    assert_eq!(size(), 600 << 20);
+    assert_eq!(fx.plain("find ~/.ari/undo -size +1M").ok().stdout, "");
+}
