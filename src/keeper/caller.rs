@@ -163,8 +163,17 @@ impl Status {
 
     /// Whether the process has a handler for this signal.
     pub fn catches(&self, signal: i32) -> bool {
+        self.lists("SigCgt", signal)
+    }
+
+    pub fn ignores(&self, signal: i32) -> bool {
+        let by_default = [libc::SIGCHLD, libc::SIGCONT, libc::SIGURG, libc::SIGWINCH];
+        self.lists("SigIgn", signal) || (by_default.contains(&signal) && !self.catches(signal))
+    }
+
+    fn lists(&self, field: &str, signal: i32) -> bool {
         (1..=64).contains(&signal)
-            && self.number("SigCgt", 16).is_ok_and(|caught| caught >> (signal - 1) & 1 == 1)
+            && self.number(field, 16).is_ok_and(|set| set >> (signal - 1) & 1 == 1)
     }
 
     /// The letter that `ps` shows.

@@ -3,7 +3,7 @@
 //! Until the keeper has received a call, a signal takes it back. The kernel then restarts it, unless
 //! the handler lacks `SA_RESTART`, and only a tracer can overrule that. So this thread traces the
 //! processes that [`super::signals`] finds at risk, with their threads and forks, until they execute
-//! another program. They stop for signals and forks, never for calls. No guarantee rests on it.
+//! another program. They stop for signals and forks, not for each call. No guarantee rests on it.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -107,8 +107,17 @@ struct Worker {
     tree: Tree,
     /// The filter's, which says what is supervised.
     table: Vec<(i64, Rule)>,
-    /// Threads on their way into a handler, each with the call to restart after it.
-    stepping: HashMap<Pid, Interrupted>,
+    stepping: HashMap<Pid, Step>,
+}
+
+/// What a thread has been sent on to do, before it stops again.
+enum Step {
+    /// Enter a handler, after which this call is to restart.
+    IntoHandler(Interrupted),
+    /// Begin the rest of the call that returned early with these registers.
+    BeforeRest(Registers),
+    /// Finish that rest.
+    InRest(Registers),
 }
 
 impl Worker {
@@ -136,20 +145,26 @@ impl Worker {
 
     fn next_step(&mut self, stop: Stop) -> Resume {
         let Stop { thread, signal, event } = stop;
-        if let Some(call) = self.stepping.remove(&thread)
-            && (signal, event) == (libc::SIGTRAP, 0)
-        {
-            let _ = call.restart_after_handler(thread);
-            return Resume::Run(0);
+        match self.stepping.remove(&thread) {
+            Some(Step::IntoHandler(call)) if (signal, event) == (libc::SIGTRAP, 0) => {
+                let _ = call.restart_after_handler(thread);
+                return Resume::Run(0);
+            }
+            Some(Step::BeforeRest(first)) if stop.is_at_call() => {
+                self.stepping.insert(thread, Step::InRest(first));
+                return Resume::ToCall;
+            }
+            // Something else came first, and finds the call as it had returned.
+            Some(Step::BeforeRest(first)) => _ = first.put_in(thread),
+            Some(Step::InRest(first)) if stop.is_at_call() => {
+                let _ =
+                    Registers::of(thread).and_then(|rest| first.joined_with(&rest).put_in(thread));
+                return Resume::Run(0);
+            }
+            _ => {}
         }
         match event {
-            0 => match self.call_to_restart(thread, signal) {
-                Some(call) => {
-                    self.stepping.insert(thread, call);
-                    Resume::IntoHandler(signal)
-                }
-                None => Resume::Run(signal),
-            },
+            0 => self.deliver(thread, signal).unwrap_or(Resume::Run(signal)),
             // The new program has no handler yet.
             libc::PTRACE_EVENT_EXEC => Resume::Detach(0),
             _ if stop.is_job_control() => Resume::Listen,
@@ -157,9 +172,24 @@ impl Worker {
         }
     }
 
-    /// The supervised call that this signal took back before the keeper had received it.
-    fn call_to_restart(&self, thread: Pid, signal: i32) -> Option<Interrupted> {
-        let call = Registers::of(thread).ok()?.interrupted(thread)?;
+    /// `None` if the signal has upset no call.
+    fn deliver(&mut self, thread: Pid, signal: i32) -> Option<Resume> {
+        let registers = Registers::of(thread).ok()?;
+        // Untraced, a signal that is ignored would not have woken the thread at all.
+        if let Some(rest) = registers.rest_of_call()
+            && self.status(thread).ok()?.ignores(signal)
+        {
+            rest.put_in(thread).ok()?;
+            self.stepping.insert(thread, Step::BeforeRest(registers));
+            return Some(Resume::ToCall);
+        }
+        let call = self.taken_back(thread, signal, registers.interrupted(thread)?)?;
+        self.stepping.insert(thread, Step::IntoHandler(call));
+        Some(Resume::IntoHandler(signal))
+    }
+
+    /// `call`, if it is a supervised one that this signal took back before the keeper had received it.
+    fn taken_back(&self, thread: Pid, signal: i32, call: Interrupted) -> Option<Interrupted> {
         if action_for(&self.table, call.number, &call.arguments) != Action::Notify
             || !self.status(thread).ok()?.catches(signal)
         {

@@ -142,6 +142,31 @@ signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)";
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn a_signal_that_a_traced_process_ignores_cuts_no_call_short() {
+    let prepare = "
+import select
+signal.signal(signal.SIGALRM, lambda *_: None)
+def beside(script):
+    wait = 'for n in 1 2 3; do until grep -q \"^State:.S\" /proc/$PPID/status; do :; done; kill -CHLD $PPID; done; '
+    return subprocess.Popen(wait + script, shell=True, stdin=-1, stdout=-1, bufsize=0)";
+    let write = "
+content = os.urandom(1 << 20)
+child = beside('cat > copy')
+assert child.stdin.write(content) == len(content)
+child.communicate()
+assert open('copy', 'rb').read() == content";
+    let wait = format!(
+        "
+child, events = beside('echo'), select.epoll()
+events.register(child.stdout)
+assert syscall({}, events.fileno(), ctypes.create_string_buffer(16), 1, -1) == 1",
+        libc::SYS_epoll_wait
+    );
+    attempts(&Fixture::new(), [prepare, write, &wait]).work_outside().work_inside(&[]);
+}
+
+#[test]
 fn a_traced_process_stops_continues_and_ends_as_its_parent_expects() {
     let statements = ["
 signal.signal(signal.SIGALRM, lambda *_: None)

@@ -23,6 +23,11 @@ pub struct Stop {
 }
 
 impl Stop {
+    /// Whether it is entering or leaving a call.
+    pub fn is_at_call(&self) -> bool {
+        self.signal == libc::SIGTRAP | 0x80
+    }
+
     /// Whether its whole process has been stopped, as by Ctrl-Z.
     pub fn is_job_control(&self) -> bool {
         self.event == libc::PTRACE_EVENT_STOP && self.signal != libc::SIGTRAP
@@ -59,7 +64,10 @@ pub fn poll_children_and_tracees() -> nix::Result<Option<Waited>> {
 /// Starts to trace a thread without stopping it, and the threads and forks that it makes. A child
 /// of `vfork` is left out: it shares its parent's memory, so it runs with signals blocked.
 pub fn seize(thread: Pid) -> nix::Result<()> {
-    let options = libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEEXEC;
+    let options = libc::PTRACE_O_TRACESYSGOOD
+        | libc::PTRACE_O_TRACEFORK
+        | libc::PTRACE_O_TRACECLONE
+        | libc::PTRACE_O_TRACEEXEC;
     by_value(libc::PTRACE_SEIZE as c_long, thread, options)
 }
 
@@ -69,6 +77,8 @@ pub enum Resume {
     Run(c_int),
     /// Stops again, with SIGTRAP, before the first instruction of the signal's handler.
     IntoHandler(c_int),
+    /// Stops again as it enters or leaves a call.
+    ToCall,
     /// Stays stopped until SIGCONT, as it would untraced.
     Listen,
     Detach(c_int),
@@ -78,6 +88,7 @@ pub fn resume(thread: Pid, how: Resume) -> nix::Result<()> {
     let (request, signal) = match how {
         Resume::Run(signal) => (libc::PTRACE_CONT, signal),
         Resume::IntoHandler(signal) => (libc::PTRACE_SINGLESTEP, signal),
+        Resume::ToCall => (libc::PTRACE_SYSCALL, 0),
         Resume::Listen => (libc::PTRACE_LISTEN, 0),
         Resume::Detach(signal) => (libc::PTRACE_DETACH, signal),
     };
@@ -130,6 +141,16 @@ impl Registers {
             Errno::result(result).map(|_| Self(raw))
         }
     }
+
+    pub fn put_in(mut self, thread: Pid) -> nix::Result<()> {
+        let (request, kind) = (libc::PTRACE_SETREGSET as c_long, c_long::from(libc::NT_PRSTATUS));
+        let from =
+            libc::iovec { iov_base: (&raw mut self.0).cast(), iov_len: size_of_val(&self.0) };
+        // SAFETY: the kernel reads `iov_len` bytes of registers, which become the tracee's.
+        let result =
+            unsafe { libc::syscall(libc::SYS_ptrace, request, thread.as_raw(), kind, &from) };
+        Errno::result(result).map(drop)
+    }
 }
 
 impl Interrupted {
@@ -168,6 +189,33 @@ mod architecture {
             })
         }
 
+        /// If a call has just come back early, the registers that make it again for what is left:
+        /// the rest of a write, or a wait that has no timeout.
+        pub fn rest_of_call(&self) -> Option<Self> {
+            let mut rest = self.0;
+            let libc::user_regs_struct { rax: result, orig_rax: number, rdx, r10, .. } = self.0;
+            let was_woken = result as i64 == -i64::from(libc::EINTR);
+            match number as i64 {
+                libc::SYS_write | libc::SYS_sendto if (1..rdx).contains(&result) => {
+                    (rest.rsi, rest.rdx) = (rest.rsi.wrapping_add(result), rdx - result)
+                }
+                libc::SYS_epoll_wait | libc::SYS_epoll_pwait if was_woken && (r10 as i32) < 0 => {}
+                libc::SYS_epoll_pwait2 | libc::SYS_semtimedop if was_woken && r10 == 0 => {}
+                libc::SYS_rt_sigtimedwait if was_woken && rdx == 0 => {}
+                libc::SYS_semop if was_woken => {}
+                _ => return None,
+            }
+            (rest.rax, rest.rip) = (number, rest.rip.wrapping_sub(CALL_LENGTH));
+            Some(Self(rest))
+        }
+
+        /// These registers, with the result of the whole call, once its `rest` has returned.
+        pub fn joined_with(mut self, rest: &Self) -> Self {
+            let (first, second) = (self.0.rax as i64, rest.0.rax as i64);
+            self.0.rax = if first > 0 { first + second.max(0) } else { second } as u64;
+            self
+        }
+
         /// Where the signal frame holds `rax` and `rip`. Its registers follow a return address and
         /// 40 bytes of `ucontext`.
         pub(super) fn saved_result_and_address(&self) -> (u64, u64) {
@@ -197,6 +245,15 @@ mod architecture {
                 address: pc,
                 overwritten: regs[0],
             })
+        }
+
+        /// A call's result takes the place of its first argument, so it cannot be made again.
+        pub fn rest_of_call(&self) -> Option<Self> {
+            None
+        }
+
+        pub fn joined_with(self, _rest: &Self) -> Self {
+            self
         }
 
         /// Where the signal frame holds `x0` and `pc`. Its registers follow `siginfo`, 176 bytes
