@@ -78,9 +78,14 @@ impl State {
 
     /// Where things are remembered for one workspace. It may not exist yet.
     pub fn workspace_path(&self, workspace: &Path) -> PathBuf {
-        let digest = Sha256::digest(workspace.as_os_str().as_bytes());
-        self.root.join("workspaces").join(hex::encode(&digest[..16]))
+        workspace_folder(&self.root, workspace)
     }
+}
+
+/// [`State::workspace_path`], for those who hold only the state's path.
+pub fn workspace_folder(state: &Path, workspace: &Path) -> PathBuf {
+    let digest = Sha256::digest(workspace.as_os_str().as_bytes());
+    state.join("workspaces").join(hex::encode(&digest[..16]))
 }
 
 /// For a path that no shell has seen, as in a config file, a Dockerfile or an MCP client's settings.

@@ -175,25 +175,53 @@ impl<'a> Home<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct Patterns {
     all: Vec<Pattern>,
-    /// For each length of ending, the endings with their patterns' indices, sorted.
+    /// For each length of ending, the endings with their patterns' indices, sorted. A pattern with
+    /// no plain ending is found by its first two bytes instead, and one with neither under 0.
     endings: [Vec<(u64, usize)>; ENDING_BYTES + 1],
+    /// Which pairs of bytes may end, and which start, a name that matches. Most names have neither.
+    last_pairs: PairSet,
+    first_pairs: PairSet,
+    /// Whether a pattern has no such pair.
+    has_wild: bool,
 }
 
 fn as_number(ending: &[u8]) -> u64 {
     ending.iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
+/// Holds its members, and a few others. Letter case is lost.
+#[derive(Clone, Debug, Default)]
+struct PairSet([u32; 32]);
+
+impl PairSet {
+    fn insert(&mut self, [one, other]: [u8; 2]) {
+        self.0[usize::from(one & 31)] |= 1 << (other & 31);
+    }
+
+    fn contains(&self, &[one, other]: &[u8; 2]) -> bool {
+        self.0[usize::from(one & 31)] >> (other & 31) & 1 == 1
+    }
+}
+
 impl Patterns {
     pub fn push(&mut self, pattern: Pattern) {
-        let plain = match pattern.parts.last() {
-            Some(Part::Literal(name)) => name,
-            Some(Part::Glob { text, tail, .. }) => &text[text.len() - tail..],
-            Some(Part::AnyDepth) => &[][..],
+        let (head, tail) = match pattern.parts.last() {
+            Some(Part::Literal(name)) => (&name[..], &name[..]),
+            Some(Part::Glob { text, head, tail }) => (&text[..*head], &text[text.len() - tail..]),
+            Some(Part::AnyDepth) => (&[][..], &[][..]),
             None => return,
         };
-        let ending = &plain[plain.len().saturating_sub(ENDING_BYTES)..];
-        let (sorted, entry) =
-            (&mut self.endings[ending.len()], (as_number(ending), self.all.len()));
+        let ending = &tail[tail.len().saturating_sub(ENDING_BYTES)..];
+        let mut key = as_number(ending);
+        match (head.first_chunk(), tail.last_chunk()) {
+            (_, Some(last)) => self.last_pairs.insert(*last),
+            (Some(first), None) => {
+                self.first_pairs.insert(*first);
+                key = if ending.is_empty() { as_number(first) } else { key };
+            }
+            (None, None) => self.has_wild = true,
+        }
+        let (sorted, entry) = (&mut self.endings[ending.len()], (key, self.all.len()));
         sorted.insert(sorted.partition_point(|other| *other < entry), entry);
         self.all.push(pattern);
     }
@@ -204,28 +232,43 @@ impl Patterns {
 
     fn ending_in(&self, name: &[u8]) -> impl Iterator<Item = usize> {
         let lengths = self.endings.iter().enumerate().take(name.len() + 1);
-        let indices =
-            lengths.filter(|(_, sorted)| !sorted.is_empty()).flat_map(|(length, sorted)| {
-                let ending = as_number(&name[name.len() - length..]);
-                let from = &sorted[sorted.partition_point(|(other, _)| *other < ending)..];
-                from.iter().take_while(move |(other, _)| *other == ending).map(|(_, index)| *index)
-            });
+        let keys =
+            lengths.map(|(length, sorted)| (sorted, as_number(&name[name.len() - length..])));
+        let by_start = name.get(..2).map(|first| (&self.endings[0], as_number(first)));
+        let indices = keys.chain(by_start).flat_map(|(sorted, key)| {
+            let from = &sorted[sorted.partition_point(|(other, _)| *other < key)..];
+            from.iter().take_while(move |(other, _)| *other == key).map(|(_, index)| *index)
+        });
         indices.filter(move |&index| self.all[index].parts.last().is_some_and(|p| p.matches(name)))
     }
 
     /// The last pattern that matches the whole path, and how many names come before its match.
     pub fn matching(&self, names: &[&[u8]]) -> Option<(&Pattern, usize)> {
+        self.position(names).map(|(index, start)| (&self.all[index], start))
+    }
+
+    fn position(&self, names: &[&[u8]]) -> Option<(usize, usize)> {
         let matches = self.ending_in(names.last()?).filter_map(|index| {
             let pattern = &self.all[index];
             Some((index, pattern.start(&pattern.parts, names)?))
         });
-        matches.max().map(|(index, start)| (&self.all[index], start))
+        matches.max()
     }
 
     /// The same for a name in a folder, neither folded. Cheap for a name that matches nothing.
     pub fn matching_in(&self, folder: &Path, name: &Path) -> Option<&Pattern> {
-        self.ending_in(paths::bytes(&fold(name))).next()?;
-        self.matching(&paths::names(&fold(&folder.join(name)))).map(|(pattern, _)| pattern)
+        self.position_in(folder, name).map(|index| &self.all[index])
+    }
+
+    /// How many patterns were pushed before that one.
+    pub fn position_in(&self, folder: &Path, name: &Path) -> Option<usize> {
+        let raw = paths::bytes(name);
+        let may_match = self.has_wild
+            || raw.last_chunk().is_some_and(|pair| self.last_pairs.contains(pair))
+            || raw.first_chunk().is_some_and(|pair| self.first_pairs.contains(pair))
+            || !raw.is_ascii();
+        may_match.then(|| self.ending_in(paths::bytes(&fold(name))).next())??;
+        self.position(&paths::names(&fold(&folder.join(name)))).map(|(index, _)| index)
     }
 
     /// For each pattern that could match something inside this path: how many names come before

@@ -12,12 +12,12 @@ use super::git::settings::Settings;
 use super::paths::{self, PathSet, is_within};
 use super::pattern::Home;
 use super::protect::Places;
-use super::secrets::{EXCLUDE_FILE, Finder, Masks, Scope, Sighting};
+use super::secrets::{Baseline, EXCLUDE_FILE, Finder, Masks, Scope, Sighting};
 use super::walk::{Job, Listed, walk};
 use crate::policy::Files;
 
 /// The large parts of a `.git` folder, which hold nothing to hide or protect.
-const GIT_BULK: [&str; 4] = ["objects", "refs", "logs", "lfs"];
+pub(super) const GIT_BULK: [&str; 4] = ["objects", "refs", "logs", "lfs"];
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot search {path} for secret files")]
@@ -30,6 +30,8 @@ pub struct SurveyError {
 pub struct Survey {
     pub masks: Masks,
     pub(super) found: Arc<Found>,
+    #[allow(dead_code)]
+    pub(super) baseline: Arc<Baseline>,
     signs: bool,
 }
 
@@ -52,6 +54,7 @@ struct Context {
     writable: bool,
     dependency: bool,
     dot_git: bool,
+    in_repository: bool,
     secrets: Scope,
 }
 
@@ -69,7 +72,7 @@ impl Survey {
     pub fn take(files: &Files) -> Result<Self, SurveyError> {
         let home = Home::list(&files.home, &files.write);
         let grants: Vec<PathBuf> = files.write.iter().chain(&files.read).cloned().collect();
-        let mut finder = Finder::new(files, &grants, &home);
+        let mut finder = Finder::new(files, &home);
 
         let mut roots = Vec::new();
         let granted: PathSet = grants.iter().collect();
@@ -79,7 +82,7 @@ impl Survey {
             if let Some(secrets) = finder.enter_grant(root) {
                 roots.push((
                     root.to_owned(),
-                    Context { writable, dot_git, secrets, dependency: false },
+                    Context { writable, dot_git, secrets, ..Context::default() },
                 ));
             }
         }
@@ -109,7 +112,8 @@ impl Survey {
         let places = Places::default();
         let mut found = Found { folders, links, repositories, settings, user_settings, places };
         found.places = Places::locate(files, &home, &found);
-        Ok(Self { masks: finder.into_masks(sightings, &found), found: Arc::new(found), signs })
+        let (masks, baseline) = finder.into_masks(sightings, &found);
+        Ok(Self { masks, found: Arc::new(found), baseline: Arc::new(baseline), signs })
     }
 
     /// Variables for the command. `scratch` is the folder given to [`Masks::apply`].
@@ -156,10 +160,12 @@ impl Gathered {
     ) {
         let is_git_dir = listed.iter().any(|item| item.name == "HEAD" && item.kind != Kind::Folder);
         let is_top = listed.iter().any(|item| item.name == ".git");
-        context.secrets.enter(listed, is_top);
+        context.in_repository |= is_top;
+        let scope = finder.enter(&folder, listed, context.secrets, &mut self.sightings);
         let users = context.writable && !context.dependency;
         for item in listed {
-            let secrets = finder.look_at(&folder, item, context.secrets, &mut self.sightings);
+            let secrets =
+                finder.look_at(&folder, item, (scope, context.in_repository), &mut self.sightings);
             if item.kind == Kind::Link && (users || context.dot_git) {
                 self.links.push(folder.join(&item.name));
             }

@@ -154,7 +154,7 @@ impl<S, V> Walk<S, V> {
     }
 }
 
-fn list(folder: &Path, listed: &mut Vec<Listed>) -> io::Result<()> {
+pub fn list(folder: &Path, listed: &mut Vec<Listed>) -> io::Result<()> {
     listed.clear();
     for item in fs::read_dir(folder)? {
         let item = item?;

@@ -58,7 +58,7 @@ fn paths_stay_in_the_workspace_and_the_sandbox_holds() {
     fx.plain(
         "git init -q; ln -s ../../outside out; ln -s ../../outside/new dangling; ln -s loop loop",
     );
-    fx.plain("echo KEY=canary >.env");
+    fx.plain("echo KEY=canary >.env; echo _auth=canary >.npmrc");
     assert_eq!(fx.plain("cat out/note").stdout, "canary");
     let server = Server::start(&fx, SCRIPT);
     let client = &server.operator;
@@ -71,6 +71,7 @@ fn paths_stay_in_the_workspace_and_the_sandbox_holds() {
         client.call("read_file", json!({"path": path})).refused(400, "invalid_arguments");
     }
     assert!(!client.call("read_file", json!({"path": ".env"})).text.contains("canary"));
+    assert_eq!(client.call("read_file", json!({"path": ".npmrc"})).ok()["output"], "_auth=\n");
     let read_through = client.call("script", json!({"text": "cat out/note"})).ok();
     assert_eq!((&read_through["exitCode"], &read_through["output"]), (&json!(1), &json!("")));
     let hook = client.call("write_file", json!({"path": ".git/hooks/pre-commit", "content": "x"}));

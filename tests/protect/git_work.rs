@@ -51,7 +51,7 @@ fn confined_in(fx: &Fixture, folder: &str, script: &str) {
 fn a_subfolder_can_commit_and_leaves_the_rest_alone() {
     let fx = prepared(&format!("{REPOSITORY} mkdir app; echo CANARY >.env"));
     let script =
-        "test -z \"$(git status -s)\"; test -z \"$(cat ../.env)\"; echo a >a; git add -A; git commit -qam a
+        "test -z \"$(git status -s)\"; test -z \"$(sed /^#/d ../.env)\"; echo a >a; git add -A; git commit -qam a
         ! (echo x >../file); ! (echo x >../.git/hooks/pre-push); ! git config core.pager x";
     confined_in(&fx, "app", script);
     assert_eq!(fx.plain("git ls-files; cat file").stdout, "app/a\nfile\none\n");

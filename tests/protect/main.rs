@@ -17,4 +17,5 @@ mod git_work;
 mod names;
 mod race;
 mod routes;
+mod secret_kinds;
 mod secrets;

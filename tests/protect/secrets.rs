@@ -93,7 +93,10 @@ fn an_exception_holds_from_the_top_too() {
 #[test]
 fn naming_a_secret_shows_that_one_only() {
     let fx = prepared("echo one >.env; echo two >.env.local");
-    assert_eq!(fx.confined_with(&["--read", ".env"], "cat .env .env.local").ok().stdout, "one\n");
+    assert_eq!(
+        fx.confined_with(&["--read", ".env"], "sed /^#/d .env .env.local").ok().stdout,
+        "one\n"
+    );
     fx.confined_with(&["--write", ".env"], "echo more >>.env").ok();
     assert_eq!(read(fx.workspace.join(".env")), "one\nmore\n");
 }
@@ -109,15 +112,15 @@ fn it_is_hidden_again_after_the_host_replaces_it() {
     // Early in a run the masks are polled, and later they are watched.
     for (save, pause) in saves.into_iter().flat_map(|save| [(save, "0"), (save, "0.3")]) {
         let fx = prepared("mkdir app; echo CANARY >app/.env");
-        // The mask comes back a moment later. A file with a size is the real one.
+        // The mask comes back a moment later.
         let script =
-            "n=0; while test -s app/.env; do n=$((n + 1)); test $n -lt 3000; sleep 0.01; done
-            cat app/.env; ! (echo x >app/.env)";
-        // Without mounts there is no such moment, and the size stays the real one.
+            "n=0; while grep -q CANARY app/.env; do n=$((n + 1)); test $n -lt 3000; sleep 0.01; done
+            sed /^#/d app/.env; ! (echo x >app/.env)";
+        // Without mounts there is no such moment.
         let script = if crate::support::has_namespaces() {
             script
         } else {
-            "cat app/.env; ! (echo x >app/.env)"
+            "sed /^#/d app/.env; ! (echo x >app/.env)"
         };
         let twice = || (0..2).for_each(|_| _ = fx.plain(&format!("sleep {pause}; {save}")).ok());
         assert_eq!(interrupted(&fx, twice, script).ok().stdout, "", "{save}");

@@ -76,7 +76,7 @@ fn a_program_that_closes_its_memory_can_still_write() {
 fn a_secret_that_the_host_replaces_is_hidden_again() {
     let fx = Fixture::new();
     write(fx.workspace.join(".env"), "first");
-    let script = "echo ready; while read line; do echo \"[$(cat .env)]\"; done";
+    let script = "echo ready; while read line; do echo \"[$(sed /^#/d .env)]\"; done";
     let mut run = Live::start(&mut fx.confined_command(&[], script));
     fx.plain("printf second > draft; mv draft .env").ok();
     support::wait_until("the mask is renewed", || {

@@ -60,7 +60,8 @@ fn a_workspace_in_tmp_has_the_same_guarantees() {
     let note = write(fx.outside.join("note"), "x");
     let above = text(fx.home.parent().unwrap());
     for flags in [&[][..], &["--write", above]] {
-        let done = fx.confined_with(flags, "echo made > file; mktemp > /dev/null; cat .env").ok();
+        let done =
+            fx.confined_with(flags, "echo made > file; mktemp > /dev/null; sed /^#/d .env").ok();
         assert_eq!((&*done.stdout, &*read(fx.workspace.join("file"))), ("", "made\n"));
         attempts(&fx, ["open('.git/hooks/pre-commit', 'w')", "open('.envrc', 'w')"])
             .fail_inside(flags, &["EACCES"]);

@@ -135,7 +135,7 @@ fn a_link_lifts_no_rule_for_the_file_that_it_leads_to() {
     write(fx.workspace.join(".env"), "canary");
     let hook = write(fx.workspace.join(".envrc"), "mine");
     fx.confined("ln -s .env notes.md; ln -s .envrc out.txt").ok();
-    assert_eq!(fx.confined_with(&["--read", "notes.md"], "cat .env").ok().stdout, "");
+    assert_eq!(fx.confined_with(&["--read", "notes.md"], "sed /^#/d .env").ok().stdout, "");
     assert_ne!(fx.confined_with(&["--write", "out.txt"], "echo theirs > .envrc").code, 0);
     fx.confined_with(&["--report", "out.txt"], "true").ok();
     assert_eq!(read(&hook), "mine");

@@ -20,7 +20,7 @@ fn on_host(fx: &Fixture, script: &str) -> Command {
 fn any_name_serves_for_a_workspace_and_its_files() {
     let fx = Fixture::new();
     let script = r#"mkdir "./$N"; cd "./$N"; echo CANARY >.env; echo old >"./$N"
-        $ari run -- sh -ec 'cat .env; echo new >"./$0"; ! touch .envrc' "$N"
+        $ari run -- sh -ec 'sed /^#/d .env; echo new >"./$0"; ! touch .envrc' "$N"
         cat "./$N"; $ari diff | grep -c '^changed '; $ari undo >&2; cat "./$N""#;
     for name in NAMES {
         let done = finish(on_host(&fx, script).env("N", OsStr::from_bytes(name))).ok();

@@ -65,6 +65,7 @@ fn secrets_are_never_printed() {
     let fx = prepared("git init -q; git remote add origin https://user:canary@example.com/r.git");
     write(fx.workspace.join("app/.env"), "KEY=canary\n");
     let script = "rm -r app 2>&- || true; mkdir api; echo KEY=canary >api/.env.local
+        echo _auth=canary >.npmrc; echo A=canary >prod.env.bak; echo canary >api/signing.key
         echo KEY=sample >.env.example; git config user.name Other";
     fx.confined(script).ok();
     for flags in [&["diff", "--patch"][..], &["diff", "--patch", "--json"]] {

@@ -5,7 +5,6 @@
 
 mod commands;
 mod named;
-mod shapes;
 #[cfg(test)]
 mod tests;
 
@@ -14,6 +13,8 @@ use std::ops::Range;
 use std::sync::{PoisonError, RwLock};
 
 use serde_json::Value;
+
+use crate::workspace::secrets::shapes::{self, is_word, run_end};
 
 pub const REDACTED: &str = "[REDACTED]";
 
@@ -158,13 +159,4 @@ fn find_registered(text: &str, secrets: &mut Vec<Range<usize>>) {
             }
         }
     }
-}
-
-/// Where the bytes from `start` stop being `wanted`.
-fn run_end(text: &str, start: usize, wanted: impl Fn(u8) -> bool) -> usize {
-    start + text.as_bytes()[start..].iter().take_while(|&&byte| wanted(byte)).count()
-}
-
-fn is_word(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-'
 }

@@ -14,7 +14,7 @@ use super::log::{After, Before};
 use super::node::Node;
 use super::tree;
 use crate::text::printable;
-use crate::workspace::pattern::{Pattern, Patterns};
+use crate::workspace::secrets::{Names, Rule};
 
 const MAX_TEXT_BYTES: u64 = 8 << 20;
 /// After this, a file's patch is still right, only longer.
@@ -37,19 +37,13 @@ enum Unshown {
 
 pub struct Patcher<'a> {
     differences: &'a Differences<'a>,
-    secrets: Patterns,
+    secrets: Names,
 }
 
 impl<'a> Patcher<'a> {
     pub fn new(differences: &'a Differences<'a>) -> Self {
-        let mut secrets = Patterns::default();
-        differences
-            .store
-            .header
-            .scope
-            .hide
-            .iter()
-            .for_each(|text| secrets.push(Pattern::new(text)));
+        let scope = &differences.store.header.scope;
+        let secrets = Names::of_patterns(&scope.hide, scope.workspace());
         Self { differences, secrets }
     }
 
@@ -106,10 +100,8 @@ impl<'a> Patcher<'a> {
         });
         let texts = if has_same_bytes {
             Ok(Default::default())
-        } else if self.is_secret(from) || self.is_secret(to) {
-            Err(Unshown::Secret)
         } else {
-            self.old_text(before).and_then(|old| Ok((old, self.new_text(to, after)?)))
+            self.texts((from, before), (to, after))
         };
         match texts {
             Err(reason) => writeln!(head, "Content not shown: {reason}")?,
@@ -133,14 +125,21 @@ impl<'a> Patcher<'a> {
         Ok(())
     }
 
-    /// The nearest pattern decides. The workspace's own name hides nothing.
-    fn is_secret(&self, path: &Path) -> bool {
-        let workspace = self.differences.store.header.scope.workspace();
-        let pattern = path
-            .ancestors()
-            .take_while(|up| *up != workspace)
-            .find_map(|up| self.secrets.matching_in(up.parent()?, up.file_name()?.as_ref()));
-        pattern.is_some_and(|pattern| !pattern.exception)
+    fn texts(
+        &self,
+        (from, before): (&Path, Option<&Before>),
+        (to, after): (&Path, Option<&After>),
+    ) -> Result<(String, String), Unshown> {
+        let rules = [from, to].map(|path| self.secrets.rule_at(path));
+        if rules.contains(&Some(Rule::Hide)) {
+            return Err(Unshown::Secret);
+        }
+        let (old, new) = (self.old_text(before)?, self.new_text(to, after)?);
+        let holds_secret = |rule: &Rule| {
+            matches!(rule, Rule::Inspect(check)
+                if [&old, &new].iter().any(|text| check.inspect(text.as_bytes()).is_some()))
+        };
+        if rules.iter().flatten().any(holds_secret) { Err(Unshown::Secret) } else { Ok((old, new)) }
     }
 
     fn old_text(&self, before: Option<&Before>) -> Result<String, Unshown> {

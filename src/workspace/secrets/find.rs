@@ -1,53 +1,45 @@
-//! Picks the secret files out of the launch walk, and decides what each one shows.
+//! Picks the secret files out of the launch walk, and makes their masks.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use nix::unistd::{AccessFlags, access};
 
+use super::content::Check;
 use super::masks::{Masks, Shown, Source};
+use super::names::{Names, Rule, Scope};
+use super::own::{self, Stamp};
+use super::stand_in::{Evidence, ignore_line};
+use super::system;
 use crate::policy::Files;
 use crate::workspace::Kind;
-use crate::workspace::git::history::{self, Version};
+use crate::workspace::git::history;
 use crate::workspace::git::layout::Repository;
 use crate::workspace::git::settings::Settings;
 use crate::workspace::paths::{self, Trail, in_dependency_folder, is_within, parent, read_regular};
-use crate::workspace::pattern::{Absolute, Home, Pattern, Patterns};
+use crate::workspace::pattern::Home;
 use crate::workspace::survey::Found;
 use crate::workspace::walk::{Listed, walk};
 
-/// A folder that holds one of these is a Python environment, even if it is called `.env`.
-pub const ENVIRONMENT_MARKERS: [&str; 2] = ["pyvenv.cfg", "conda-meta"];
 const MAX_IGNORE_FILE_BYTES: u64 = 8 << 20;
-
-/// What the folders above mean for the files in this one.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Scope {
-    hidden: bool,
-    /// It is this folder's own name that hides it.
-    matched: bool,
-    in_repository: bool,
-}
-
-impl Scope {
-    pub fn enter(&mut self, listed: &[Listed], is_top: bool) {
-        let is_marker = |item: &Listed| ENVIRONMENT_MARKERS.iter().any(|name| item.name == *name);
-        self.hidden &= !(self.matched && listed.iter().any(is_marker));
-        self.matched = false;
-        self.in_repository |= is_top;
-    }
-}
+/// The top of a grant with more names than this is a heap of data, and no place for a stray key.
+const MAX_TOP_NAMES: usize = 500;
 
 #[derive(Debug)]
 pub enum Sighting {
-    File(PathBuf),
-    Link(PathBuf),
+    Secret(PathBuf, Evidence),
+    /// A candidate that holds no secret, as it was before it was read.
+    Harmless(PathBuf, Stamp),
+    Link(PathBuf, Rule),
     WholeFolder(PathBuf),
     /// Git would miss its tracked files, so they are hidden one by one.
     OpenFolder(PathBuf),
+    /// A folder in which the host may put a secret during the run.
+    Watched(PathBuf),
 }
 
 impl Sighting {
@@ -55,80 +47,121 @@ impl Sighting {
     pub fn unlisted(folder: PathBuf) -> Option<Self> {
         access(&folder, AccessFlags::X_OK).is_ok().then_some(Self::WholeFolder(folder))
     }
+
+    fn of_file(path: PathBuf, rule: Rule) -> Option<Self> {
+        if rule == Rule::Hide {
+            return Some(Self::Secret(path, Evidence::Name));
+        }
+        let metadata = fs::symlink_metadata(&path).ok().filter(fs::Metadata::is_file)?;
+        Some(match Evidence::gather(&path, rule) {
+            Some(evidence) => Self::Secret(path, evidence),
+            None => Self::Harmless(path, Stamp::of(&metadata)),
+        })
+    }
 }
 
-/// Whether a `hide` pattern names this real path, or a folder that it lies in within its grant.
+/// What the launch knew, against which later files are judged.
+#[derive(Debug)]
+#[allow(dead_code)]
+pub struct Baseline {
+    pub(super) names: Names,
+    /// Before the walk.
+    pub(super) taken: SystemTime,
+    pub(super) folders: Vec<PathBuf>,
+    /// The candidates that are left readable.
+    pub(super) visible: Vec<(PathBuf, Stamp)>,
+    /// Those of them that only runs have written.
+    pub(super) own: Vec<Stamp>,
+}
+
+/// Whether a real path is a secret by its name, its folder's or its content.
 pub fn is_secret(files: &Files, path: &Path) -> bool {
-    let finder = Finder::new(files, &[], &Home::list(&files.home, &files.write));
-    path.ancestors().take_while(|above| *above != files.workspace).any(|above| finder.hides(above))
+    let names = Names::new(files, &Home::list(&files.home, &files.write));
+    path.ancestors().take_while(|above| *above != files.workspace).any(|above| names.hides(above))
+        || names
+            .rule_at(path)
+            .is_some_and(|rule| path.is_file() && Evidence::gather(path, rule).is_some())
 }
 
 pub struct Finder<'a> {
     files: &'a Files,
-    grants: &'a [PathBuf],
-    patterns: Patterns,
+    names: Names,
+    taken: SystemTime,
     sightings: Vec<Sighting>,
 }
 
+/// What becomes of the secret files, as it is gathered.
+#[derive(Default)]
+struct Outcome {
+    masks: Masks,
+    excludes: Vec<u8>,
+    visible: Vec<(PathBuf, Stamp)>,
+}
+
 impl<'a> Finder<'a> {
-    pub fn new(files: &'a Files, grants: &'a [PathBuf], home: &Home) -> Self {
-        let mut finder =
-            Self { files, grants, patterns: Patterns::default(), sightings: Vec::new() };
-        let mut unwalked = Vec::new();
-        for text in files.hide.iter().filter(|text| !home.lacks(text)) {
-            finder.patterns.push(Pattern::new(text));
-            if text.starts_with('/') {
-                let Absolute { start, rest } = home.split(text);
-                let end = home.follow(&start).end;
-                if end != start {
-                    finder.patterns.push(rest.under(&end));
-                }
-                if rest.is_empty() {
-                    unwalked.extend((end != start).then_some(end));
-                    unwalked.push(start);
-                }
-            }
-        }
-        // Where the command would find a settings file, it gets a copy without the credentials.
-        let readable = [&files.tools, &files.public, &files.caches];
-        unwalked.retain(|path| {
-            !files.settings.contains(path) || readable.iter().any(|list| is_within(path, list))
-        });
-        // A key store can lie in a toolchain's folder, which is readable but too large to walk.
-        for path in unwalked.into_iter().filter(|path| !is_within(path, grants)) {
-            if finder.hides(&path) && !grants.iter().any(|grant| grant.starts_with(&path)) {
-                finder.sightings.extend(fs::metadata(&path).ok().map(|metadata| {
-                    match metadata.is_dir() {
-                        true => Sighting::WholeFolder(path),
-                        false => Sighting::File(path),
-                    }
-                }));
-            }
-        }
+    pub fn new(files: &'a Files, home: &Home) -> Self {
+        let names = Names::new(files, home);
+        let mut finder = Self { files, names, taken: SystemTime::now(), sightings: Vec::new() };
+        finder.look_outside_grants();
         finder
     }
 
-    fn pattern_for(&self, path: &Path) -> Option<&Pattern> {
-        self.patterns.matching_in(parent(path), Path::new(path.file_name()?))
-    }
-
-    fn is_named(&self, path: &Path) -> bool {
-        self.files.named_read.iter().any(|named| named == path)
-    }
-
-    fn hides(&self, path: &Path) -> bool {
-        self.pattern_for(path).is_some_and(|pattern| !pattern.exception) && !self.is_named(path)
+    /// A secret can lie in a toolchain's folder, which is readable but too large to walk.
+    fn look_outside_grants(&mut self) {
+        let Self { files, names, sightings, .. } = self;
+        let is_outside = |path: &Path| {
+            !names.grants.iter().any(|grant| path.starts_with(grant) || grant.starts_with(path))
+        };
+        // Where the command would find a settings file, it gets a copy without the credentials.
+        let readable = [&files.tools, &files.public, &files.caches];
+        let key_stores = names.exact.iter().filter(|path| {
+            (!files.settings.contains(path) || readable.iter().any(|list| is_within(path, list)))
+                && is_outside(path)
+                && names.hides(path)
+        });
+        let key_stores =
+            key_stores.filter_map(|path| Some((path.clone(), fs::metadata(path).ok()?.is_dir())));
+        let is_open = |path: &Path| is_outside(path) && !names.is_exempt(path);
+        let private = system::root_only(files).into_iter().filter(|(path, _)| is_open(path));
+        sightings.extend(key_stores.chain(private).map(|(path, is_folder)| match is_folder {
+            true => Sighting::WholeFolder(path),
+            false => Sighting::Secret(path, Evidence::Name),
+        }));
+        for path in system::package_settings(files).into_iter().filter(|path| is_open(path)) {
+            let evidence = Evidence::gather(&path, Rule::Inspect(Check::Settings));
+            // What we cannot read there, the command cannot either.
+            let evidence = evidence.filter(|evidence| !matches!(evidence, Evidence::Name));
+            sightings.extend(evidence.map(|evidence| Sighting::Secret(path, evidence)));
+        }
     }
 
     /// The scope to walk a grant with, if it is a folder.
     pub fn enter_grant(&mut self, root: &Path) -> Option<Scope> {
-        let hidden = root != self.files.workspace && self.hides(root);
-        if root.is_dir() {
-            self.sightings.extend(hidden.then(|| Sighting::OpenFolder(root.to_owned())));
-            return Some(Scope { hidden, matched: hidden, in_repository: false });
+        if !root.is_dir() {
+            let rule = self.names.rule_at(root);
+            self.sightings.extend(rule.and_then(|rule| Sighting::of_file(root.to_owned(), rule)));
+            return None;
         }
-        self.sightings.extend(hidden.then(|| Sighting::File(root.to_owned())));
-        None
+        let scope = self.names.grant_scope(root);
+        self.sightings.extend(scope.hidden.then(|| Sighting::OpenFolder(root.to_owned())));
+        Some(scope)
+    }
+
+    /// Returns the scope to look at the folder's items with.
+    pub fn enter(
+        &self,
+        folder: &Path,
+        listed: &[Listed],
+        scope: Scope,
+        sightings: &mut Vec<Sighting>,
+    ) -> Scope {
+        let is_git_dir = || listed.iter().any(|item| item.name == "HEAD");
+        if !scope.uninspected || is_git_dir() {
+            sightings.push(Sighting::Watched(folder.to_owned()));
+        }
+        let mut scope = scope;
+        scope.top &= listed.len() <= MAX_TOP_NAMES;
+        scope
     }
 
     /// Returns the scope to walk the item with, if it is a folder that needs walking.
@@ -136,71 +169,77 @@ impl<'a> Finder<'a> {
         &self,
         folder: &Path,
         item: &Listed,
-        scope: Scope,
+        (scope, in_repository): (Scope, bool),
         sightings: &mut Vec<Sighting>,
     ) -> Option<Scope> {
-        let pattern = self.patterns.matching_in(folder, Path::new(&item.name));
-        let plain = (item.kind == Kind::Folder).then_some(Scope { hidden: false, ..scope });
-        if !pattern.map_or(scope.hidden, |pattern| !pattern.exception) {
-            return plain;
+        if item.kind != Kind::Folder {
+            let rule = self.names.file_rule(folder, &item.name, scope)?;
+            let path = folder.join(&item.name);
+            sightings.extend(match item.kind {
+                Kind::Link => Some(Sighting::Link(path, rule)),
+                _ => Sighting::of_file(path, rule),
+            });
+            return None;
         }
-        let path = folder.join(&item.name);
-        if self.is_named(&path) {
-            return plain;
-        }
-        let holds_grant = || self.grants.iter().any(|grant| grant.starts_with(&path));
-        let key_store = pattern.is_some_and(|pattern| pattern.absolute) && !scope.in_repository;
-        match item.kind {
-            Kind::File | Kind::Special => sightings.push(Sighting::File(path)),
-            Kind::Link => sightings.push(Sighting::Link(path)),
-            Kind::Folder if key_store && !holds_grant() => {
-                sightings.push(Sighting::WholeFolder(path))
+        let inner = self.names.folder_scope(folder, &item.name, scope);
+        if inner.hidden {
+            let path = folder.join(&item.name);
+            let is_key_store =
+                self.names.pattern_for(&path).is_some_and(|pattern| pattern.absolute);
+            let holds_grant = || self.names.grants.iter().any(|grant| grant.starts_with(&path));
+            if is_key_store && !in_repository && !holds_grant() {
+                sightings.push(Sighting::WholeFolder(path));
+                return None;
             }
-            Kind::Folder => {
-                sightings.extend((!scope.hidden).then_some(Sighting::OpenFolder(path)));
-                return Some(Scope { hidden: true, matched: !scope.hidden, ..scope });
-            }
+            sightings.extend((!scope.hidden).then_some(Sighting::OpenFolder(path)));
         }
-        None
+        Some(inner)
     }
 
     pub(in crate::workspace) fn into_masks(
         mut self,
         mut seen: Vec<Sighting>,
         found: &Found,
-    ) -> Masks {
-        let mut masks = Masks::default();
-        let mut secrets = Vec::new();
+    ) -> (Masks, Baseline) {
+        let (mut outcome, mut secrets, mut folders) = (Outcome::default(), Vec::new(), Vec::new());
+        let mut links = Vec::new();
         seen.append(&mut self.sightings);
         while let Some(sighting) = seen.pop() {
             match sighting {
-                Sighting::File(path) => secrets.push(path),
+                Sighting::Secret(path, evidence) => secrets.push((path, evidence)),
+                Sighting::Harmless(path, stamp) => outcome.visible.push((path, stamp)),
+                Sighting::Watched(path) => folders.push(path),
                 Sighting::WholeFolder(path) => {
-                    masks.insert(path, Shown::EmptyFolder, Source::Nowhere)
+                    outcome.masks.insert(path, Shown::EmptyFolder, Source::Nowhere)
                 }
                 Sighting::OpenFolder(path) => {
-                    if !ENVIRONMENT_MARKERS.iter().any(|marker| path.join(marker).exists()) {
-                        Arc::make_mut(&mut masks.folders).insert(&path);
-                    }
+                    _ = Arc::make_mut(&mut outcome.masks.folders).insert(&path)
                 }
-                Sighting::Link(path) => {
-                    let Trail { end, links, .. } = Trail::of(&path);
-                    let exempt = self.pattern_for(&end).is_some_and(|pattern| pattern.exception);
-                    if is_within(&end, self.grants)
-                        && !exempt
-                        && !self.is_named(&end)
-                        && end.is_file()
-                    {
-                        Arc::make_mut(&mut masks.links).extend(links);
-                        secrets.push(end);
+                Sighting::Link(path, rule) => {
+                    if let Some(trail) = self.names.follow(&path) {
+                        seen.extend(Sighting::of_file(trail.end.clone(), rule));
+                        links.push(trail);
                     }
                 }
             }
         }
-        secrets.extend(self.other_names(&secrets));
-        secrets.sort_unstable_by(|a, b| paths::bytes(a).cmp(paths::bytes(b)));
-        secrets.dedup();
-        self.mask_files(&mut masks, secrets, found);
+        let own = self.leave_own_files(&mut secrets, &mut outcome);
+        self.mask_files(&mut outcome, secrets, found);
+        let other_names = self.other_names(&outcome.masks);
+        self.mask_files(
+            &mut outcome,
+            other_names.into_iter().map(|path| (path, Evidence::Name)).collect(),
+            found,
+        );
+
+        let Outcome { mut masks, excludes, visible } = outcome;
+        links.retain(|trail| masks.all.contains_key(&trail.end));
+        Arc::make_mut(&mut masks.links).extend(links.iter().flat_map(|trail| &trail.links));
+        if !excludes.is_empty() {
+            let own = self.repository_of(&self.files.workspace, &self.work_trees(found));
+            let users = self.users_ignore_file(found, own.map(|(_, own)| own)).unwrap_or_default();
+            masks.excludes = Some([&users[..], b"\n", &excludes].concat().into());
+        }
         self.mask_credentials(&mut masks, found);
 
         let changeable = masks.all.iter().filter(|(path, mask)| {
@@ -211,21 +250,42 @@ impl<'a> Finder<'a> {
             .collect();
         masks.changeable_grants =
             holders.into_iter().filter(|grant| grant.is_dir()).cloned().collect();
-        masks
+        (masks, Baseline { names: self.names, taken: self.taken, folders, visible, own })
+    }
+
+    /// Takes the files that only runs have written out of `secrets`, and returns their stamps.
+    fn leave_own_files(
+        &self,
+        secrets: &mut Vec<(PathBuf, Evidence)>,
+        outcome: &mut Outcome,
+    ) -> Vec<Stamp> {
+        let in_reach = secrets.iter().any(|(path, _)| is_within(path, &self.files.write));
+        let remembered = if in_reach { own::remembered(self.files) } else { Vec::new() };
+        if remembered.is_empty() {
+            return Vec::new();
+        }
+        let (remembered, mut own) = (HashSet::<Stamp>::from_iter(remembered), Vec::new());
+        secrets.retain(|(path, _)| {
+            let stamp = stamp_at(path).filter(|stamp| remembered.contains(stamp));
+            own.extend(stamp);
+            outcome.visible.extend(stamp.map(|stamp| (path.clone(), stamp)));
+            stamp.is_none()
+        });
+        own
     }
 
     /// Hard links to a secret. They are rare, so only then are the grants walked again.
-    fn other_names(&self, secrets: &[PathBuf]) -> Vec<PathBuf> {
+    fn other_names(&self, masks: &Masks) -> Vec<PathBuf> {
         let identity = |path: &Path| {
             let metadata = fs::symlink_metadata(path).ok()?;
-            (metadata.nlink() > 1).then(|| (metadata.ino(), metadata.dev()))
+            (metadata.is_file() && metadata.nlink() > 1).then(|| (metadata.ino(), metadata.dev()))
         };
-        let own = secrets.iter().filter(|path| !in_dependency_folder(path, self.grants));
-        let linked: BTreeMap<u64, u64> = own.filter_map(|path| identity(path)).collect();
+        let own = masks.paths().filter(|path| !in_dependency_folder(path, &self.names.grants));
+        let linked: BTreeMap<u64, u64> = own.filter_map(identity).collect();
         if linked.is_empty() {
             return Vec::new();
         }
-        let roots = self.grants.iter().map(|grant| (grant.clone(), ())).collect();
+        let roots = self.names.grants.iter().map(|grant| (grant.clone(), ())).collect();
         let walked = walk(roots, true, |names: &mut Vec<PathBuf>, (folder, ()), listed, next| {
             for item in listed {
                 if item.kind == Kind::Folder {
@@ -233,46 +293,70 @@ impl<'a> Finder<'a> {
                 } else if let Some(&device) = linked.get(&item.inode) {
                     let path = folder.join(&item.name);
                     let same = identity(&path) == Some((item.inode, device));
-                    names.extend((same && !self.is_named(&path)).then_some(path));
+                    names.extend((same && !self.names.is_named(&path)).then_some(path));
                 }
             }
         });
-        walked.gathered.concat()
+        walked.gathered.into_iter().flatten().filter(|path| !masks.all.contains_key(path)).collect()
     }
 
-    fn mask_files(&self, masks: &mut Masks, secrets: Vec<PathBuf>, found: &Found) {
-        // The index of a repository outside the grants is not the command's to read.
-        let readable = found.repositories.iter().filter(|r| is_within(&r.common, self.grants));
-        let tops: BTreeMap<&Path, &Repository> = readable
-            .filter_map(|repository| Some((repository.top.as_deref()?, repository)))
-            .collect();
-        let mut by_top: BTreeMap<&Path, Vec<&Path>> = BTreeMap::new();
-        for path in &secrets {
-            let empty = Shown::File { content: Vec::new(), executable: false };
-            masks.insert(path.clone(), empty, Source::Nowhere);
-            if let Some(top) = parent(path).ancestors().find(|folder| tops.contains_key(folder)) {
-                by_top.entry(top).or_default().extend(path.strip_prefix(top));
-            }
+    /// By their tops. The index of a repository outside the grants is not the command's to read.
+    fn work_trees<'f>(&self, found: &'f Found) -> BTreeMap<&'f Path, &'f Repository> {
+        let readable =
+            found.repositories.iter().filter(|r| is_within(&r.common, &self.names.grants));
+        readable.filter_map(|repository| Some((repository.top.as_deref()?, repository))).collect()
+    }
+
+    fn repository_of<'f>(
+        &self,
+        folder: &Path,
+        work_trees: &BTreeMap<&'f Path, &'f Repository>,
+    ) -> Option<(&'f Path, &'f Repository)> {
+        let found = folder.ancestors().find_map(|above| work_trees.get_key_value(above));
+        found.map(|(top, repository)| (*top, *repository))
+    }
+
+    fn mask_files(
+        &self,
+        outcome: &mut Outcome,
+        mut secrets: Vec<(PathBuf, Evidence)>,
+        found: &Found,
+    ) {
+        // Of two sightings of one file, the one by name hides more.
+        let by_content = |evidence: &Evidence| !matches!(evidence, Evidence::Name);
+        secrets.sort_unstable_by(|a, b| {
+            (paths::bytes(&a.0), by_content(&a.1)).cmp(&(paths::bytes(&b.0), by_content(&b.1)))
+        });
+        secrets.dedup_by(|later, earlier| later.0 == earlier.0);
+        let work_trees = self.work_trees(found);
+        let mut by_repository: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (path, evidence) in secrets {
+            let repository = self.repository_of(parent(&path), &work_trees);
+            by_repository.entry(repository).or_default().push((path, evidence));
         }
-        let mut excludes = Vec::new();
-        for (top, files) in by_top {
-            for (file, staged) in files.iter().zip(history::staged(tops[top], &files)) {
-                match staged {
-                    Some(Version { content, executable }) => {
-                        masks.insert(
-                            top.join(file),
-                            Shown::File { content, executable },
-                            Source::Index,
-                        );
-                    }
-                    None => excludes.extend(ignore_line(file)),
+        for (repository, secrets) in by_repository {
+            // The run may yet make the workspace a repository.
+            let top = repository.map_or(&*self.files.workspace, |(top, _)| top);
+            let staged = match repository {
+                Some((_, repository)) => {
+                    let files = secrets.iter().flat_map(|(path, _)| path.strip_prefix(top));
+                    history::staged(repository, &Vec::from_iter(files))
                 }
+                None => vec![None; secrets.len()],
+            };
+            for ((path, evidence), staged) in secrets.into_iter().zip(staged) {
+                if staged.is_none() {
+                    outcome
+                        .excludes
+                        .extend(path.strip_prefix(top).map(ignore_line).unwrap_or_default());
+                }
+                let Some(mut mask) = evidence.mask(&path, staged) else {
+                    outcome.visible.extend(stamp_at(&path).map(|stamp| (path, stamp)));
+                    continue;
+                };
+                mask.reported &= is_within(&path, &self.names.grants);
+                outcome.masks.put(path, mask);
             }
-        }
-        if !excludes.is_empty() {
-            let own = self.files.workspace.ancestors().find_map(|folder| tops.get(folder));
-            let users = self.users_ignore_file(found, own.copied()).unwrap_or_default();
-            masks.excludes = Some([&users[..], b"\n", &excludes].concat().into());
         }
     }
 
@@ -292,7 +376,7 @@ impl<'a> Finder<'a> {
         let all = found.settings.values().chain([&found.user_settings]);
         for (file, content) in all.flat_map(|settings| &settings.redacted) {
             let end = Trail::of(file).end;
-            if self.is_named(file) || self.is_named(&end) {
+            if self.names.is_named(file) || self.names.is_named(&end) {
                 continue;
             }
             // The sandbox may show a linked ~/.gitconfig as a file of its own.
@@ -311,15 +395,6 @@ impl<'a> Finder<'a> {
     }
 }
 
-fn ignore_line(file: &Path) -> Vec<u8> {
-    let mut line = vec![b'/'];
-    for &byte in paths::bytes(file) {
-        match byte {
-            b'\n' | b'\r' => line.push(b'?'),
-            b'*' | b'?' | b'[' | b'\\' | b' ' => line.extend([b'\\', byte]),
-            _ => line.push(byte),
-        }
-    }
-    line.push(b'\n');
-    line
+fn stamp_at(path: &Path) -> Option<Stamp> {
+    fs::symlink_metadata(path).ok().as_ref().map(Stamp::of)
 }

@@ -4,21 +4,24 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use super::request::Backstage;
+use serde::{Deserialize, Serialize};
+
+use super::request::UnmaskedView;
 use crate::workspace::paths::PathSet;
 
 /// The name of [`Masks::exclude_file`] in the scratch folder.
 pub const EXCLUDE_FILE: &str = "git-exclude";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Shown {
     File { content: Vec<u8>, executable: bool },
     EmptyFolder,
 }
 
 /// Where the shown content comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Source {
+    /// It was made at launch: nothing, a notice, or the file without its secrets.
     Nowhere,
     /// Git's index.
     Index,
@@ -27,10 +30,12 @@ pub enum Source {
     Given,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Mask {
     pub shown: Shown,
     pub source: Source,
+    /// A read of it is listed among the denials. Only for files in the grants.
+    pub reported: bool,
 }
 
 /// Cheap to clone.
@@ -45,7 +50,7 @@ pub struct Masks {
     /// The write grants that hold a masked file which the command may yet change.
     pub(super) changeable_grants: Vec<PathBuf>,
     /// Set once the masks are mounted.
-    pub(in crate::workspace) backstage: Arc<OnceLock<Backstage>>,
+    pub(in crate::workspace) backstage: Arc<OnceLock<UnmaskedView>>,
 }
 
 impl Masks {
@@ -55,7 +60,11 @@ impl Masks {
     }
 
     pub(super) fn insert(&mut self, path: PathBuf, shown: Shown, source: Source) {
-        Arc::make_mut(&mut self.all).insert(path, Mask { shown, source });
+        self.put(path, Mask { shown, source, reported: false });
+    }
+
+    pub(in crate::workspace) fn put(&mut self, path: PathBuf, mask: Mask) {
+        Arc::make_mut(&mut self.all).insert(path, mask);
     }
 
     /// Some may lie outside every grant that the survey was told of.

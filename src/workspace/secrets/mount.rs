@@ -14,7 +14,7 @@ use nix::sys::stat::Mode;
 
 use super::masks::{EXCLUDE_FILE, Masks, Shown, Source};
 use super::renew::Renewer;
-use super::request::Backstage;
+use super::request::UnmaskedView;
 
 const NONE: Option<&str> = None;
 
@@ -86,7 +86,11 @@ impl Masks {
             let mask = &self.all[target];
             let (path, writable) = match &mask.shown {
                 Shown::EmptyFolder => (empty_folder.clone(), None),
-                Shown::File { .. } if mask.source == Source::Nowhere => (empty_file.clone(), None),
+                Shown::File { content, .. }
+                    if content.is_empty() && mask.source == Source::Nowhere =>
+                {
+                    (empty_file.clone(), None)
+                }
                 Shown::File { content, executable } => {
                     let path = scratch.join(number.to_string());
                     let file = create(&path, content, *executable)?;
@@ -104,13 +108,13 @@ impl Masks {
             for_renewer.push((grant.clone(), view));
         }
         let (asking, answering) = UnixStream::pair()?;
-        let _ = self.backstage.set(Backstage { unmasked: for_keeper, channel: asking });
+        let _ = self.backstage.set(UnmaskedView { unmasked: for_keeper, channel: asking });
 
         // A bind is as read-only as the mount that it is taken from.
         bind(scratch, scratch, MsFlags::empty())?;
         let read_only = MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY | inert;
         mount(NONE, scratch, NONE, read_only, NONE)?;
-        let backstage = Backstage { unmasked: for_renewer, channel: answering };
+        let backstage = UnmaskedView { unmasked: for_renewer, channel: answering };
         Ok(Renewer { stand_ins, device: fs::metadata(scratch)?.dev(), backstage })
     }
 }

@@ -17,7 +17,7 @@ use nix::sched::{CloneFlags, unshare};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 
 use super::mount::{MaskError, StandIn};
-use super::request::{Backstage, Request};
+use super::request::{Request, UnmaskedView};
 use crate::workspace::git::{config, credentials};
 use crate::workspace::paths::{from_bytes, parent, read_open};
 use crate::workspace::plumbing::open_entry;
@@ -35,7 +35,7 @@ pub struct Renewer {
     pub(super) stand_ins: BTreeMap<PathBuf, StandIn>,
     /// The device of the masks' tmpfs.
     pub(super) device: u64,
-    pub(super) backstage: Backstage,
+    pub(super) backstage: UnmaskedView,
 }
 
 #[derive(Default)]

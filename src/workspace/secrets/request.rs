@@ -23,13 +23,13 @@ pub enum Request {
 }
 
 #[derive(Debug)]
-pub struct Backstage {
+pub struct UnmaskedView {
     /// Write grants, each with a view of it that has no masks and no path.
     pub(super) unmasked: Vec<(PathBuf, OwnedFd)>,
     pub(super) channel: UnixStream,
 }
 
-impl Backstage {
+impl UnmaskedView {
     pub fn real(&self, path: &Path) -> nix::Result<Entry> {
         let holding = self.unmasked.iter().filter(|(grant, _)| parent(path).starts_with(grant));
         let (grant, root) = holding.max_by_key(|(grant, _)| grant).ok_or(Errno::EBUSY)?;

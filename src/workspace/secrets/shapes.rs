@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use super::{is_word, run_end};
-
 /// Each prefix, and the least that follows it in a real key.
 const PREFIXES: &[(&str, usize)] = &[
     ("sk-", 16),      // OpenAI, Anthropic, OpenRouter, DeepSeek
@@ -68,13 +66,13 @@ impl Openings {
     }
 }
 
-pub(super) fn find(text: &str, secrets: &mut Vec<Range<usize>>) {
+pub fn find(text: &str, secrets: &mut Vec<Range<usize>>) {
     prefixed_keys(text, secrets);
     private_keys(text, secrets);
     url_passwords(text, secrets);
 }
 
-fn prefixed_keys(text: &str, secrets: &mut Vec<Range<usize>>) {
+pub(super) fn prefixed_keys(text: &str, secrets: &mut Vec<Range<usize>>) {
     let bytes = text.as_bytes();
     let mut at = 0;
     while at < bytes.len() {
@@ -132,7 +130,7 @@ fn private_keys(text: &str, secrets: &mut Vec<Range<usize>>) {
     }
 }
 
-fn url_passwords(text: &str, secrets: &mut Vec<Range<usize>>) {
+pub(super) fn url_passwords(text: &str, secrets: &mut Vec<Range<usize>>) {
     for (found, separator) in text.match_indices("://") {
         let start = found + separator.len();
         let end = run_end(text, start, |byte| byte > b' ' && !b"/\"<>".contains(&byte));
@@ -148,4 +146,13 @@ fn url_passwords(text: &str, secrets: &mut Vec<Range<usize>>) {
             _ => {}
         }
     }
+}
+
+/// Where the bytes from `start` stop being `wanted`.
+pub fn run_end(text: &str, start: usize, wanted: impl Fn(u8) -> bool) -> usize {
+    start + text.as_bytes()[start..].iter().take_while(|&&byte| wanted(byte)).count()
+}
+
+pub fn is_word(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-'
 }

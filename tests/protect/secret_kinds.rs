@@ -1,0 +1,265 @@
+//! The secret files that real projects hold, and the harmless files that look like them.
+
+#[path = "../../fuzz/secret_files.rs"]
+mod property;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+use crate::harness::{REPOSITORY, hidden, prepared, works};
+use crate::support::{Fixture, read, write};
+
+const BODY: &str = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7";
+const TOKEN: &str = "ghp_CANARY2Lm9Xw4Rt8Vb1Nc6Hs3JpD5fG0yUe2";
+
+fn pem(label: &str, body: &str) -> String {
+    format!("-----BEGIN {label}-----\n{BODY}\n{body}\n-----END {label}-----\n")
+}
+
+fn secrets() -> Vec<(&'static str, Vec<u8>)> {
+    let key = |label| pem(label, "CANARY");
+    let account = serde_json::json!({"type": "service_account", "private_key": key("PRIVATE KEY")});
+    let made = [
+        ("tls/server.pem", key("PRIVATE KEY")),
+        ("bundle.crt", pem("CERTIFICATE", "AAAA") + &key("EC PRIVATE KEY")),
+        ("app/SERVER.KEY", key("RSA PRIVATE KEY").replace('\n', "\r\n")),
+        ("app/server.key.old", key("ENCRYPTED PRIVATE KEY")),
+        ("app/server (1).pem", key("PRIVATE KEY")),
+        ("ops/deploy_key", key("OPENSSH PRIVATE KEY")),
+        ("github-actions", key("OPENSSH PRIVATE KEY")),
+        (".ssh/work", key("OPENSSH PRIVATE KEY")),
+        ("ops/release.asc", key("PGP PRIVATE KEY BLOCK")),
+        ("ops/office.ovpn", format!("client\n<key>\n{}</key>\n", key("PRIVATE KEY"))),
+        ("a/b/service-account.json", account.to_string()),
+        ("a/b/shop-4711-0a1b2c3d4e5f.json", account.to_string()),
+        ("downloaded.json", account.to_string()),
+        ("app/config.yaml", format!("port: 80\ngithub: {TOKEN}\n")),
+        ("app/.token", TOKEN.into()),
+    ];
+    let typed = [
+        (".env", "KEY=CANARY\n"),
+        ("#.env#", "KEY=CANARY\n"),
+        ("prod.env.bak", "KEY=CANARY\n"),
+        (".prod.env.swp", "b0VIM 9.1\0KEY=CANARY\0"),
+        ("prod copy.env", "KEY=CANARY\n"),
+        (".npmrc", "registry=https://r.example/\n//r.example/:_authToken=CANARY\n"),
+        (".npmrc~", "//r.example/:_authToken=CANARY\n"),
+        ("web/.yarnrc.yml", "\u{feff}npmAuthToken: CANARY\r\n"),
+        (".venv/pip.conf", "[global]\nindex-url = https://me:CANARY@m.example/simple\n"),
+        ("php/auth.json", r#"{"github-oauth": {"github.com": "CANARY"}}"#),
+        ("NuGet.Config", r#"<add key="ClearTextPassword" value="CANARY" />"#),
+        (".mvn/settings.xml", "<server><password>CANARY</password></server>"),
+        ("android/key.properties", "storePassword=CANARY\n"),
+        (".bundle/config", "BUNDLE_GEMS__EXAMPLE__COM: \"me:CANARY\"\n"),
+        (".cargo/credentials.toml", "[registry]\ntoken = \"CANARY\"\n"),
+        (".docker/config.json", r#"{"auths": {"r.example": {"auth": "CANARY"}}}"#),
+        ("infra/terraform.tfstate", r#"{"outputs": {"db": {"value": "CANARY"}}}"#),
+        ("infra/terraform.tfstate.1767225600.backup", r#"{"value": "CANARY"}"#),
+        ("infra/prod.tfvars", "region = \"eu\"\ndb_password = \"CANARY\"\n"),
+        ("infra/kubeconfig", "users:\n- user:\n    client-key-data: CANARY\n"),
+        ("infra/db-secret.yaml", "kind: Secret\nstringData:\n  url: CANARY\n"),
+        ("infra/.vault_pass", "CANARY\n"),
+        ("infra/wg0.conf", "[Interface]\nPrivateKey = CANARY=\n"),
+        ("infra/keys.txt", "# created: today\nAGE-SECRET-KEY-1CANARY\n"),
+        (".kube/config", "users:\n- user:\n    token: CANARY\n"),
+        (".aws/credentials", "[default]\naws_secret_access_key = CANARY\n"),
+        (".aws/sso/cache/a.json", r#"{"accessToken": "CANARY"}"#),
+        ("app/client_secret_1.apps.json", r#"{"web": {"client_secret": "CANARY"}}"#),
+        ("app/token.json", r#"{"refresh_token": "CANARY"}"#),
+        ("app/secrets.yaml", "stripe:\n  api_key: CANARY\n"),
+        ("app/local.settings.json", r#"{"Values": {"Db": "Server=a;Password=CANARY"}}"#),
+        ("app/signing.jwk", r#"{"kty": "OKP", "d": "CANARY"}"#),
+        ("app/wp-config.php", "<?php define('DB_PASSWORD', 'CANARY');"),
+        ("app/.htpasswd", "me:$apr1$CANARY\n"),
+        ("secrets/db", "CANARY\n"),
+        ("ops/putty.ppk", "PuTTY-User-Key-File-3: ssh-ed25519\nCANARY\n"),
+        ("ops/admin_accessKeys.csv", "Access key ID,Secret access key\nA,CANARY\n"),
+        (".envrc", "use nix\nexport API_TOKEN=CANARY\n"),
+        (".mcp.json", r#"{"mcpServers": {"a": {"env": {"API_KEY": "CANARY"}}}}"#),
+        (".cursor/mcp.json", r#"{"a": {"headers": {"Authorization": "Bearer CANARY"}}}"#),
+        (".aider.conf.yml", "model: a\nopenai-api-key: CANARY\n"),
+        ("opencode.json", r#"{"provider": {"a": {"options": {"apiKey": "CANARY"}}}}"#),
+        (".vscode/sftp.json", r#"{"host": "a", "password": "CANARY"}"#),
+    ];
+    let wide = "\u{feff}_authToken=CANARY\r\n".encode_utf16().flat_map(u16::to_le_bytes);
+    let binary = [
+        ("tls/client.p12", b"\x30\x82\x09\x00\x02\x01\x03CANARY".to_vec()),
+        ("tls/key.der", b"\x30\x82\x04\xbd\x02\x01\x00\x30CANARY".to_vec()),
+        ("android/release.jks", b"\xfe\xed\xfe\xedCANARY".to_vec()),
+        ("team.kdbx", b"\x03\xd9\xa2\x9aCANARY".to_vec()),
+        ("windows/.npmrc", wide.collect()),
+    ];
+    let made = made.into_iter().map(|(name, text)| (name, text.into_bytes()));
+    made.chain(typed.map(|(name, text)| (name, text.into()))).chain(binary).collect()
+}
+
+fn look_alikes() -> Vec<(&'static str, Vec<u8>)> {
+    let made = [
+        ("tls/cert.pem", pem("CERTIFICATE", "AAAA")),
+        ("tls/ca.crt", pem("CERTIFICATE", "AAAA")),
+        ("tls/request.pem", pem("CERTIFICATE REQUEST", "AAAA")),
+        ("tls/jwt.key", pem("PUBLIC KEY", "AAAA")),
+        ("ops/signing.asc", pem("PGP PUBLIC KEY BLOCK", "AAAA")),
+        ("node_modules/tls/test/key.pem", pem("PRIVATE KEY", "AAAA")),
+        (".venv/lib/site-packages/a/test.key", pem("PRIVATE KEY", "AAAA")),
+    ];
+    let typed = [
+        (".env.example", "API_KEY=\n"),
+        (".ssh/work.pub", "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 me\n"),
+        (".ssh/known_hosts", "a.example ssh-ed25519 AAAAC3NzaC1lZDI1NTE5\n"),
+        (".aws/config", "[default]\nregion = eu-west-1\n"),
+        ("open/.npmrc", "registry=https://r.example/\nalways-auth=true\n"),
+        ("ci/.npmrc", "//r.example/:_authToken=${NPM_TOKEN}\r\n"),
+        ("ci/.yarnrc.yml", "nodeLinker: pnp\nnpmAuthToken: \"${NPM_TOKEN:-}\"\n"),
+        ("open/.envrc", "use flake\nexport API_TOKEN=$(pass show api)\n"),
+        ("open/.mcp.json", r#"{"mcpServers": {"a": {"env": {"API_KEY": "${API_KEY}"}}}}"#),
+        ("open/dev.tfvars", "region = \"eu\"\ninstances = 2\n"),
+        ("open/credentials.example.json", r#"{"client_secret": "<your secret>"}"#),
+        ("open/jwks.json", r#"{"keys": [{"kty": "RSA", "n": "AAAA", "e": "AQAB"}]}"#),
+        ("open/sealed-secret.yaml", "kind: SealedSecret\nspec:\n  template: {}\n"),
+        ("open/gradle.properties", "org.gradle.jvmargs=-Xmx2g\n"),
+        ("open/auth.json", r#"{"title": "Sign in", "retries": 3}"#),
+        ("docker-compose.yml", "environment:\n  POSTGRES_PASSWORD: postgres\n"),
+        ("src/secrets/mod.rs", "let password = read(\"-----BEGIN PRIVATE KEY-----\");\n"),
+        ("src/id_generator.py", "def token(): return 1\n"),
+        ("talk.key", "PK\u{3}\u{4} a presentation"),
+        ("notes.txt.bak", "buy milk\n"),
+        ("tls/truststore.jks", "certificates"),
+        ("Makefile", "all:\n\ttrue\n"),
+    ];
+    let made = made.into_iter().map(|(name, text)| (name, text.into_bytes()));
+    let certificate = ("tls/cert.der", b"\x30\x82\x03\x00\x30\x82\x02\x00\xa0\x03".to_vec());
+    made.chain(typed.map(|(name, text)| (name, text.into()))).chain([certificate]).collect()
+}
+
+pub fn write_project(fx: &Fixture) {
+    for (name, content) in secrets().into_iter().chain(look_alikes()) {
+        write(fx.workspace.join(name), content);
+    }
+}
+
+/// Prints the files that give a secret away, and then the sum of each harmless one.
+pub fn reading() -> String {
+    let quoted = |files: Vec<(&str, _)>| {
+        String::from_iter(files.iter().map(|(name, _)| format!(" '{name}'")))
+    };
+    format!(
+        "set -- {}; grep -laP 'C.?A.?N.?A.?R.?Y' \"$@\" || test $? = 1; cksum {}",
+        quoted(secrets()),
+        quoted(look_alikes())
+    )
+}
+
+/// What [`reading`] must print inside, given what it printed outside.
+pub fn only_the_harmless(control: &str) -> String {
+    assert!(secrets().len() >= 40 && look_alikes().len() >= 20);
+    assert_eq!(control.lines().count(), secrets().len() + look_alikes().len());
+    control.split_inclusive('\n').skip(secrets().len()).collect()
+}
+
+#[test]
+fn no_secret_can_be_read_and_every_look_alike_can() {
+    for setup in ["", REPOSITORY] {
+        let fx = prepared(setup);
+        write_project(&fx);
+        let expected = only_the_harmless(&fx.plain(&reading()).ok().stdout);
+        assert_eq!(fx.confined(&reading()).ok().stdout, expected);
+    }
+}
+
+#[test]
+fn the_content_checks_hold_for_any_input() {
+    let pieces = "token|password|_authToken|key|a|B|=|: |:|\"|'|\n|\r\n|  |#|,|{|}|[|]|<|>|\\|${A}|https://|@|\
+        tokens|--token|name: |value: |é|\u{feff}|q7Zk2Lm9Xw4Rt8Vb1Nc6|-----BEGIN |-----|(|<![CDATA[";
+    let piece = prop::sample::select(pieces.split('|').collect::<Vec<_>>());
+    let (rng_seed, failure_persistence) = (RngSeed::Fixed(7), None);
+    let config = Config { cases: 2000, rng_seed, failure_persistence, ..Config::default() };
+    let run = |pieces: Vec<&str>| {
+        property::secret_files(pieces.concat().as_bytes());
+        Ok(())
+    };
+    TestRunner::new(config).run(&prop::collection::vec(piece, 0..14), run).unwrap();
+}
+
+#[test]
+fn the_rest_of_a_settings_file_is_shown() {
+    let fx = prepared("printf 'registry=https://r.example/\\r\\n_auth=CANARY\\r\\n' >.npmrc");
+    assert_eq!(fx.confined("cat .npmrc").ok().stdout, "registry=https://r.example/\r\n_auth=\r\n");
+    let named = fx.confined_with(&["--read", ".npmrc"], "cat .npmrc").ok();
+    assert_eq!(named.stdout, read(fx.workspace.join(".npmrc")));
+}
+
+#[test]
+fn a_hidden_env_file_lists_its_variables_in_comments() {
+    let (_, run) = hidden("printf 'API_KEY=CANARY\\nexport PORT=CANARY\\n' >.env", &[], "cat .env");
+    assert!(run.stdout.lines().all(|line| line.starts_with('#')), "{run:#?}");
+    assert!(run.stdout.contains("--read") && run.stdout.ends_with("#   API_KEY\n#   PORT\n"));
+}
+
+const KEY: &str = "mkdir -p test; printf -- '-----BEGIN PRIVATE KEY-----\\nCANARY\\n' >test/a.pem";
+const COMMIT: &str = "git add -A; git commit -qm more";
+
+cases!(works {
+    a_committed_test_key_is_an_ordinary_file: [REPOSITORY, KEY, COMMIT], "cat test/a.pem; mv test spec; rm spec/a.pem", "ls";
+    so_is_an_edited_file_whose_secrets_are_committed: [REPOSITORY, "echo password=dev >pip.conf", COMMIT, "echo a=1 >>pip.conf"],
+        "echo b=2 >>pip.conf; cat pip.conf", "cat pip.conf";
+});
+
+cases!(hidden {
+    a_token_added_to_a_tracked_file: [REPOSITORY, "echo a=1 >.npmrc", COMMIT, "echo _auth=CANARY >>.npmrc"], &[], "cat .npmrc; git diff";
+    a_key_behind_a_link: [KEY, "mv test/a.pem data.bin; ln -s data.bin a.pem"], &[], "cat a.pem data.bin";
+    a_key_under_a_second_name: [KEY, "ln test/a.pem data.bin"], &[], "cat data.bin";
+});
+
+#[test]
+fn an_exception_for_a_folder_shows_its_keys() {
+    let fx = prepared(&format!("{KEY}; echo \"files.hide = ['!/test']\" >~/p.toml"));
+    assert!(
+        fx.confined_with(&["--profile", "../p.toml"], "cat test/a.pem")
+            .ok()
+            .stdout
+            .contains("CANARY")
+    );
+}
+
+#[test]
+fn a_key_store_that_is_named_is_shown_whole() {
+    let fx = prepared("mkdir ~/.aws; echo aws_secret_access_key=CANARY >~/.aws/credentials");
+    let run = fx.confined_with(&["--read", "../.aws"], "cat ../.aws/credentials");
+    assert!(run.ok().stdout.contains("CANARY"));
+}
+
+#[test]
+fn a_token_in_a_toolchains_settings_is_taken_out() {
+    let fx = Fixture::new();
+    let login = "index-url = https://me:CANARY@m.example/\n";
+    let files = ["venv/pip.conf", "node/etc/npmrc"].map(|name| write(fx.outside.join(name), login));
+    write(fx.outside.join("node/bin/node"), "");
+    let profile =
+        write(fx.home.join("p.toml"), format!("files.tools = [{:?}]", fx.outside.join("node")));
+    let script = format!("cat {:?} {:?}", files[0], files[1]);
+    assert_eq!(fx.plain(&script).ok().stdout, login.repeat(2));
+    let mut command = fx.confined_command(&["--profile", profile.to_str().unwrap()], &script);
+    command.env("VIRTUAL_ENV", fx.outside.join("venv"));
+    command.env("PATH", format!("{}/node/bin:/usr/bin:/bin", fx.outside.display()));
+    let run = crate::support::finished(command.output().unwrap());
+    assert_eq!(run.ok().stdout, "index-url = https://m.example/\n".repeat(2));
+}
+
+/// Any other account is kept from root's files by their modes, and may read its own toolchain.
+#[test]
+fn root_reads_no_more_of_an_installation_than_others() {
+    let fx = Fixture::new();
+    let opt = fx.outside.join("opt");
+    fx.plain(&format!(
+        "mkdir -m 755 {opt:?}; cd {opt:?}; umask 022; mkdir -p a/conf/db a/data; echo open >a/README
+         echo CANARY | tee top a/conf/db/login a/data/rows; chmod 600 top a/conf/db/login; chmod 700 a/data"
+    ))
+    .ok();
+    let profile = write(fx.home.join("p.toml"), format!("files.tools = [{opt:?}]"));
+    let script = format!("cd {opt:?}; cat a/README top a/conf/db/login a/data/rows || true");
+    let control = fx.plain(&script).ok().stdout;
+    assert_eq!(control.matches("CANARY").count(), 3);
+    let run = fx.confined_with(&["--profile", profile.to_str().unwrap()], &script).ok();
+    assert_eq!(run.stdout, if nix::unistd::geteuid().is_root() { "open\n" } else { &control });
+}
