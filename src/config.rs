@@ -29,6 +29,7 @@ pub enum TomlError {
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub undo: crate::workspace::journal::Settings,
+    pub home: crate::sandbox::store::Settings,
     pub screen: crate::screen::Settings,
     pub providers: BTreeMap<String, ProviderConfig>,
     pub prices: Prices,

@@ -6,6 +6,7 @@ mod audit;
 pub mod completions;
 mod diff;
 mod doctor;
+mod home;
 mod kill;
 mod mcp;
 mod profile;
@@ -71,6 +72,9 @@ enum Command {
     Diff(diff::Arguments),
     /// Put back what a run changed
     Undo(undo::Arguments),
+    /// Show or clear what runs keep in the private home folder and the package caches
+    #[command(subcommand)]
+    Home(home::Home),
     /// List, inspect and compare profiles, or learn one from a run
     Profile(Box<profile::Arguments>),
     /// Screen text for prompt injection
@@ -111,6 +115,7 @@ impl Command {
             Self::Why(arguments) => why::execute(arguments),
             Self::Allow(arguments) => allow::execute(arguments),
             Self::Audit(command) => command.execute(),
+            Self::Home(command) => command.execute(),
             Self::Diff(arguments) => diff::execute(arguments),
             Self::Undo(arguments) => undo::execute(arguments),
             Self::Profile(arguments) => profile::execute(*arguments),

@@ -12,6 +12,7 @@ use crate::sandbox::Step;
 use crate::sandbox::linux::host::Host;
 use crate::sandbox::linux::namespaces;
 use crate::sandbox::linux::plan::Plan;
+use crate::sandbox::store::Store;
 use crate::selftest::Stage;
 use crate::text::{printable, with_causes};
 use crate::workspace::secrets::Masks;
@@ -42,7 +43,13 @@ impl System {
             host = host.without_namespaces(&policy.files);
         }
         let run = RunId::new().step("make an id")?;
-        let plan = Plan::new(policy, &host, &Masks::default(), &run, stage.state().root().into())?;
+        let plan = Plan::new(
+            policy,
+            &host,
+            &Masks::default(),
+            &run,
+            Store::at(stage.state().root().into()),
+        )?;
         Ok(Self {
             kernel: nix::sys::utsname::uname()?.release().to_string_lossy().into_owned(),
             landlock_abi: host.landlock_abi,

@@ -17,7 +17,7 @@ use super::metadata::{Setting, Subject};
 use super::resolve::{PathArgument, RecentFolder};
 use super::tracer::{Blocked, Tracer};
 use super::tree::Tree;
-use super::{ioctls, processes, signals, sockets};
+use super::{detours, ioctls, processes, signals, sockets};
 use crate::sandbox::linux::syscalls::{ON_A_PROCESS, SIGNALLING, SYS_FCHMODAT2};
 use crate::sys::seccomp::{Listener, Notification};
 
@@ -80,7 +80,7 @@ pub fn serve(line: &Arc<Line>, changes: &Arc<Mutex<Option<Changes>>>) {
             let Ok(mut changes) = changes.lock() else { return };
             let Some(changes) = changes.as_mut() else { return };
             changes.settle();
-            dispatch(&caller, changes)
+            dispatch(&caller, changes).inspect_err(|errno| changes.explain(*errno, &caller))
         };
         match answer {
             Ok(Reply::Later(awaited)) => start_over_later(line, changes, call, awaited),
@@ -165,6 +165,7 @@ fn dispatch(caller: &Caller, changes: &mut Changes) -> Answer {
         SYS_unlinkat => return changes.remove(caller, &at(0)?, int(2)),
         SYS_renameat => return changes.rename(caller, &at(0)?, &at(2)?, 0),
         SYS_renameat2 => return changes.rename(caller, &at(0)?, &at(2)?, int(4)),
+        SYS_chdir => return detours::enter(caller, &path(0)?),
         SYS_umask => return changes.umask.about_to_change(),
         SYS_ioctl => return ioctls::answer(caller, changes),
         SYS_bind => return sockets::bind(caller, changes),

@@ -1,7 +1,7 @@
 //! The one path that every change takes: its zone, the protected names, the journal, then the call.
 
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
@@ -11,6 +11,7 @@ use super::calls::{Answer, Reply};
 use super::hard_links::HardLinks;
 use super::umask::Umask;
 use super::zones::Zones;
+use crate::process::channel::News;
 use crate::process::denials::Denials;
 use crate::runs::{Denial, Guarantee};
 use crate::sandbox::linux::plan::Zone;
@@ -33,8 +34,7 @@ pub struct Changes {
     pub stand_ins: Option<crate::workspace::secrets::StandIns>,
     /// The device of the command's private terminal.
     pub own_terminal: Option<libc::dev_t>,
-    /// Links to private caches that are not made yet, each with its target.
-    pub caches_on_demand: Vec<(PathBuf, PathBuf)>,
+    pub private: super::private::PrivateFolders,
     pub is_root: bool,
 }
 
@@ -42,22 +42,18 @@ impl Changes {
     /// The zone of a path that may be changed. For any other, records the denial.
     pub fn writable(&mut self, action: &str, path: &Path) -> nix::Result<Zone> {
         let (reason, flag) = match self.zones.of(path) {
-            zone @ (Zone::Supervised | Zone::Private) => return Ok(zone),
+            Zone::Supervised => return Ok(Zone::Supervised),
+            Zone::Private => {
+                let objection = self.private.objection(action, path);
+                return objection.map_or(Ok(Zone::Private), |denial| Err(self.refuse(denial)));
+            }
             Zone::State => ("it belongs to the supervisor, and no grant opens it", Vec::new()),
             Zone::Closed if is_routine(path) => return Err(Errno::EACCES),
-            Zone::Closed if self.duties.shares_host && path.starts_with("/tmp") => (
+            Zone::Closed if self.duties.shares_host && self.private.means_tmp(path) => (
                 "this host allows no private /tmp; use $TMPDIR",
                 vec!["--write".into(), "/tmp".into()],
             ),
-            Zone::Closed => {
-                let existing = path.ancestors().find(|above| above.exists()).unwrap_or(path);
-                let grant =
-                    if action == "remove" { path.parent().unwrap_or(path) } else { existing };
-                (
-                    "it is outside the write grants",
-                    vec!["--write".into(), grant.to_string_lossy().into()],
-                )
-            }
+            Zone::Closed => return Err(self.refuse(self.private.outside_the_grants(action, path))),
         };
         let (action, target) = (action.into(), path.to_string_lossy().into());
         self.denials.record(Denial {
@@ -68,6 +64,12 @@ impl Changes {
             flag,
         });
         Err(Errno::EACCES)
+    }
+
+    fn refuse(&mut self, denial: Denial) -> Errno {
+        let is_full = denial.guarantee == Guarantee::Limits;
+        self.denials.record(denial);
+        if is_full { Errno::ENOSPC } else { Errno::EACCES }
     }
 
     /// Makes a change in a zone that [`Changes::writable`] gave.
@@ -85,7 +87,12 @@ impl Changes {
             caller.recent.forget();
         }
         if zone == Zone::Private {
-            return call();
+            let is_first = !self.private.changed_store;
+            let answer = self.private.make(change, call);
+            if is_first && self.private.changed_store {
+                self.denials.tell(&News::StoreChanged);
+            }
+            return answer.inspect(|_| caller.detours.note_removal(change));
         }
         let answer = self.make_supervised(caller, change, call);
         self.recorder.after(match &answer {
@@ -109,6 +116,7 @@ impl Changes {
         }
         let answer = call()?;
         self.guard.done(change);
+        self.private.note_link(change);
         Ok(answer)
     }
 
@@ -185,6 +193,7 @@ impl Changes {
             .into_iter()
             .for_each(|denial| self.denials.record(denial));
         self.guard.take_flagged().iter().for_each(|path| self.denials.flag(path));
+        self.private.finish().into_iter().for_each(|line| self.denials.tell(&News::Notice(line)));
     }
 }
 

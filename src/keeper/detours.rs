@@ -1,13 +1,14 @@
 //! What mounts do elsewhere: without namespaces, some changes are made in a private folder instead.
 //!
 //! A private cache starts as a folder of links to the host's. A change below one of those links
-//! turns each folder on the way into a real one, again full of links, and copies the file.
+//! turns each folder on the way into a real one, again full of links, and copies the file. What
+//! a run removes is noted, so that it is not linked again.
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use nix::errno::Errno;
@@ -15,12 +16,15 @@ use nix::fcntl::{OFlag, RenameFlags, readlinkat, renameat2};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 
+use super::caller::Caller;
+use super::calls::{Answer, Reply};
 use super::open::open_name;
-use super::resolve::{entry_at, through_proc};
+use super::resolve::{PathArgument, Resolver, entry_at, through_proc};
 use super::unpacked;
 use crate::sandbox::linux::layout::{Detour, DetourKind};
+use crate::sandbox::private::cache_name;
 use crate::sys::files::open_without_links;
-use crate::workspace::{Entry, Kind};
+use crate::workspace::{Change, Entry, Kind};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -34,17 +38,27 @@ pub enum Purpose {
 pub struct Detours {
     pub all: Vec<Detour>,
     /// A write grant is the real thing, wherever it lies.
-    pub grants: Vec<std::path::PathBuf>,
+    pub grants: Vec<PathBuf>,
 }
 
 impl Detours {
     /// The entry to act on in place of `entry`.
-    pub fn take(&self, entry: Entry, purpose: Purpose) -> nix::Result<Entry> {
+    pub fn take(
+        &self,
+        entry: Entry,
+        spelled: &PathArgument,
+        purpose: Purpose,
+    ) -> nix::Result<Entry> {
         let path = entry.path();
         let applies = |detour: &&Detour| match detour.kind {
             DetourKind::AllNames => path.parent() == Some(&detour.from),
             DetourKind::NewNames => path.parent() == Some(&detour.from) && entry.stat.is_none(),
-            DetourKind::Cache => purpose != Purpose::Read && path.starts_with(&detour.from),
+            // A read by the host's own path would not find the change, so that path stays closed.
+            DetourKind::Cache => {
+                purpose != Purpose::Read
+                    && path.starts_with(&detour.from)
+                    && !Path::new(&spelled.path).starts_with(&detour.from)
+            }
         };
         let is_granted = || self.grants.iter().any(|grant| path.starts_with(grant));
         let Some(detour) = self.all.iter().find(applies).filter(|_| !is_granted()) else {
@@ -55,19 +69,53 @@ impl Detours {
         for name in rest {
             host.push(name);
             private.push(name);
-            if detour.kind == DetourKind::Cache && (host != path || purpose == Purpose::Content) {
-                make_own(&host, &entry_at(&private)?)?;
+            let is_empty_folder =
+                || entry.kind() == Some(Kind::Folder) && names_in(&host).is_empty();
+            if detour.kind == DetourKind::Cache
+                && (host != path || purpose == Purpose::Content || is_empty_folder())
+            {
+                let own = entry_at(&private)?;
+                if own.stat.is_some() || !is_removed(detour, &host) {
+                    make_own(&host, &own)?;
+                }
             }
         }
         entry_at(&private)
     }
 
+    /// Whether a file of this name is a draft beside a granted file, which only the keeper finds.
+    pub fn is_draft(&self, path: &Path) -> bool {
+        let mut beside = self.all.iter().filter(|detour| detour.kind == DetourKind::NewNames);
+        beside.any(|detour| path.parent() == Some(&detour.to))
+    }
+
+    fn caches(&self) -> impl Iterator<Item = &Detour> {
+        self.all.iter().filter(|detour| detour.kind == DetourKind::Cache)
+    }
+
+    /// After a change in a private folder.
+    pub fn note_removal(&self, change: &Change) {
+        let (Change::Remove { entry } | Change::Rename { from: entry, .. }) = *change else {
+            return;
+        };
+        for detour in self.caches() {
+            let Ok(rest) = entry.path().strip_prefix(&detour.to) else { continue };
+            let host = detour.from.join(rest);
+            if host.symlink_metadata().is_ok()
+                && let Ok(notes) = entry_at(&removals(detour))
+            {
+                let _ = mkdirat(notes.folder(), notes.name(), Mode::S_IRWXU);
+                let note = entry_at(&notes.path().join(cache_name(&host)));
+                let _ = note.and_then(|note| symlinkat(&host, note.folder(), note.name()));
+            }
+        }
+    }
+
     /// Brings each private cache in step with what the host has fetched since the last run.
     pub fn refresh_caches(&self) {
-        let caches = self.all.iter().filter(|detour| detour.kind == DetourKind::Cache);
-        let mut pending: Vec<_> =
-            caches.map(|detour| (detour.from.clone(), detour.to.clone())).collect();
-        while let Some((host, private)) = pending.pop() {
+        let mut pending =
+            Vec::from_iter(self.caches().map(|it| (it, it.from.clone(), it.to.clone())));
+        while let Some((detour, host, private)) = pending.pop() {
             let mut missing = names_in(&host);
             // An earlier run may have left anything here, so no link is followed.
             let opened = (!missing.is_empty())
@@ -84,17 +132,36 @@ impl Detours {
                 let (name, is_folder) =
                     (item.file_name(), item.file_type().is_ok_and(|kind| kind.is_dir()));
                 match missing.remove(&name) {
-                    true if is_folder => pending.push((host.join(&name), private.join(&name))),
+                    true if is_folder && !is_removed(detour, &host.join(&name)) => {
+                        pending.push((detour, host.join(&name), private.join(&name)))
+                    }
                     false if leads_to(folder.as_fd(), &name, &host.join(&name)) => {
                         let _ = unlinkat(&folder, &*name, UnlinkatFlags::NoRemoveDir);
                     }
                     _ => {}
                 }
             }
+            missing.retain(|name| !is_removed(detour, &host.join(name)));
             // A link that is missing only costs a download.
             missing.iter().for_each(|name| _ = symlinkat(&host.join(name), &folder, &**name));
         }
     }
+}
+
+/// `chdir`. A folder of a cache becomes the private one first, or what the caller then writes in
+/// it would not be found by the same relative path.
+pub fn enter(caller: &Caller, folder: &PathArgument) -> Answer {
+    let _ = Resolver::new(caller).target(folder, true);
+    Ok(Reply::Continue)
+}
+
+/// Holds a note for each of the host's names that a run has removed from this cache.
+fn removals(cache: &Detour) -> PathBuf {
+    cache.to.with_extension("removed")
+}
+
+fn is_removed(cache: &Detour, host: &Path) -> bool {
+    removals(cache).join(cache_name(host)).is_symlink()
 }
 
 /// If `private` is still the link to `host`, puts a folder of links or a copy in its place.

@@ -19,6 +19,7 @@ mod names;
 mod open;
 mod own_servers;
 mod own_sockets;
+mod private;
 mod processes;
 mod reads;
 mod refusals;
@@ -31,6 +32,7 @@ mod tracer;
 mod tree;
 mod umask;
 mod unpacked;
+mod unseen;
 mod usage;
 mod zones;
 

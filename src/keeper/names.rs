@@ -16,21 +16,13 @@ use super::caller::Caller;
 use super::calls::{Answer, Reply, done};
 use super::changes::Changes;
 use super::open::open_name;
-use super::resolve::{PathArgument, Resolver, Target, entry_at, through_proc};
+use super::resolve::{PathArgument, Resolver, Target, through_proc};
 use crate::sandbox::linux::plan::Zone;
 use crate::workspace::{Change, Entry, Kind};
 
 impl Changes {
     pub fn make_folder(&mut self, caller: &Caller, argument: &PathArgument, mode: i32) -> Answer {
         let (entry, zone) = self.free_name(caller, argument, Kind::Folder)?;
-        if let Some((_, target)) =
-            self.caches_on_demand.iter().find(|(link, _)| link == entry.path())
-        {
-            let cache = entry_at(target)?;
-            // Another run may just have made it.
-            let _ = mkdirat(cache.folder(), cache.name(), Mode::S_IRWXU);
-            return done(symlinkat(target, entry.folder(), entry.name()));
-        }
         self.umask.adopt(caller)?;
         self.make(caller, zone, &Change::Make { entry: &entry, kind: Kind::Folder }, || {
             done(mkdirat(entry.folder(), entry.name(), Mode::from_bits_truncate(mode as u32)))

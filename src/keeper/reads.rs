@@ -106,16 +106,14 @@ impl Changes {
         let target =
             argument.and_then(|argument| Resolver::for_reading(caller).target(&argument, follow));
         let Ok(Target::Named(entry)) = target else { return Ok(Reply::Continue) };
-        let Some(content) = entry.stat.and_then(|stat| self.stand_in(entry.path(), &stat)) else {
+        let Some(stat) = entry.stat else { return Ok(Reply::Continue) };
+        let shown = self.stand_in(entry.path(), &stat).map(|content| content.len() as u64);
+        let draft = caller.detours.is_draft(entry.path()).then_some(stat.st_size as u64);
+        let Some(size) = shown.or(draft) else {
             return Ok(Reply::Continue);
         };
         let extended = caller.call.number == libc::SYS_statx;
-        let record = crate::sys::stat::with_size(
-            entry.folder(),
-            entry.name(),
-            extended,
-            content.len() as u64,
-        )?;
+        let record = crate::sys::stat::with_size(entry.folder(), entry.name(), extended, size)?;
         caller.confirm()?;
         caller.write(into, &record).map(|()| Reply::Value(0))
     }

@@ -102,14 +102,14 @@ impl<'a> Resolver<'a> {
 
     /// The last name itself, even if it is a link. The argument must have a name.
     pub fn entry(&mut self, argument: &PathArgument) -> nix::Result<Entry> {
-        self.caller.detours.take(self.real_entry(argument)?, Purpose::Name)
+        self.caller.detours.take(self.real_entry(argument)?, argument, Purpose::Name)
     }
 
     /// What the argument leads to. It may be a name that does not exist.
     pub fn target(&mut self, argument: &PathArgument, follow: bool) -> nix::Result<Target> {
         match self.real_target(argument, follow)? {
             Target::Named(entry) => {
-                self.caller.detours.take(entry, self.purpose).map(Target::Named)
+                self.caller.detours.take(entry, argument, self.purpose).map(Target::Named)
             }
             unnamed => Ok(unnamed),
         }

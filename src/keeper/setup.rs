@@ -16,6 +16,7 @@ use super::calls::{self, Line};
 use super::changes::Changes;
 use super::command::{self, Start};
 use super::detours::Detours;
+use super::private::PrivateFolders;
 use super::sockets::Sockets;
 use super::tracer::Tracer;
 use super::tree::Tree;
@@ -86,9 +87,10 @@ fn keep(brief: Brief<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<dyn Erro
     let first_umask = umask(Mode::S_IWGRP | Mode::S_IWOTH);
 
     let (mut mounted, mut masks, mut new_network) = (None, None, None);
+    let (session, notices);
     if let Some(root) = &plan.view.root {
         become_subreaper()?;
-        layout::build(&plan.view, root)?;
+        (session, notices) = layout::build(&plan.view, root)?;
         network.share_hosts_loopback();
     } else {
         namespaces::settle_in(brief.user.0, brief.user.1)?;
@@ -97,7 +99,9 @@ fn keep(brief: Brief<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<dyn Erro
         }
         channel.send(&News::Isolated, &[]).step("reach the supervisor")?;
         new_network = Some(namespaces::NewNetwork::start()?);
-        mounted = Some(mounts::build(&plan.view)?);
+        let built;
+        (built, session, notices) = mounts::build(&plan.view)?;
+        mounted = Some(built);
         network.cover_name_files(&plan.view.scratch).step("give the sandbox its own name files")?;
         masks = brief.survey.masks.apply(&plan.view.scratch)?;
     }
@@ -171,13 +175,7 @@ fn keep(brief: Brief<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<dyn Erro
         duties: plan.duties,
         stand_ins: plan.duties.every_open.then(|| brief.survey.masks.stand_ins()),
         own_terminal: pty.as_ref().and_then(Pty::device),
-        caches_on_demand: plan
-            .view
-            .links
-            .iter()
-            .filter(|(_, target)| plan.view.on_demand.contains(target))
-            .cloned()
-            .collect(),
+        private: PrivateFolders::new(&plan.view, brief.files, session, mounted.as_mut(), notices),
         is_root: brief.user.0.is_root(),
     })));
     if let Some((listener, answerer)) = listener.zip(answerer) {

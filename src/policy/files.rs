@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::geteuid;
 
-use super::environment::{Environment, expand};
+use super::environment::{Environment, expand, moved_by_xdg};
 use super::links::LinkGuard;
 use super::profile::{Access, FileRules};
 use super::wiring::{CommandRules, Login};
 use super::{PolicyError, program};
-use crate::workspace::git;
+use crate::workspace::{git, is_within};
 
 /// Every path is absolute and free of links, and exists unless its field says otherwise.
 #[derive(Clone, Debug, Default)]
@@ -50,6 +50,8 @@ pub struct Files {
     pub named_read: Vec<PathBuf>,
     /// Paths that the user named in `--write`: such a file is not protected. It need not exist.
     pub named_write: Vec<PathBuf>,
+    /// The user's git config files in which a condition names the home folder.
+    pub git_conditions_on_home: Vec<PathBuf>,
     /// It need not exist.
     pub home: PathBuf,
     /// `$ARI_HOME`, which no grant reaches.
@@ -57,6 +59,11 @@ pub struct Files {
 }
 
 impl Files {
+    /// Where the host keeps what the command looks for at `path`.
+    pub fn on_host(&self, path: &Path) -> PathBuf {
+        moved_by_xdg(path, &self.home).unwrap_or_else(|| path.to_owned())
+    }
+
     pub fn keep_secret(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
         for path in paths {
             let pattern = literal_pattern(&path.canonicalize().unwrap_or(path));
@@ -84,6 +91,8 @@ impl Grants<'_> {
         changeable.push(workspace);
         changeable.extend(related.write);
         self.files.read.extend(related.read);
+        self.files.aliases.extend(related.aliases);
+        self.files.git_conditions_on_home = related.conditions_on_home;
 
         for path in [self.paths(&rules.state), self.paths(&rules.config)].concat() {
             // A tool's first run must be able to keep its login. If this fails, the tool gets a
@@ -113,9 +122,9 @@ impl Grants<'_> {
         }
         self.files.tools = self.existing(&rules.tools)?;
         self.files.public = self.existing(&rules.public)?;
-        self.files.settings = self.paths(&rules.settings);
-        for path in self.paths(&rules.cache) {
-            let cache = if path.exists() { self.real(&path)? } else { path };
+        self.files.settings = self.usual_paths(&rules.settings);
+        for path in self.usual_paths(&rules.cache) {
+            let cache = self.if_present(&path)?.unwrap_or(path);
             // A private copy of a cache would take the state's files along.
             if self.files.state.starts_with(&cache) {
                 return Err(PolicyError::StateInCache(cache));
@@ -180,25 +189,39 @@ impl Grants<'_> {
     /// The program and the folders on its search path. A link that an agent left grants nothing.
     pub fn add_program(&mut self, program: &Path, search_path: &OsStr) {
         // An environment's `python` is a link, so its real path says nothing about the packages.
-        let own_folder = program.parent().filter(|folder| program::packages(folder).is_some());
+        let own_folder = program.parent().filter(|folder| program::is_in_environment(folder));
         for folder in program::folders(search_path).chain(own_folder.map(Path::to_owned)) {
-            if self.files.tools.iter().any(|tool| folder.starts_with(tool)) {
+            // The system's folders hold thousands of links, too many to read at each launch.
+            let is_users = folder.starts_with(&self.files.home);
+            if !is_within(&folder, &self.files.tools) {
+                self.add_tools(program::libraries(&folder, &self.files.home));
+                self.add_tools([folder.clone()]);
+            } else if !is_users {
                 continue;
             }
-            for path in program::packages(&folder).into_iter().flatten().chain([folder]) {
-                if path.exists()
-                    && let Ok(real) = self.real(&path)
-                {
-                    self.files.tools.push(real);
-                }
+            if !is_within(&folder, &self.files.write) {
+                program::links_out_of(&folder).for_each(|link| self.add_installation(&link));
             }
         }
-        if let Ok(real) = self.real(program)
-            && real.is_file()
-        {
-            let installation = program::installation(&real);
-            let is_own_folder = !self.files.home.starts_with(installation);
-            self.files.tools.push(if is_own_folder { installation.to_owned() } else { real });
+        self.add_installation(program);
+    }
+
+    fn add_installation(&mut self, program: &Path) {
+        let Ok(real) = self.real(program) else { return };
+        if is_within(&real, &self.files.tools) || !real.is_file() {
+            return;
+        }
+        self.add_tools(program::libraries(real.parent().unwrap_or(&real), &self.files.home));
+        let installation = program::installation(&real);
+        let is_own_folder = !self.files.home.starts_with(installation);
+        self.files.tools.push(if is_own_folder { installation.to_owned() } else { real });
+    }
+
+    fn add_tools(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
+        for path in paths.into_iter().filter(|path| path.exists()) {
+            if let Ok(real) = self.real(&path) {
+                self.files.tools.push(real);
+            }
         }
     }
 
@@ -229,20 +252,44 @@ impl Grants<'_> {
         keep_outermost(&mut files.public, &files.workspace, &state_and_write);
         keep_outermost(&mut files.caches, &files.workspace, &state_and_write);
         // The supervisor reads these itself, and follows links.
-        files.settings.retain(|path| {
-            !(path.exists() && path.canonicalize().is_ok_and(|real| real.starts_with(&files.state)))
-        });
+        let leads_to_state = |path: &PathBuf| {
+            let path = files.on_host(path);
+            path.exists() && path.canonicalize().is_ok_and(|real| real.starts_with(&files.state))
+        };
+        files.settings = files.settings.iter().filter(|it| !leads_to_state(it)).cloned().collect();
         files
     }
 
     fn paths(&self, rules: &[String]) -> Vec<PathBuf> {
+        let usual = self.usual_paths(rules).into_iter();
+        usual.map(|path| self.files.on_host(&path)).collect()
+    }
+
+    /// Where the command looks for them.
+    fn usual_paths(&self, rules: &[String]) -> Vec<PathBuf> {
         let expanded = rules.iter().filter_map(|rule| expand(rule, &self.files.home, self.outside));
         expanded.map(|path| self.files.workspace.join(path)).collect()
     }
 
     /// A profile serves many machines, so what is missing on this one is skipped.
     fn existing(&mut self, rules: &[String]) -> Result<Vec<PathBuf>, PolicyError> {
-        self.paths(rules).iter().filter(|path| path.exists()).map(|path| self.real(path)).collect()
+        self.usual_paths(rules)
+            .iter()
+            .filter_map(|path| self.if_present(path).transpose())
+            .collect()
+    }
+
+    fn if_present(&mut self, usual: &Path) -> Result<Option<PathBuf>, PolicyError> {
+        let moved = moved_by_xdg(usual, &self.files.home);
+        let path = moved.as_deref().unwrap_or(usual);
+        if !path.exists() {
+            return Ok(None);
+        }
+        let real = self.real(path)?;
+        if moved.is_some() && real != usual {
+            self.files.aliases.push((usual.to_owned(), real.clone()));
+        }
+        Ok(Some(real))
     }
 
     fn real(&mut self, path: &Path) -> Result<PathBuf, PolicyError> {
@@ -270,7 +317,17 @@ impl Grants<'_> {
             let top = || literal_pattern(&self.files.workspace);
             pattern.starts_with('/').then(|| format!("{sign}{}{pattern}", top()))
         };
-        rules.iter().flat_map(|rule| [expand(rule), at_top(rule)]).flatten().collect()
+        let moved = |rule: &String| {
+            let (sign, pattern) = rule.split_at(usize::from(rule.starts_with('!')));
+            let (home, rest) = (&self.files.home, Path::new(pattern.strip_prefix("~/")?));
+            let whole = moved_by_xdg(&home.join(rest), home)?;
+            // Only the variable's part is literal.
+            let own = rest.iter().count() - if rest.starts_with(".local") { 2 } else { 1 };
+            let folder = whole.ancestors().nth(own)?;
+            let rest = whole.strip_prefix(folder).ok()?.to_str()?;
+            Some(format!("{sign}{}/{rest}", literal_pattern(&folder.canonicalize().ok()?)))
+        };
+        rules.iter().flat_map(|rule| [expand(rule), at_top(rule), moved(rule)]).flatten().collect()
     }
 }
 

@@ -115,6 +115,8 @@ pub struct Policy {
     pub limits: Limits,
     /// Guarantees that the run may do without, if the host cannot hold them.
     pub accepted_gaps: Vec<Guarantee>,
+    /// A tenant or an MCP server, which shares no private home folder with the workspace's other runs.
+    pub store_owner: Option<String>,
 }
 
 impl Policy {
@@ -180,6 +182,7 @@ impl Policy {
             models: profile.models,
             limits: profile.limits,
             accepted_gaps: request.accepted_gaps,
+            store_owner: None,
         })
     }
 

@@ -18,7 +18,7 @@ pub fn find(name: &OsStr, search_path: &OsStr, from: &Path) -> Result<PathBuf, P
                 std::env::split_paths(search_path).map(|folder| from.join(folder).join(name));
             candidates.filter(|path| path.is_file())
         };
-        files().find(|path| access(path, AccessFlags::X_OK).is_ok()).or_else(|| files().next())
+        files().find(|path| is_program(path)).or_else(|| files().next())
     };
     found.ok_or_else(|| PolicyError::CommandNotFound(name.to_owned()))
 }
@@ -32,11 +32,64 @@ pub fn installation(program: &Path) -> &Path {
     packages.or_else(environment).unwrap_or(program)
 }
 
-/// What else the programs in `folder` need, if it is the `bin` of a Python environment.
-pub fn packages(folder: &Path) -> Option<[PathBuf; 3]> {
-    let prefix = folder.parent().filter(|_| folder.ends_with("bin"))?;
-    let parts = ["pyvenv.cfg", "lib", "lib64"].map(|name| prefix.join(name));
-    parts[0].exists().then_some(parts)
+/// Whether `folder` is the `bin` of a Python environment.
+pub fn is_in_environment(folder: &Path) -> bool {
+    folder.ends_with("bin") && folder.with_file_name("pyvenv.cfg").exists()
+}
+
+/// What lies beside a toolchain's `bin`: libraries, helpers, headers and data, and the files by
+/// which Python, Go and Java know their own folder.
+const BESIDE_BIN: [&str; 14] = [
+    "lib",
+    "lib64",
+    "libexec",
+    "include",
+    "share",
+    "pyvenv.cfg",
+    "pkg/tool",
+    "pkg/include",
+    "go.env",
+    "VERSION",
+    "release",
+    "conf/security",
+    "conf/logging.properties",
+    "jmods",
+];
+
+/// What else the programs in `folder` need, if it is a toolchain's `bin`. Not all of it exists.
+pub fn libraries(folder: &Path, home: &Path) -> Vec<PathBuf> {
+    let Some(prefix) = folder.parent().filter(|_| folder.ends_with("bin")) else {
+        return Vec::new();
+    };
+    // These hold the user's own files under the same names, and a project's `lib` is its source.
+    if home.starts_with(prefix) || prefix == home.join(".local") {
+        return Vec::new();
+    }
+    let names: Vec<_> =
+        prefix.read_dir().into_iter().flatten().flatten().map(|it| it.file_name()).collect();
+    let has = |name: &OsStr| names.iter().any(|found| found == name);
+    if has("conda-meta".as_ref()) {
+        return vec![prefix.to_owned()];
+    }
+    let is_project = has(".git".as_ref()) && !has("pyvenv.cfg".as_ref());
+    let is_go =
+        has("go.env".as_ref()) || has("VERSION".as_ref()) && prefix.join("pkg/tool").exists();
+    let parts = BESIDE_BIN.into_iter().chain(is_go.then_some("src")).filter(|_| !is_project);
+    let present = parts.filter(|part| Path::new(part).iter().next().is_some_and(has));
+    present.map(|part| prefix.join(part)).collect()
+}
+
+/// The links in `folder` that lead out of it. If one dangled inside, a shell would pass it over
+/// and run another program of the same name.
+pub fn links_out_of(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+    let leads_out = |link: &PathBuf| link.read_link().is_ok_and(|to| to.iter().count() > 1);
+    links.map(|link| link.path()).filter(move |link| leads_out(link) && is_program(link))
+}
+
+fn is_program(path: &Path) -> bool {
+    access(path, AccessFlags::X_OK).is_ok()
 }
 
 /// The folders on the search path that hold nothing but programs. One that is there for a single

@@ -39,6 +39,10 @@ pub enum News {
     Denied(Denial),
     /// A protected name that was allowed in a folder that the run made.
     Flagged(String),
+    /// A line for the summary.
+    Notice(String),
+    /// The command has changed the private home folder or a cache.
+    StoreChanged,
     /// The command was stopped by this signal.
     Stopped(i32),
     /// No process of the command is left.

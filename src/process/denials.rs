@@ -31,6 +31,10 @@ impl Denials {
         }
     }
 
+    pub fn tell(&self, news: &News) {
+        let _ = self.channel.send(news, &[]);
+    }
+
     /// A protected name that was allowed in a folder that the run made.
     pub fn flag(&self, path: &Path) {
         let _ = self.channel.send(&News::Flagged(path.to_string_lossy().into()), &[]);

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::{Instant, SystemTime};
 
@@ -25,6 +24,7 @@ use crate::egress::{self, Egress, Entrance};
 use crate::policy::Policy;
 use crate::runs::{LiveRecord, RunId, Start};
 use crate::sandbox::Step;
+use crate::sandbox::store::Store;
 use crate::screen::Trust;
 use crate::state::State;
 use crate::text::{tell, with_causes};
@@ -57,8 +57,7 @@ pub struct Prepared<'a> {
     logged_in: &'a BTreeSet<String>,
     pub prompt_file: Option<&'a [u8]>,
     pub terminal: Option<&'a Terminal>,
-    /// Where the workspace's caches are kept between runs.
-    pub cache_store: &'a Path,
+    pub store: &'a Store,
 }
 
 impl Prepared<'_> {
@@ -132,7 +131,8 @@ impl Launch<'_> {
         }
         let terminal = Terminal::among(&self.streams).step("read the terminal's settings")?;
         // This folder also marks the workspace as one in which an agent may have left links.
-        let cache_store = state.folder(state.workspace_path(&files.workspace).join("caches"))?;
+        let store = Store::of(state, policy).limited_by(&config.home);
+        state.folder(store.caches())?;
         let (journal, recorder) = journal::open(state, &config.undo, &run, files)?;
         let handover = Handover { recorder, network: egress.entrance(), streams: self.streams };
         let prepared = Prepared {
@@ -141,7 +141,7 @@ impl Launch<'_> {
             logged_in: &logged_in,
             prompt_file: prompt_file.as_ref().map(|prompt| &prompt.bytes[..]),
             terminal: terminal.as_ref(),
-            cache_store: &cache_store,
+            store: &store,
         };
         let mut ours = Some((journal, egress));
         let (sandbox, channel) = Sandbox::start(&prepared, &mut survey, handover, &mut ours)?;
@@ -176,6 +176,9 @@ impl Launch<'_> {
         match journal.map(Answered::seal).transpose() {
             Ok(changes) => report.changes = changes.unwrap_or_default(),
             Err(error) => report.notices.push(crate::text::with_causes(&error)),
+        }
+        if report.changed_store {
+            report.notices.extend(store.check_size(&config.home));
         }
         report.close(record, began.elapsed());
         if let Err(error) = chain.append_unsynced(&[Event::new(

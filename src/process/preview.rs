@@ -1,6 +1,6 @@
 //! What a run would get, worked out by the same steps as a launch, with nothing started.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::Value;
 
@@ -11,6 +11,7 @@ use crate::egress::model::vault;
 use crate::policy::links::LinkGuard;
 use crate::policy::network::Target;
 use crate::policy::{Policy, listing};
+use crate::sandbox::store::Store;
 use crate::state::State;
 use crate::text::printable;
 use crate::workspace::Survey;
@@ -31,7 +32,7 @@ pub trait Preview {
 pub struct Grounds {
     pub policy: Policy,
     pub survey: Survey,
-    pub cache_store: PathBuf,
+    pub store: Store,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -51,8 +52,8 @@ impl Grounds {
             config.providers.values().filter_map(|provider| provider.key.as_ref()?.file(state));
         policy.files.keep_secret(keys.chain(vault::credentials()));
         let survey = Survey::take(&policy.files)?;
-        let cache_store = state.workspace_path(&policy.files.workspace).join("caches");
-        Ok(Self { policy, survey, cache_store })
+        let store = Store::of(state, &policy);
+        Ok(Self { policy, survey, store })
     }
 
     /// `target` is a path from `folder`, or a host.

@@ -51,6 +51,9 @@ pub struct Report {
     pub notices: Vec<String>,
     pub changes: journal::Summary,
     pub network: egress::Summary,
+    /// On macOS nobody sees the changes, so every run counts.
+    #[serde(skip)]
+    pub(super) changed_store: bool,
     #[serde(skip)]
     caps: Caps,
 }
@@ -71,6 +74,7 @@ impl Report {
             notices,
             changes: journal::Summary::default(),
             network: egress::Summary::default(),
+            changed_store: cfg!(target_os = "macos"),
             caps: caps.clone(),
         }
     }

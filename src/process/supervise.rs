@@ -156,6 +156,8 @@ impl<'a> Supervision<'a> {
                 self.record.flag(&path);
                 report.flagged.push(path);
             }
+            News::Notice(line) => report.notices.push(line),
+            News::StoreChanged => report.changed_store = true,
             News::Stopped(signal) => self.command_stopped(signal),
             News::Ended(ending) => return Ok(Some(ending)),
             News::Failed(reason) => return Err(LaunchError::Keeper(reason)),

@@ -7,6 +7,7 @@ pub mod linux;
 pub mod macos;
 pub mod private;
 mod settings;
+pub mod store;
 
 use std::io;
 use std::path::Path;

@@ -42,7 +42,7 @@ fn open_up(root: &Path) {
     }
 }
 
-pub(super) fn subfolders(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub fn subfolders(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries
         .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))

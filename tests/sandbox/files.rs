@@ -246,7 +246,9 @@ fn no_grant_opens_the_state_folder() {
     write(fx.workspace.join("file"), "earlier content, for the undo store");
     fx.confined("echo later > file").ok();
     let state = fx.state();
-    let stored = fx.plain(&format!("find {state:?} -type f -perm -u+w")).ok().stdout;
+    // Mount points in the private home folder come and go with the grants.
+    let find = format!("find {state:?} -type f -perm -u+w ! -path '*/folders/home/*'");
+    let stored = fx.plain(&find).ok().stdout;
     assert!(stored.contains("audit-head/key") && stored.lines().count() > 4, "{stored}");
     let mut statements: Vec<_> = stored.lines().map(reading).collect();
     statements.extend(stored.lines().map(|file| format!("open({file:?}, 'r+')")));

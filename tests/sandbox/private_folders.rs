@@ -40,15 +40,14 @@ fn a_path_in_tmp_that_is_spelled_out_never_reaches_the_host() {
 }
 
 #[test]
-fn what_a_run_leaves_in_its_private_folders_is_gone_and_never_shared() {
+fn what_a_run_leaves_in_its_temporary_folder_is_gone_and_never_shared() {
     let fx = Fixture::new();
-    let leave = "touch ~/.left $TMPDIR/left; echo ready; cat";
-    let look = "for file in ~/.left $TMPDIR/left; do test ! -e $file; done";
+    let leave = "touch $TMPDIR/left; echo ready; cat";
+    let look = "test ! -e $TMPDIR/left";
     let first = Live::start(&mut fx.confined_command(&[], leave));
     fx.confined(look).ok();
     first.finish().ok();
     fx.confined(look).ok();
-    assert!(!fx.home.join(".left").exists());
     assert_eq!(fx.confined(&format!("{leave}; {look}")).code, 1);
 }
 

@@ -34,7 +34,7 @@ def publish(path: str, document: object) -> None:
 server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
 origin = f"http://127.0.0.1:{server.server_port}"
 publish("/cargo/config.json", {"dl": origin + "/{crate}-{version}.crate"})
-for file in Path(sys.argv[1]).iterdir():
+for file in filter(Path.is_file, Path(sys.argv[1]).iterdir()):
     content = file.read_bytes()
     pages[f"/{file.name}"] = ("application/octet-stream", content)
     name, version = file.stem.rsplit("-", 1)

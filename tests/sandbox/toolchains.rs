@@ -204,9 +204,7 @@ fn what_a_run_adds_to_a_cache_stays_with_its_workspace() {
                   echo new > ~/.cache/pip/wheel";
     let look = "cat ~/.npm/package ~/.npm/spare ~/.cache/pip/wheel 2> /dev/null || true";
     fx.confined(change).ok();
-    // Without an overlay, what the host still has comes back in the next run.
-    let kept = if crate::support::has_namespaces() { "run\nnew\n" } else { "run\nspare\nnew\n" };
-    assert_eq!(fx.confined(look).ok().stdout, kept);
+    assert_eq!(fx.confined(look).ok().stdout, "run\nnew\n");
     let elsewhere = fx.confined_with(&["--workspace", text(&fx.outside)], look).ok();
     assert_eq!(elsewhere.stdout, "host\nspare\n");
     assert_eq!(fx.plain(look).ok().stdout, "host\nspare\n");

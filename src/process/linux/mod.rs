@@ -4,6 +4,7 @@ pub mod cgroup;
 mod keeper;
 mod preview;
 
+use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -19,12 +20,14 @@ use super::invocation::Places;
 use super::launch::{Handover, Prepared};
 use crate::egress::Egress;
 use crate::policy::Files;
+use crate::policy::environment::Environment;
 use crate::sandbox::Step;
 use crate::sandbox::caps::Caps;
 use crate::sandbox::linux::host::Host;
 use crate::sandbox::linux::namespaces;
 use crate::sandbox::linux::plan::Plan;
 pub use crate::sandbox::linux::plan::PlanError;
+use crate::sandbox::linux::view::View;
 use crate::workspace::Survey;
 use crate::workspace::journal::Journal;
 
@@ -45,7 +48,7 @@ impl Sandbox {
         handover: Handover,
         ours: &mut Option<(Journal, Egress)>,
     ) -> Result<(Self, Channel), LaunchError> {
-        let Prepared { policy, run, terminal, cache_store, .. } = *prepared;
+        let Prepared { policy, run, terminal, store, .. } = *prepared;
         let (files, mut handover) = (&policy.files, Some(handover));
         let mut host = Host::probe(files).step("look at this host")?;
         if host.is_root && files.write.contains(&files.workspace) {
@@ -54,8 +57,9 @@ impl Sandbox {
         loop {
             if !host.namespaces {
                 host.show_cargo_settings(files, &mut survey.masks);
+                survey.masks.spell_out_home(files);
             }
-            let mut plan = match Plan::new(policy, &host, &survey.masks, run, cache_store.into()) {
+            let mut plan = match Plan::new(policy, &host, &survey.masks, run, store.clone()) {
                 // A refusal names all gaps, and there are more without namespaces.
                 Err(_) if host.namespaces && namespaces::try_out().is_err() => {
                     host = host.without_namespaces(files);
@@ -81,6 +85,7 @@ impl Sandbox {
                 // There is no UDP on the host's own network, so the C library must look names up over TCP.
                 // A name comes before the search domains, or each lookup would show as a refusal.
                 invocation.environment.insert("RES_OPTIONS".into(), "use-vc ndots:0".into());
+                name_home_to_java(view, &mut invocation.environment);
             }
             let cgroup = Cgroup::create(run, &plan.caps);
             let members = cgroup.as_ref().map(|cgroup| &cgroup.members);
@@ -115,6 +120,25 @@ impl Sandbox {
     pub fn limits_hit(&self) -> impl Iterator<Item = Limit> {
         self.cgroup.iter().flat_map(Cgroup::limits_hit)
     }
+}
+
+/// Java takes its home folder from the list of accounts and its temporary one from nowhere, and
+/// would find both closed.
+fn name_home_to_java(view: &View, environment: &mut Environment) {
+    let options = environment.entry("JAVA_TOOL_OPTIONS".into()).or_default();
+    let mut ours = OsString::new();
+    for (property, folder) in [("user.home", &view.home), ("java.io.tmpdir", &view.temporary)] {
+        ours.extend([
+            "-D".as_ref(),
+            property.as_ref(),
+            "=\"".as_ref(),
+            folder.as_os_str(),
+            "\" ".as_ref(),
+        ]);
+    }
+    // The user's own come later, and so win.
+    ours.push(&*options);
+    *options = ours;
 }
 
 /// Root without capabilities is held to modes like anyone else, which surprises in a container.

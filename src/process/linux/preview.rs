@@ -23,10 +23,10 @@ struct Planned {
 
 /// As on this host, if it allows namespaces.
 pub fn preview_linux(grounds: Grounds) -> Result<Box<dyn Preview>, LaunchError> {
-    let Grounds { policy, survey, cache_store } = grounds;
+    let Grounds { policy, survey, store } = grounds;
     let host = Host::probe(&policy.files).step("look at this host")?;
     let run = RunId::new().step("make an id for the run")?;
-    let plan = Plan::new(&policy, &host, &survey.masks, &run, cache_store)?;
+    let plan = Plan::new(&policy, &host, &survey.masks, &run, store)?;
     Ok(Box::new(Planned { policy, survey, plan }))
 }
 

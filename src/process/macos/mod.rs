@@ -81,7 +81,8 @@ impl Sandbox {
         ours: &mut Option<(Journal, Egress)>,
     ) -> Result<(Self, Channel), LaunchError> {
         check_host()?;
-        let Prepared { policy, run, terminal, cache_store, .. } = *prepared;
+        let Prepared { policy, run, terminal, store, .. } = *prepared;
+        let cache_store = &store.caches();
         let mut plan =
             Plan::new(policy, survey, run, cache_store, handover.network.address().port());
         let (profile, layout) = (plan.profile()?, &mut plan.layout);

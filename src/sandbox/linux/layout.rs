@@ -1,15 +1,16 @@
-//! Without namespaces nothing can be mounted. The private folders are then real ones, made for the
-//! run and removed after it, and the private home folder holds links to what is granted.
+//! Without namespaces nothing can be mounted. `HOME` then names the folder in the workspace's store,
+//! which holds links to what is granted, and the temporary folders are made for the run.
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use super::host::Host;
-use super::view::View;
+use super::view::{StoredFolder, View};
 use crate::policy::Policy;
 use crate::runs::RunId;
 use crate::sandbox::private::{cache_name, moved};
+use crate::sandbox::store::{Session, Store};
 use crate::sandbox::{ApplyError, Step};
 use crate::workspace::secrets::{EXCLUDE_FILE, Masks};
 
@@ -37,14 +38,15 @@ impl View {
         host: &Host,
         masks: &Masks,
         run: &RunId,
-        cache_store: PathBuf,
+        store: Store,
     ) -> Self {
         let (files, root) = (&policy.files, host.temporary.join(format!("ari-{run}")));
         let is_home_granted =
             files.read.iter().chain(&files.write).any(|grant| files.home.starts_with(grant));
         let mut view = Self {
-            cache_store,
-            home: if is_home_granted { files.home.clone() } else { root.join("home") },
+            home: if is_home_granted { files.home.clone() } else { store.home() },
+            store,
+            file_grants: host.file_grants.clone(),
             temporary: root.join("tmp"),
             scratch: root.clone(),
             prompt_file: root.join("prompt"),
@@ -56,10 +58,8 @@ impl View {
             root: Some(root.clone()),
             ..Self::default()
         };
-        for (number, folder) in host.file_grants.iter().filter_map(|file| file.parent()).enumerate()
-        {
-            let to = root.join(format!("beside-{number}"));
-            view.detours.push(Detour { kind: DetourKind::NewNames, from: folder.to_owned(), to });
+        if !is_home_granted {
+            view.keep(&files.home, view.store.home());
         }
         view.files
             .extend(masks.exclude_file().map(|text| (root.join(EXCLUDE_FILE), text.to_vec())));
@@ -73,19 +73,24 @@ impl View {
             if folder != files.home
                 && files.caches.iter().any(|cache| cache.parent() == Some(folder))
             {
-                let private =
-                    moved(&moves, folder).unwrap_or_else(|| root.join(cache_name(folder)));
+                let private = moved(&moves, folder)
+                    .unwrap_or_else(|| view.keep(folder, view.store.counterpart(folder)));
                 view.variables.push((name.clone(), private.clone()));
                 moves.push((folder.to_owned(), private));
             }
         }
 
+        for folder in host.file_grants.iter().filter_map(|file| file.parent()) {
+            let to = moved(&moves, folder)
+                .unwrap_or_else(|| view.keep(folder, view.store.counterpart(folder)));
+            view.detours.push(Detour { kind: DetourKind::NewNames, from: folder.to_owned(), to });
+        }
+
         let mut links = Vec::new();
-        for cache in &files.caches {
-            let to = view.cache_store.join("new").join(cache_name(cache));
+        for cache in &host.caches {
+            let to = view.mirrors().join(cache_name(cache));
             if moved(&moves, cache).is_some() || files.aliases.iter().any(|(_, real)| real == cache)
             {
-                view.on_demand.extend((!host.caches.contains(cache)).then(|| to.clone()));
                 links.push((cache.clone(), to.clone()));
                 let spellings = files.aliases.iter().filter(|(_, real)| real == cache);
                 links.extend(spellings.map(|(spelled, _)| (spelled.clone(), to.clone())));
@@ -117,31 +122,36 @@ impl View {
             links.filter_map(|(link, target)| Some((moved(&moves, &link)?, target))).collect();
         view
     }
+
+    /// Makes `real` the stored counterpart of `host`, and returns it.
+    fn keep(&mut self, host: &Path, real: PathBuf) -> PathBuf {
+        self.stored.push(StoredFolder {
+            host: host.into(),
+            inside: real.clone(),
+            real: real.clone(),
+        });
+        real
+    }
+
+    /// Holds the private caches.
+    pub fn mirrors(&self) -> PathBuf {
+        self.store.caches().join("new")
+    }
 }
 
-/// Fills the private root.
-pub fn build(view: &View, root: &Path) -> Result<(), ApplyError> {
-    let detours = view
-        .detours
-        .iter()
-        .filter(|detour| detour.kind != DetourKind::Cache)
-        .map(|detour| &detour.to);
-    for folder in [&view.home, &view.temporary]
-        .into_iter()
-        .chain(detours)
-        .filter(|folder| folder.starts_with(root))
-    {
+/// Fills the run's root and the stored folders. Also gives lines for the summary.
+pub fn build(view: &View, root: &Path) -> Result<(Session, Vec<String>), ApplyError> {
+    let mut session = Session::open(&view.store)?;
+    let targets = || view.detours.iter().map(|detour| &detour.to);
+    for folder in targets().chain([&view.temporary]).filter(|folder| folder.starts_with(root)) {
         DirBuilder::new().mode(0o700).create(folder).step_on("make", folder)?;
     }
-    crate::state::make_private_folder(&view.cache_store.join("new"))
-        .step("prepare the private caches")?;
-    for mirror in view
-        .detours
-        .iter()
-        .filter(|detour| detour.kind == DetourKind::Cache && !view.on_demand.contains(&detour.to))
-    {
+    for mirror in targets().filter(|folder| folder.starts_with(view.mirrors())) {
         // Whatever an earlier run left under this name only ever affects the sandbox.
-        let _ = DirBuilder::new().mode(0o700).create(&mirror.to);
+        let _ = crate::state::make_private_folder(mirror);
     }
-    super::mounts::furnish(view)
+    let mut items = view.stored_roots();
+    items.extend(view.items([]));
+    let notices = session.lay_out(items)?;
+    super::mounts::furnish(view).map(|()| (session, notices))
 }

@@ -7,9 +7,10 @@ use super::host::Host;
 use super::layout::DetourKind;
 use super::syscalls::Duties;
 use super::view::{Source, View};
-use crate::policy::Policy;
+use crate::policy::{Files, Policy};
 use crate::runs::RunId;
 use crate::sandbox::caps::Caps;
+use crate::sandbox::store::Store;
 use crate::workspace::secrets::Masks;
 
 /// Sinks, sources of random bytes, and the way to a terminal of one's own.
@@ -77,7 +78,7 @@ impl Plan {
         host: &Host,
         masks: &Masks,
         run: &RunId,
-        cache_store: PathBuf,
+        store: Store,
     ) -> Result<Self, PlanError> {
         let (gaps, refused): (Vec<_>, Vec<_>) = gaps::of(host)
             .into_iter()
@@ -87,12 +88,13 @@ impl Plan {
         }
         let (files, caps) = (&policy.files, Caps::new(&policy.limits, host.memory));
         let view = match host.namespaces {
-            true => View::new(policy, host, cache_store, caps.memory),
-            false => View::without_namespaces(policy, host, masks, run, cache_store),
+            true => View::new(policy, host, store, caps.memory),
+            false => View::without_namespaces(policy, host, masks, run, store),
         };
         let mut zones = vec![(files.state.clone(), Zone::State)];
         zones.extend(files.write.iter().map(|grant| (grant.clone(), Zone::Supervised)));
         zones.extend(private_zones(&view));
+        zones.extend(leading_to_grants(&view, files).map(|folder| (folder, Zone::Closed)));
 
         let mut rules = vec![("/proc".into(), Right::Read), ("/dev".into(), Right::List)];
         rules.extend(DEVICES.map(|device| (device.into(), Right::Device)));
@@ -124,6 +126,8 @@ impl Plan {
             })
         };
         let hides = !host.namespaces && masks.paths().chain([&*files.state]).any(is_readable);
+        // A draft beside a granted file is in the store, where only the keeper can find it.
+        let has_drafts = !host.namespaces && !host.file_grants.is_empty();
         let landlock_abi =
             Some(host.landlock_abi).filter(|abi| *abi >= LANDLOCK_FLOOR && !host.grants_on_9p);
         // The keeper covers for a Landlock that is left out, as it does for an old one.
@@ -131,8 +135,9 @@ impl Plan {
         let duties = Duties {
             any: host.supervises,
             shares_host: !host.namespaces,
-            every_open: hides,
-            sizes: hides && masks.shows_tracked_files(),
+            every_open: hides || has_drafts,
+            sizes: (hides && masks.shows_tracked_files()) || has_drafts,
+            working_folders: view.detours.iter().any(|it| it.kind == DetourKind::Cache),
             signals: !host.namespaces && abi < 6,
             connects: !host.namespaces || abi < 9 || !host.borrows_descriptors,
             makes_sockets: !host.borrows_descriptors,
@@ -160,16 +165,26 @@ impl Plan {
 fn private_zones(view: &View) -> Vec<(PathBuf, Zone)> {
     if let Some(root) = &view.root {
         let caches = view.detours.iter().any(|detour| detour.kind == DetourKind::Cache);
-        let folders =
-            [root.clone()].into_iter().chain(caches.then(|| view.cache_store.join("new")));
+        let stored = view.stored.iter().map(|folder| folder.inside.clone());
+        let folders = stored.chain([root.clone()]).chain(caches.then(|| view.mirrors()));
         return folders.map(|folder| (folder, Zone::Private)).collect();
     }
     let mounted = view.mounts.iter().filter_map(|(path, source)| match source {
-        Source::Private | Source::Cache | Source::NewCaches => Some((path.clone(), Zone::Private)),
+        Source::Private | Source::Cache | Source::Stored => Some((path.clone(), Zone::Private)),
         Source::Host { writable: false } => Some((path.clone(), Zone::Closed)),
         Source::Host { writable: true } | Source::Blank => None,
     });
     mounted
         .chain([(view.scratch.clone(), Zone::State), ("/dev/pts".into(), Zone::Private)])
         .collect()
+}
+
+/// The folders in /tmp that are only there to hold a grant. Whoever writes in one means the host's.
+fn leading_to_grants<'a>(view: &'a View, files: &'a Files) -> impl Iterator<Item = PathBuf> + 'a {
+    let grants = files.write.iter().chain(&files.read).chain([&files.home]);
+    let outermost = grants.filter(|_| view.is_in_memory(Path::new("/tmp"))).filter_map(|grant| {
+        let folder = Path::new("/tmp").join(grant.strip_prefix("/tmp").ok()?.iter().next()?);
+        (view.mounts.contains_key(grant) && !view.mounts.contains_key(&folder)).then_some(folder)
+    });
+    outermost.collect::<std::collections::BTreeSet<_>>().into_iter()
 }

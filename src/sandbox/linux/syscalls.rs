@@ -171,6 +171,8 @@ pub struct Duties {
     pub every_open: bool,
     /// One of those is tracked by git, which looks at its size.
     pub sizes: bool,
+    /// `chdir`, since a working folder in a cache must be the private one.
+    pub working_folders: bool,
     pub signals: bool,
     /// No `connect` is continued.
     pub connects: bool,
@@ -281,6 +283,9 @@ pub fn table_for(duties: &Duties) -> Vec<(i64, Rule)> {
         table.push((SYS_openat, opens(2)));
         #[cfg(target_arch = "x86_64")]
         table.push((SYS_open, opens(1)));
+    }
+    if duties.working_folders {
+        table.push((SYS_chdir, Rule::Always(Action::Notify)));
     }
     if duties.sizes {
         let by_name =

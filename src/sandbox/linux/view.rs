@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::host::Host;
 use super::layout::Detour;
 use crate::policy::Policy;
-use crate::sandbox::private::cache_name;
+use crate::sandbox::store::{Item, Items, Store};
 
 /// Where neither a grant of /tmp nor a tidying of it can reach.
 const OWN_FOLDER: &str = "/dev/shm/.ari-supervise";
@@ -20,15 +20,26 @@ pub enum Source {
     Host { writable: bool },
     /// The host's folder, with the workspace's private changes laid over it.
     Cache,
-    /// The workspace's private caches of the kinds that the host has none of.
-    NewCaches,
+    /// A folder in the workspace's store.
+    Stored,
     /// An empty, read-only folder.
     Blank,
 }
 
+/// A private folder that lasts from run to run.
+#[derive(Clone, Debug)]
+pub struct StoredFolder {
+    /// The folder that it stands in for.
+    pub host: PathBuf,
+    /// Where the command finds it.
+    pub inside: PathBuf,
+    /// Where it is in the store.
+    pub real: PathBuf,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct View {
-    /// Without namespaces: the real folder that holds the private ones, and no mounts.
+    /// Without namespaces: the real folder that holds the temporary ones, and no mounts.
     pub root: Option<PathBuf>,
     /// Without namespaces: what stands in for the mounts.
     pub detours: Vec<Detour>,
@@ -40,22 +51,21 @@ pub struct View {
     pub links: Vec<(PathBuf, PathBuf)>,
     /// Each 0600 file in a private folder, with its content.
     pub files: Vec<(PathBuf, Vec<u8>)>,
-    /// The targets of those links that lead to a private cache which starts empty. Most are never
-    /// used, so the keeper makes folder and link when the command first makes that folder.
-    pub on_demand: Vec<PathBuf>,
-    /// Where the workspace's caches are kept between runs.
-    pub cache_store: PathBuf,
+    pub store: Store,
+    pub stored: Vec<StoredFolder>,
+    /// The write grants that are single files. Drafts and locks beside them go in the store.
+    pub file_grants: Vec<PathBuf>,
     pub home: PathBuf,
     pub temporary: PathBuf,
     /// Holds the stand-ins for secret files.
     pub scratch: PathBuf,
     pub prompt_file: PathBuf,
-    /// Of all private folders together.
+    /// Of all folders in memory together.
     pub size: u64,
 }
 
 impl View {
-    pub fn new(policy: &Policy, host: &Host, cache_store: PathBuf, size: u64) -> Self {
+    pub fn new(policy: &Policy, host: &Host, store: Store, size: u64) -> Self {
         let (files, own) = (&policy.files, Path::new(OWN_FOLDER));
         let within =
             |path: &Path, grants: &[PathBuf]| grants.iter().any(|grant| path.starts_with(grant));
@@ -68,7 +78,8 @@ impl View {
         let has_home = host.has_home && !within(&files.home, &files.tools);
         let mut view = Self {
             mounts: BTreeMap::from([("/dev/shm".into(), Source::Private)]),
-            cache_store,
+            store,
+            file_grants: host.file_grants.clone(),
             home: if has_home { files.home.clone() } else { own.join("home") },
             temporary: "/tmp".into(),
             scratch: own.join("masks"),
@@ -80,14 +91,14 @@ impl View {
             view.mounts.insert(view.temporary.clone(), Source::Private);
         }
         if !has_home || !is_granted(&view.home) {
-            view.mounts.insert(view.home.clone(), Source::Private);
+            view.mount_stored(files.home.clone(), view.home.clone(), view.store.home());
         }
         // Lock files and drafts beside a granted file need somewhere to go, as do copies of settings.
         let settings = host.settings.iter().map(|(path, _)| path);
         for folder in host.file_grants.iter().chain(settings).filter_map(|file| file.parent()) {
-            if folder.parent().is_some() && !is_granted(folder) && view.source_of(folder).is_none()
-            {
-                view.mounts.insert(folder.to_owned(), Source::Private);
+            let is_covered = view.mounts.contains_key(folder) || view.stored_at(folder).is_some();
+            if folder.parent().is_some() && !is_granted(folder) && !is_covered {
+                view.mount_stored(folder.into(), folder.into(), view.store.counterpart(folder));
             }
         }
 
@@ -113,16 +124,6 @@ impl View {
             view.mounts.insert(files.state.clone(), Source::Blank);
         }
 
-        let new_caches = own.join("caches");
-        for cache in files.caches.iter().filter(|cache| !host.caches.contains(cache)) {
-            if view.is_free(cache) {
-                view.on_demand.push(new_caches.join(cache_name(cache)));
-                view.links.push((cache.clone(), new_caches.join(cache_name(cache))));
-            }
-        }
-        if !view.on_demand.is_empty() {
-            view.mounts.insert(new_caches, Source::NewCaches);
-        }
         for (spelled, real) in &files.aliases {
             if view.is_free(spelled) {
                 view.links.push((spelled.clone(), real.clone()));
@@ -142,7 +143,46 @@ impl View {
     }
 
     pub fn is_private(&self, path: &Path) -> bool {
+        matches!(self.source_of(path), Some(Source::Private | Source::Stored))
+    }
+
+    pub fn is_in_memory(&self, path: &Path) -> bool {
         self.source_of(path) == Some(Source::Private)
+    }
+
+    fn mount_stored(&mut self, host: PathBuf, inside: PathBuf, real: PathBuf) {
+        self.mounts.insert(inside.clone(), Source::Stored);
+        self.stored.push(StoredFolder { host, inside, real });
+    }
+
+    /// The stored folder that `path` lies in, unless a mount comes between.
+    pub fn stored_at(&self, path: &Path) -> Option<&StoredFolder> {
+        let stored = |above: &Path| self.stored.iter().find(|folder| folder.inside == above);
+        let innermost =
+            path.ancestors().find(|it| stored(it).is_some() || self.mounts.contains_key(*it))?;
+        stored(innermost)
+            .filter(|_| self.source_of(innermost).is_none_or(|it| it == Source::Stored))
+    }
+
+    /// What `path` is called in the store's layout, if its folder is a stored one.
+    pub fn name_in_store(&self, path: &Path) -> Option<PathBuf> {
+        let folder = self.stored_at(path.parent()?)?;
+        Some(Path::new(folder.real.file_name()?).join(path.strip_prefix(&folder.inside).ok()?))
+    }
+
+    /// What the stored folders must hold. `mount_points` gives the kind of each.
+    pub fn items(&self, mount_points: impl IntoIterator<Item = (PathBuf, Item)>) -> Items {
+        let links = self.links.iter().map(|(link, to)| (link.clone(), Item::Link(to.into())));
+        let files =
+            self.files.iter().map(|(path, content)| (path.clone(), Item::Copy(content.clone())));
+        let all = mount_points.into_iter().chain(links).chain(files);
+        all.filter_map(|(path, item)| Some((self.name_in_store(&path)?, item))).collect()
+    }
+
+    /// The stored folders themselves.
+    pub fn stored_roots(&self) -> Items {
+        let names = self.stored.iter().filter_map(|folder| folder.real.file_name());
+        names.map(|name| (name.into(), Item::Folder)).collect()
     }
 
     /// Whether something new can be put at `path` without meeting a mount or a link.

@@ -14,6 +14,9 @@ use crate::workspace::paths::{Trail, from_bytes, parent};
 pub struct Related {
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
+    /// How git's config spells those of `read` that it reaches through a link.
+    pub aliases: Vec<(PathBuf, PathBuf)>,
+    pub conditions_on_home: Vec<PathBuf>,
 }
 
 pub fn related_grants(workspace: &Path, home: &Path) -> Related {
@@ -25,16 +28,22 @@ pub fn related_grants(workspace: &Path, home: &Path) -> Related {
     }
     // The user's name and address are often in an included file.
     let user = Settings::of_user(home);
-    for file in user.includes.iter().chain(&user.excludes_file) {
+    let named = [&user.includes, &user.hook_folders, &user.others].into_iter().flatten();
+    for file in named.chain(&user.excludes_file) {
         let trail = Trail::of(file);
         let writable = |path: &PathBuf| {
             path.starts_with(workspace) || related.write.iter().any(|grant| path.starts_with(grant))
         };
-        if file.is_absolute() && !trail.steps.iter().any(writable) && trail.end.is_file() {
+        // `core.hooksPath = /dev/null` turns hooks off.
+        let is_usable = trail.end.is_file() || trail.end.is_dir() && !home.starts_with(&trail.end);
+        if file.is_absolute() && !trail.steps.iter().any(writable) && is_usable {
+            if *file != trail.end && !file.iter().any(|name| name == "..") {
+                related.aliases.push((file.clone(), trail.end.clone()));
+            }
             related.read.push(trail.end);
         }
     }
-    related
+    Related { conditions_on_home: user.conditions_on_home, ..related }
 }
 
 /// A repository of dotfiles in the home folder does not count: it would expose all of that folder.

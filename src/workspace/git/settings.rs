@@ -1,10 +1,13 @@
 //! What a config file, and those that it includes, mean for the sandbox.
 
+mod conditions;
+
 use std::io;
 use std::path::{Path, PathBuf};
 
 use super::config::{self, Config};
 use super::credentials;
+use crate::policy::environment::moved_by_xdg;
 use crate::workspace::paths::{Trail, from_bytes, parent, read_regular};
 
 /// Git stops at this depth too.
@@ -20,16 +23,29 @@ pub struct Settings {
     /// Values of `core.hooksPath`. A relative one starts at the top of the work tree.
     pub hook_folders: Vec<PathBuf>,
     pub excludes_file: Option<PathBuf>,
+    /// Other files and folders that git reads: attributes, templates, a mailmap.
+    pub others: Vec<PathBuf>,
+    /// The files with an `includeIf "gitdir:~/..."`.
+    pub conditions_on_home: Vec<PathBuf>,
     pub signs: bool,
 }
 
 impl Settings {
     pub fn of_user(home: &Path) -> Self {
-        Self::read(&Self::user_files(home), home)
+        let mut settings = Self::read(&Self::user_files(home), home);
+        let ignored = || moved_by_xdg(&home.join(".config/git/ignore"), home);
+        settings.excludes_file = settings.excludes_file.or_else(ignored);
+        settings
     }
 
-    pub fn user_files(home: &Path) -> [PathBuf; 3] {
-        ["/etc/gitconfig".into(), home.join(".config/git/config"), home.join(".gitconfig")]
+    pub fn user_files(home: &Path) -> Vec<PathBuf> {
+        let usual = home.join(".config/git/config");
+        let moved = moved_by_xdg(&usual, home);
+        ["/etc/gitconfig".into(), usual]
+            .into_iter()
+            .chain(moved)
+            .chain([home.join(".gitconfig")])
+            .collect()
     }
 
     pub fn read(files: &[PathBuf], home: &Path) -> Self {
@@ -49,6 +65,9 @@ impl Settings {
             return;
         };
         self.redacted.extend(credentials::redacted_config(&config).map(|t| (file.to_owned(), t)));
+        if config.sections.iter().any(|it| conditions::around_home(&it.heading).is_some()) {
+            self.conditions_on_home.push(file.to_owned());
+        }
         for setting in config.settings() {
             let path = || {
                 let path = from_bytes(setting.text());
@@ -59,6 +78,13 @@ impl Settings {
                 _ if setting.text().is_empty() => {}
                 ("core", "hookspath") => self.hook_folders.push(path()),
                 ("core", "excludesfile") => self.excludes_file = Some(path()),
+                ("core", "attributesfile")
+                | ("commit", "template")
+                | ("init", "templatedir")
+                | ("mailmap", "file")
+                | ("blame", "ignorerevsfile")
+                | ("diff", "orderfile")
+                | ("gpg", "allowedsignersfile") => self.others.push(path()),
                 ("include" | "includeif", "path") => {
                     let included = parent(file).join(path());
                     if depth < MAX_INCLUDE_DEPTH && !self.includes.contains(&included) {
