@@ -1,5 +1,6 @@
 //! What a model may answer. Nothing is dug out of prose, repaired or ignored.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -31,7 +32,7 @@ pub enum DecisionError {
     ForbiddenKey(&'static str),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Decision {
     pub action_type: String,

@@ -14,5 +14,5 @@ mod steps;
 pub use budget::Standing;
 pub use error::RunError;
 pub use request::Request;
-pub use run::{Agent, Report};
+pub use run::{Agent, Reply, Report};
 pub use settings::Settings;

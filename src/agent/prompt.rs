@@ -1,6 +1,7 @@
 //! What the model is told. Outside text appears only as JSON strings, so it cannot close a
 //! delimiter or pose as a turn.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -19,14 +20,14 @@ The first message holds the goal, the observation and the memory. Each later one
 
 Actions:"#;
 
-#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     User,
     Assistant,
 }
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 pub struct Turn {
     pub role: Role,
     pub content: String,

@@ -1,5 +1,6 @@
 //! The body of `POST /agent/run-once`. As in Ernest Agent, other keys are ignored.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Number, Value};
 
@@ -8,14 +9,8 @@ use crate::screen::Trust;
 
 const MAX_TENANT_CHARACTERS: usize = 256;
 
-#[derive(Debug)]
-pub struct BadField {
-    /// Empty for the body as a whole.
-    pub field: String,
-    pub problem: String,
-}
-
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
+#[schemars(rename = "AgentRequest")]
 #[serde(rename_all = "camelCase")]
 pub struct Request {
     pub observation: Observation,
@@ -23,6 +18,7 @@ pub struct Request {
     /// What the caller has recalled for this step.
     #[serde(default)]
     pub memory: Vec<String>,
+    #[schemars(pattern("^[^:]{1,256}$"))]
     pub tenant_id: Option<String>,
     #[serde(default)]
     pub auto_respond: bool,
@@ -31,7 +27,7 @@ pub struct Request {
     pub source: Option<Trust>,
 }
 
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
 pub struct Observation {
     pub state: Map<String, Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -42,7 +38,7 @@ pub struct Observation {
     pub conversation_history: Vec<Turn>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Goal {
     pub id: String,
@@ -57,14 +53,14 @@ pub struct Goal {
     pub candidate_actions: Vec<Candidate>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Horizon {
     Short,
     Long,
 }
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 pub struct Candidate {
     #[serde(rename = "type")]
     pub action: String,
@@ -72,7 +68,7 @@ pub struct Candidate {
     pub payload: Option<Map<String, Value>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum DryRun {
     WithLlm,
@@ -80,24 +76,14 @@ pub enum DryRun {
 }
 
 impl Request {
-    pub fn from_json(body: Map<String, Value>) -> Result<Self, BadField> {
-        let bad =
-            |field: &str, problem: &str| BadField { field: field.into(), problem: problem.into() };
-        // Ignoring this key for its spelling would run the tools.
-        let letters = |key: &str| key.replace(['_', '-', ' '], "").to_ascii_lowercase();
-        if body.keys().any(|key| key != "dryRun" && letters(key) == "dryrun") {
-            return Err(bad("dryRun", "must be spelled exactly so"));
-        }
-        let request: Self =
-            serde_path_to_error::deserialize(Value::Object(body)).map_err(|error| {
-                let field = error.path().iter().next().map(ToString::to_string).unwrap_or_default();
-                bad(&field, &format!("{:.300}", error.to_string()))
-            })?;
+    /// Ignoring this key for its spelling would run the tools.
+    pub fn is_misspelled_dry_run(key: &str) -> bool {
+        key != "dryRun" && key.replace(['_', '-', ' '], "").eq_ignore_ascii_case("dryrun")
+    }
+
+    pub fn has_valid_tenant(&self) -> bool {
         let fits = |name: &String| (1..=MAX_TENANT_CHARACTERS).contains(&name.chars().count());
-        if !request.tenant_id.iter().all(|name| fits(name) && !name.contains(':')) {
-            return Err(bad("tenantId", "must have 1 to 256 characters, and no colon"));
-        }
-        Ok(request)
+        self.tenant_id.iter().all(|name| fits(name) && !name.contains(':'))
     }
 
     /// The caller's goal, or that of answering `state.user_message`.

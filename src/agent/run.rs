@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
+use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use tokio::sync::oneshot;
 
 use super::RunError;
 use super::adapter::{Adapter, SetupError};
 use super::budget::Account;
-use super::decision::Decision;
+use super::decision::{COMPLETE_RUN, Decision};
 use super::request::{DryRun, Request};
 use super::steps::Steps;
 use crate::screen::{Trust, redact};
@@ -35,18 +36,58 @@ pub struct Report {
     id: String,
     goal: Option<String>,
     dry_run: Option<DryRun>,
-    duration_ms: u128,
+    duration_ms: u64,
     pub(super) trace: Vec<&'static str>,
     pub(super) steps: Vec<Step>,
     pub(super) tokens: u64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Step {
     pub decision: Decision,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Map<String, Value>>")]
     pub action_result: Option<Value>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(rename = "AgentStatus")]
+enum Status {
+    Completed,
+    MaxSteps,
+    Idle,
+    DryRun,
+    Error,
+}
+
+/// Ernest Agent's reply, with every step as well as the last.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "AgentReply")]
+pub struct Reply<'a> {
+    status: Status,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    code: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry_after: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    decision: Option<&'a Decision>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Map<String, Value>>")]
+    action_result: Option<&'a Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    selected_goal_id: Option<&'a str>,
+    state_trace: Vec<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dry_run_mode: Option<DryRun>,
+    duration_ms: u64,
+    request_id: &'a str,
+    steps: &'a [Step],
+    tokens_used: u64,
 }
 
 impl Agent {
@@ -61,7 +102,7 @@ impl Agent {
         let (began, mut report) = (Instant::now(), Report::default());
         report.dry_run = request.dry_run;
         report.error = self.run(gate, launcher, caller, request, &mut report).await.err();
-        report.duration_ms = began.elapsed().as_millis();
+        report.duration_ms = began.elapsed().as_millis() as u64;
         report
     }
 
@@ -117,6 +158,7 @@ impl Agent {
 
             let caller = &caller.clone().lowered_to(request.source.unwrap_or(caller.trust));
             let (id, dry) = (report.id.clone(), request.dry_run.is_some());
+            gate.open_workspace(&caller.tenant)?;
             let (account, rules) = (&account, &rules);
             let mut steps = Steps { gate, launcher, rules, caller, account, id, dry, report };
             if request.dry_run == Some(DryRun::WithoutLlm) {
@@ -137,6 +179,7 @@ impl Agent {
         let mut details = about;
         details["steps"] = report.steps.len().into();
         details["tokens"] = report.tokens.into();
+        details["status"] = json!(if ended.is_ok() { report.status() } else { Status::Error });
         if let Err(error) = &ended {
             details["code"] = error.code().0.into();
             details["error"] = with_causes(error).into();
@@ -185,32 +228,34 @@ async fn admit(
 }
 
 impl Report {
-    /// Ernest Agent's reply, with every step as well as the last.
-    pub fn to_json(&self) -> Value {
-        let (status, last_state) = match (&self.error, &self.goal, self.dry_run) {
-            (Some(_), ..) => ("error", "error"),
-            (_, None, _) => ("idle", "complete"),
-            (.., Some(_)) => ("dry_run", "complete"),
-            _ => ("completed", "complete"),
-        };
-        let last = self.steps.last();
-        let mut reply = json!({
-            "status": status,
-            "error": self.error.as_ref().map(|error| redact::text(&with_causes(error)).into_owned()),
-            "code": self.error.as_ref().map(|error| error.code().0),
-            "retryAfter": self.error.as_ref().and_then(RunError::retry_after),
-            "decision": last.map(|step| &step.decision),
-            "actionResult": last.map(|step| &step.action_result),
-            "selectedGoalId": self.goal,
-            "stateTrace": ([&self.trace[..], &[last_state]].concat()),
-            "dryRunMode": self.dry_run,
-            "durationMs": self.duration_ms,
-            "requestId": self.id,
-            "steps": self.steps,
-            "tokensUsed": self.tokens,
-        });
-        reply.as_object_mut().into_iter().for_each(|all| all.retain(|_, field| !field.is_null()));
+    fn status(&self) -> Status {
+        let is_done = self.steps.last().is_some_and(|it| it.decision.action_type == COMPLETE_RUN);
+        match (&self.error, &self.goal, self.dry_run) {
+            (Some(_), ..) => Status::Error,
+            (_, None, _) => Status::Idle,
+            (.., Some(_)) => Status::DryRun,
+            _ if is_done => Status::Completed,
+            _ => Status::MaxSteps,
+        }
+    }
 
-        reply
+    pub fn reply(&self) -> Reply<'_> {
+        let (error, last) = (self.error.as_ref(), self.steps.last());
+        let last_state = if error.is_some() { "error" } else { "complete" };
+        Reply {
+            status: self.status(),
+            error: error.map(|error| redact::text(&with_causes(error)).into_owned()),
+            code: error.map(|error| error.code().0),
+            retry_after: error.and_then(RunError::retry_after),
+            decision: last.map(|step| &step.decision),
+            action_result: last.and_then(|step| step.action_result.as_ref()),
+            selected_goal_id: self.goal.as_deref(),
+            state_trace: [&self.trace[..], &[last_state]].concat(),
+            dry_run_mode: self.dry_run,
+            duration_ms: self.duration_ms,
+            request_id: &self.id,
+            steps: &self.steps,
+            tokens_used: self.tokens,
+        }
     }
 }

@@ -29,9 +29,8 @@ pub(super) struct Steps<'a> {
 
 impl Steps<'_> {
     pub async fn follow(&mut self, model: &Adapter, situation: &Value) -> Result<(), RunError> {
-        let tools = self.rules.tools.values();
-        let usable = tools.filter(|tool| tool.permissions.check(self.caller, &tool.name).is_ok());
-        let mut prompt = Prompt::new(usable.map(|tool| tool.describe()), situation);
+        let tools = self.rules.tools_for(self.caller).map(|tool| json!(tool.describe()));
+        let mut prompt = Prompt::new(tools, situation);
         for _ in 0..self.rules.config.agent.steps()? {
             let decision = self.decide(model, &mut prompt).await?;
             let result = self.act(&decision).await?;
@@ -101,9 +100,10 @@ impl Steps<'_> {
             let usage = usage.unwrap_or(Usage { total: worst_case, ..Usage::default() });
             self.account.settle(charge, usage.total)?;
             self.report.tokens = self.report.tokens.saturating_add(usage.total);
+            let cost = self.rules.config.prices.cost(model.model(), usage);
+            self.gate.totals.add_model_call(usage, cost);
             let error = match reply {
                 Ok(reply) => {
-                    let cost = self.rules.config.prices.cost(model.model(), usage);
                     let reply_hash = fingerprint(reply.as_bytes());
                     let details = json!({"reply": reply_hash, "tokens": usage, "costUsd": cost});
                     return self.note("model_reply", details).await.map(|()| reply);
@@ -138,7 +138,11 @@ impl Steps<'_> {
         };
         let mut result = match acted {
             Ok(result) => result,
-            Err(refusal @ (Refusal::Arguments(_) | Refusal::OutsideWorkspace(_))) => {
+            Err(
+                refusal @ (Refusal::Arguments(_)
+                | Refusal::Unusable(_)
+                | Refusal::OutsideWorkspace(_)),
+            ) => {
                 json!({"success": false, "error": with_causes(&refusal)})
             }
             Err(refusal) => return Err(refusal.into()),

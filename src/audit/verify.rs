@@ -16,7 +16,7 @@ use crate::progress::Progress;
 const EVENTS_WORTH_SHARING: usize = 512;
 
 /// ARI's reply to `/api/audit/verify`, and more.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Verdict {
     pub valid: bool,

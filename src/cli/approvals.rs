@@ -10,7 +10,7 @@ use crate::audit::Chain;
 use crate::state::State;
 use crate::text::{printable, printable_json};
 use crate::tools::approvals::{Approvals, Decision, Pending};
-use crate::tools::{Caller, KillSwitch, Recorder};
+use crate::tools::{Caller, KillSwitch, Position, Recorder};
 
 #[derive(clap::Args)]
 pub struct List {
@@ -36,6 +36,9 @@ pub struct Switch {
     /// Default: only show it
     #[arg(value_parser = ["on", "off"], ignore_case = true)]
     position: Option<String>,
+    /// With `on`: also end every live run, and refuse new ones
+    #[arg(long, requires = "position")]
+    runs: bool,
     /// Print the answer as JSON
     #[arg(long)]
     json: bool,
@@ -65,12 +68,18 @@ pub fn switch(arguments: Switch) -> Outcome {
     let switch = KillSwitch::new(&state);
     if let Some(position) = arguments.position {
         let recorder = Recorder::start(Chain::open(&state)?)?;
-        wait(switch.set(position.eq_ignore_ascii_case("on"), &Caller::command_line(), &recorder))??;
+        let wanted = Position { on: position.eq_ignore_ascii_case("on"), runs: arguments.runs };
+        wait(switch.set(wanted, &Caller::command_line(), &recorder))??;
     }
-    print(match switch.is_on() {
-        on if arguments.json => json!({"on": on}).to_string(),
-        true => "the kill switch is on; `ari-supervise kill --all` ends what already runs".into(),
-        false => "the kill switch is off".into(),
+    print(match switch.position() {
+        position if arguments.json => json!(position).to_string(),
+        Position { runs: true, .. } => {
+            "the kill switch is on: tool calls, MCP calls, agent steps and runs are refused".into()
+        }
+        Position { on: true, .. } => "the kill switch is on: new tool calls, MCP calls and agent \
+            steps are refused. Runs go on; `ari-supervise kill-switch on --runs` stops them too"
+            .into(),
+        _ => "the kill switch is off".into(),
     })
 }
 

@@ -145,6 +145,7 @@ pub fn exit_status(ran: Result<u8, Box<dyn Error>>) -> ExitCode {
 fn run(arguments: Arguments) -> Result<u8, Box<dyn Error>> {
     crate::process::require_openat2()?;
     let state = &State::open()?;
+    crate::tools::KillSwitch::new(state).check_runs()?;
     let config = &Config::load(state)?;
     let policy = Policy::resolve(arguments.sandbox.into_request(arguments.command), state)?;
     let prompt = arguments

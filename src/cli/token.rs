@@ -11,7 +11,7 @@ use crate::policy::units::Span;
 use crate::screen::Trust;
 use crate::state::State;
 use crate::text::{printable, tell};
-use crate::tools::Caller;
+use crate::tools::{Caller, Scope};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -35,6 +35,10 @@ enum Action {
         /// With operator or system it can approve others' calls and read the chain
         #[arg(long, value_name = "LEVEL", default_value = "standard", ignore_case = true)]
         trust: Trust,
+        /// Only for this: metrics, messages, agent, tools, tools:NAME, audit, approvals,
+        /// kill-switch or ui. Repeat for more. Default: all that its trust allows
+        #[arg(long, value_delimiter = ',')]
+        scope: Vec<Scope>,
         /// How long it lasts, such as 30d. Default: until revoked
         #[arg(long, value_name = "TIME")]
         expires: Option<Span>,
@@ -48,9 +52,9 @@ enum Action {
 pub fn execute(Arguments { action, json }: Arguments) -> Outcome {
     let tokens = Tokens::new(&State::open()?);
     let (report, text) = match action {
-        Action::Create { agent, tenant, trust, expires } => {
+        Action::Create { agent, tenant, trust, scope, expires } => {
             let (secret, token) =
-                tokens.create(&tenant, &agent, trust, expires.map(|span| span.0))?;
+                tokens.create(&tenant, &agent, trust, scope, expires.map(|span| span.0))?;
             let mut report = describe(&token);
             report["token"] = secret.as_str().into();
             (report, secret)
@@ -58,7 +62,7 @@ pub fn execute(Arguments { action, json }: Arguments) -> Outcome {
         Action::List => {
             let tokens = tokens.list()?;
             let heading = format!(
-                "{:12}  {:7}  {:9}  {:24}  TENANT: AGENT",
+                "{:12}  {:7}  {:9}  {:24}  TENANT: AGENT (SCOPES)",
                 "ID", "STATE", "TRUST", "CREATED"
             );
             let lines: Vec<_> = [heading].into_iter().chain(tokens.iter().map(row)).collect();
@@ -77,15 +81,18 @@ pub fn execute(Arguments { action, json }: Arguments) -> Outcome {
 }
 
 fn describe(token: &tokens::Token) -> Value {
-    let Caller { token_id, tenant, agent, trust } = &token.caller;
+    let Caller { token_id, tenant, agent, trust, scopes } = &token.caller;
     json!({
-        "id": token_id, "tenant": tenant, "agent": agent, "trust": trust, "state": token.status(),
+        "id": token_id, "tenant": tenant, "agent": agent, "trust": trust, "scopes": scopes,
+        "state": token.status(),
         "createdAt": token.created_at, "expiresAt": token.expires_at, "revokedAt": token.revoked_at,
     })
 }
 
 fn row(token: &tokens::Token) -> String {
-    let Caller { token_id, tenant, agent, trust } = &token.caller;
+    let Caller { token_id, tenant, agent, trust, scopes } = &token.caller;
+    let names = |all: &Vec<Scope>| all.iter().map(Scope::to_string).collect::<Vec<_>>().join(", ");
+    let scopes = scopes.as_ref().map(|all| format!(" ({})", names(all))).unwrap_or_default();
     let (state, created) = (token.status(), &token.created_at);
-    printable(format!("{token_id}  {state:7}  {trust:9}  {created}  {tenant}: {agent}"))
+    printable(format!("{token_id}  {state:7}  {trust:9}  {created}  {tenant}: {agent}{scopes}"))
 }

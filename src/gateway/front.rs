@@ -1,18 +1,18 @@
-//! What every request passes, in order: Host and Origin, route, token, rate limit, body.
+//! What every request passes, in order: Host and Origin, route, token, scope, rate limit, body.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Instant;
 
-use bytes::Bytes;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::{Body, Incoming};
+use hyper::body::Incoming;
 use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::{Method, Request};
 use serde_json::json;
 
+use super::body::Size;
+use super::connections::Connection;
 use super::rate::Rate;
 use super::tokens::digest;
 use super::{Access, Answer, Call, Failure, Gateway, Pace, Reply, Route, Settings, log, peer, ui};
@@ -29,12 +29,16 @@ struct Seen {
     caller: Option<Caller>,
 }
 
-pub async fn answer(gateway: Arc<Gateway>, request: Request<Incoming>, their_port: u16) -> Reply {
+pub async fn answer(
+    gateway: Arc<Gateway>,
+    request: Request<Incoming>,
+    connection: Arc<Connection>,
+) -> Reply {
     let (began, rules) = (Instant::now(), gateway.gate.rules());
     let settings = &rules.config.gateway;
     let mut seen = Seen { route: "unknown", caller: None };
     let is_for_browser = ui::owns(request.uri().path());
-    let mut reply = match pass(&gateway, settings, request, their_port, &mut seen).await {
+    let mut reply = match pass(&gateway, settings, request, &connection, &mut seen).await {
         Ok(reply) => {
             if settings.log_requests {
                 let millis = began.elapsed().as_millis() as u64;
@@ -62,7 +66,7 @@ async fn pass(
     gateway: &Arc<Gateway>,
     settings: &Settings,
     request: Request<Incoming>,
-    their_port: u16,
+    connection: &Connection,
     seen: &mut Seen,
 ) -> Answer {
     let (head, body) = request.into_parts();
@@ -78,19 +82,38 @@ async fn pass(
         }
         access => Some(authenticate(gateway, &head.headers, access)?),
     };
+    let mut _busy = None;
     if let Some(caller) = &seen.caller {
         if !matches!(route.access, Access::Token | Access::TenantViewer) {
             require_operator(caller)?;
         }
+        let covered = route.scope.iter().try_for_each(|scope| caller.require(scope));
+        covered.map_err(|refusal| Failure::new(403, refusal.code().0, refusal.to_string()))?;
         keep_pace(gateway, settings, route.pace, caller)?;
+        _busy = Some(
+            connection
+                .begin_request(most_requests(route, caller, settings))
+                .ok_or_else(overfull)?,
+        );
     }
-    let body = read_body(body, settings).await?;
+    let (caller, their_port) = (seen.caller.clone().unwrap_or_else(nobody), connection.their_port);
+    let (body, _room) = gateway.bodies.read(body, route.size, &caller.tenant, settings).await?;
     // Or a sandbox that was given our port would see every other run's files.
     if route.access == Access::Person || (is_open && seen.caller.is_none()) {
         require_outside(gateway, their_port).await?;
     }
-    let caller = seen.caller.clone().unwrap_or_else(nobody);
     (route.handler)(gateway.clone(), Call { caller, head, parameter, body, their_port }).await
+}
+
+/// How many requests may be under way when this one starts. Administering is never turned away.
+fn most_requests(route: &Route, caller: &Caller, settings: &Settings) -> usize {
+    let administers = caller.is_operator() && route.size == Size::Small;
+    if administers { usize::MAX } else { settings.max_connections.get() as usize }
+}
+
+fn overfull() -> Failure {
+    let error = "too many requests are under way; wait for some, or raise `max_connections`";
+    Failure::new(503, "overfull", error).retry_after(1)
 }
 
 fn require_operator(caller: &Caller) -> Result<(), Failure> {
@@ -99,8 +122,7 @@ fn require_operator(caller: &Caller) -> Result<(), Failure> {
 }
 
 fn nobody() -> Caller {
-    let name = || "anonymous".to_owned();
-    Caller { token_id: name(), tenant: name(), agent: name(), trust: Trust::Hostile }
+    Caller::new("anonymous", "anonymous", "anonymous", Trust::Hostile)
 }
 
 /// A page on another site shows in Origin, and one that rebinds its own name to us shows in Host.
@@ -217,26 +239,6 @@ impl Gateway {
     }
 }
 
-async fn read_body(body: Incoming, settings: &Settings) -> Result<Bytes, Failure> {
-    if body.is_end_stream() {
-        return Ok(Bytes::new());
-    }
-    let (limit, patience) = (settings.max_body, settings.client_timeout);
-    let too_large = || {
-        let error = format!("the body is larger than {limit}; send less, or raise `max_body`");
-        Failure::new(413, "too_large", error)
-    };
-    if body.size_hint().lower() > limit.0 {
-        return Err(too_large());
-    }
-    match tokio::time::timeout(patience.0, Limited::new(body, limit.0 as usize).collect()).await {
-        Ok(Ok(body)) => Ok(body.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        Ok(Err(_)) => Err(Failure::invalid("", "the body was cut short")),
-        Err(_) => Err(Failure::new(408, "too_slow", format!("the body took over {patience}"))),
-    }
-}
-
 pub(super) async fn require_outside(gateway: &Gateway, their_port: u16) -> Result<(), Failure> {
     let (state, our_port) = (gateway.gate.state.clone(), gateway.port);
     // A run that ends during the search, or a table of sockets that changes, leaves it untold.
@@ -255,8 +257,9 @@ pub(super) async fn require_outside(gateway: &Gateway, their_port: u16) -> Resul
 /// Counts, logs and records a failure.
 async fn report(gateway: &Gateway, seen: &Seen, failure: &Failure) {
     let count = gateway.metrics.refused(failure.code);
-    let is_unbounded =
-        seen.caller.is_none() || ["rate_limited", "not_operator"].contains(&failure.code);
+    let is_unbounded = seen.caller.is_none()
+        || ["rate_limited", "not_operator"].contains(&failure.code)
+        || (failure.code == "out_of_scope" && !failure.is_recorded);
     let rate = Rate::per_minute(RECORDED_PER_MINUTE);
     if is_unbounded && gateway.rates.take("refusals", failure.code, rate).is_err() {
         return;

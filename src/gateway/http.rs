@@ -9,13 +9,13 @@ use http_body_util::{BodyExt, Full};
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Response, StatusCode};
+use schemars::JsonSchema;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use crate::text::with_causes;
 use crate::tools::{Caller, RecordError, Refusal};
-
-const MAX_NESTING: usize = 64;
 
 pub type Reply = Response<UnsyncBoxBody<Bytes, Infallible>>;
 pub type Answer = Result<Reply, Failure>;
@@ -37,15 +37,16 @@ impl Call {
         if text.is_empty() {
             return Ok(Map::new());
         }
-        let fields: Map<_, _> = serde_json::from_slice(text).map_err(|error| {
+        serde_json::from_slice(text).map_err(|error| {
             // The parser's own message may quote the body.
             let place = format!("line {}, column {}", error.line(), error.column());
             Failure::invalid("", format!("the body is not a JSON object in UTF-8: see {place}"))
-        })?;
-        if fields.values().any(|field| depth(field) >= MAX_NESTING) {
-            return Err(Failure::invalid("", "the body is nested deeper than 64 levels"));
-        }
-        Ok(fields)
+        })
+    }
+
+    /// The same, as the type that the route [takes](super::Route::takes_type).
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Failure> {
+        typed(self.object()?)
     }
 
     pub fn query(&self, name: &str) -> Option<String> {
@@ -65,12 +66,20 @@ impl Call {
     }
 }
 
-fn depth(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-        _ => 0,
-    }
+pub fn typed<T: DeserializeOwned>(body: Map<String, Value>) -> Result<T, Failure> {
+    serde_path_to_error::deserialize(Value::Object(body)).map_err(|error| {
+        let problem = format!("{:.300}", crate::screen::redact::text(&error.to_string()));
+        let missing = problem.strip_prefix("missing field `").and_then(|it| it.strip_suffix('`'));
+        let field = match error.path().iter().next() {
+            Some(serde_path_to_error::Segment::Map { key })
+                if !problem.contains("unknown field") =>
+            {
+                key
+            }
+            _ => missing.unwrap_or_default(),
+        };
+        Failure::invalid(field, &problem)
+    })
 }
 
 pub fn reply(content_type: &'static str, body: impl Into<Bytes>) -> Reply {
@@ -80,9 +89,42 @@ pub fn reply(content_type: &'static str, body: impl Into<Bytes>) -> Reply {
 }
 
 pub fn json_reply(body: &impl Serialize) -> Reply {
+    json_reply_holding(body, ())
+}
+
+/// `held` is dropped once the reply has been sent.
+pub fn json_reply_holding(body: &impl Serialize, held: impl Send + 'static) -> Reply {
+    struct Holding<T>(Vec<u8>, T);
+    impl<T> AsRef<[u8]> for Holding<T> {
+        fn as_ref(&self) -> &[u8] {
+            &self.0
+        }
+    }
     let mut text = serde_json::to_vec(body).unwrap_or_default();
     text.push(b'\n');
-    reply("application/json", text)
+    reply("application/json", Bytes::from_owner(Holding(text, held)))
+}
+
+/// The body of a reply other than 200. A route may add to it.
+#[derive(Default, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "Failure")]
+pub(super) struct Problem {
+    error: String,
+    /// A stable name, such as `rate_limited`.
+    code: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hint: Option<String>,
+    /// What is wrong with each field of the request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    details: Option<Map<String, Value>>,
+    /// In seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry_after: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    risk_score: Option<f64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    threats: Vec<Map<String, Value>>,
 }
 
 /// A reply other than 200. The server logs it, and records it unless that was done.
@@ -98,7 +140,7 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(status: u16, code: &'static str, error: impl Into<String>) -> Self {
-        let body = Box::new(json!({"error": error.into(), "code": code}));
+        let body = Box::new(json!(Problem { error: error.into(), code, ..Problem::default() }));
         Self { status, code, body, headers: Vec::new(), is_recorded: false }
     }
 

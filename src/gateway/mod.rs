@@ -2,14 +2,18 @@
 //!
 //! To add a route, write an `async fn(Arc<Gateway>, Call) -> Answer`, describe it with
 //! [`Route::new`], and list it in `routes::all`. By the time it runs, the request has passed the
-//! Host and Origin checks, its token and its rate limit, and [`Call::caller`] says who sent it.
+//! Host and Origin checks, its token, scope and rate limit, and [`Call::caller`] says who sent it.
 //! It is dropped if the client hangs up. `?` turns a [`crate::tools::Refusal`] into the reply.
 //! The route's description is its part of `/openapi.json`.
 
+mod body;
+mod chain_health;
+mod connections;
 mod front;
 mod http;
 pub mod log;
 mod metrics;
+mod openapi;
 #[cfg_attr(target_os = "linux", path = "peer/linux.rs")]
 #[cfg_attr(target_os = "macos", path = "peer/macos.rs")]
 mod peer;
@@ -41,7 +45,10 @@ pub struct Gateway {
     routes: Vec<Route>,
     tokens: tokens::Keyring,
     rates: rate::Limiter,
+    bodies: body::Bodies,
+    connections: connections::Connections,
     metrics: metrics::Metrics,
+    chain_health: chain_health::ChainHealth,
     /// `None` while the page is off.
     ui: Option<Arc<ui::Ui>>,
 }

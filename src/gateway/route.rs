@@ -4,9 +4,13 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use hyper::Method;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
+use super::body::Size;
+use super::openapi::request_body;
 use super::{Answer, Call, Gateway};
+use crate::tools::Scope;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -37,6 +41,7 @@ pub enum Pace {
 
 type Pending = Pin<Box<dyn Future<Output = Answer> + Send>>;
 type Handler = Box<dyn Fn(Arc<Gateway>, Call) -> Pending + Send + Sync>;
+type Describe = fn(&mut SchemaGenerator) -> Schema;
 
 pub struct Route {
     pub(super) method: Method,
@@ -44,12 +49,17 @@ pub struct Route {
     pub(super) path: &'static str,
     pub(super) access: Access,
     pub(super) pace: Pace,
+    /// `None` where any token will do, or the handler checks.
+    pub(super) scope: Option<Scope>,
+    pub(super) size: Size,
     pub(super) handler: Handler,
-    operation: Value,
+    pub(super) operation: Value,
+    pub(super) body_type: Option<Describe>,
+    pub(super) reply_type: Option<Describe>,
 }
 
 impl Route {
-    /// For any token, at the general rate.
+    /// For a token with the web page's scope, at the general rate, with a small body.
     pub fn new<F: Future<Output = Answer> + Send + 'static>(
         method: Method,
         path: &'static str,
@@ -62,22 +72,46 @@ impl Route {
 
     /// Not generic, so that it is in the binary once.
     fn boxed(method: Method, path: &'static str, summary: &str, handler: Handler) -> Self {
-        let failure = json!({
-            "description": "Refused or failed",
-            "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Failure"}}},
-        });
+        let words = path.split(|it: char| !it.is_ascii_alphanumeric()).filter(|it| !it.is_empty());
+        let name = words.fold(method.as_str().to_ascii_lowercase(), |name, word| name + "_" + word);
+        let name = if path.ends_with('/') { name + "_index" } else { name };
         Self {
             method,
             path,
             access: Access::Token,
             pace: Pace::General,
+            scope: Some(Scope::Ui),
+            size: Size::Small,
             handler,
             operation: json!({
-                "summary": summary,
-                "parameters": [],
-                "responses": {"4XX": failure, "5XX": failure},
+                "operationId": name, "summary": summary, "parameters": [], "responses": {},
             }),
+            body_type: None,
+            reply_type: None,
         }
+    }
+
+    /// Its method's name in a generated client. Default: from the method and the path.
+    pub fn named(mut self, name: &str) -> Self {
+        self.operation["operationId"] = name.into();
+        self
+    }
+
+    pub fn scope(self, scope: impl Into<Option<Scope>>) -> Self {
+        Self { scope: scope.into(), ..self }
+    }
+
+    /// Accepts a body of up to `max_body`.
+    pub fn large(self) -> Self {
+        Self { size: Size::Large, ..self }
+    }
+
+    pub fn takes_type<T: JsonSchema>(self) -> Self {
+        Self { body_type: Some(SchemaGenerator::subschema_for::<T>), ..self }
+    }
+
+    pub fn gives_type<T: JsonSchema>(self) -> Self {
+        Self { reply_type: Some(SchemaGenerator::subschema_for::<T>), ..self }
     }
 
     pub fn access(mut self, access: Access) -> Self {
@@ -94,8 +128,7 @@ impl Route {
     /// The JSON Schema of the request's body.
     pub fn takes(mut self, schema: Value) -> Self {
         let required = schema["required"].as_array().is_some_and(|names| !names.is_empty());
-        self.operation["requestBody"] =
-            json!({"required": required, "content": {"application/json": {"schema": schema}}});
+        self.operation["requestBody"] = request_body(schema, required);
         self
     }
 
@@ -148,34 +181,4 @@ pub fn typed(name: &str) -> Value {
 
 pub fn list_of(items: Value) -> Value {
     json!({"type": "array", "items": items})
-}
-
-pub(super) fn openapi(gateway: &Gateway) -> Value {
-    let mut paths = json!({});
-    for route in &gateway.routes {
-        paths[route.path][route.method.as_str().to_ascii_lowercase()] = route.operation.clone();
-    }
-    let failure = object(&[
-        ("error", typed("string")),
-        ("code", typed("string")),
-        ("hint?", typed("string")),
-        ("details?", typed("object")),
-        ("retryAfter?", typed("integer")),
-        ("riskScore?", typed("number")),
-        ("threats?", list_of(typed("object"))),
-    ]);
-    json!({
-        "openapi": "3.1.0",
-        "info": {"title": "ari-supervise gateway", "version": env!("CARGO_PKG_VERSION")},
-        "servers": [{"url": format!("http://127.0.0.1:{}", gateway.port)}],
-        "security": [{"bearer": []}, {"ariKey": []}],
-        "paths": paths,
-        "components": {
-            "schemas": {"Failure": failure},
-            "securitySchemes": {
-                "bearer": {"type": "http", "scheme": "bearer"},
-                "ariKey": {"type": "apiKey", "in": "header", "name": "X-ARI-Key"},
-            },
-        },
-    })
 }

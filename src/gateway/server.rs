@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use hyper::server::conn::http1;
@@ -17,6 +16,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use super::chain_health::ChainHealth;
 use super::settings::variable;
 use super::tokens::{Keyring, TokenError};
 use super::ui::{self, Ui};
@@ -33,9 +33,6 @@ const DEFAULT_PORT: u16 = 3141;
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// More would only contend for the chain.
 const MAX_THREADS: usize = 4;
-const OVERFULL: &str = "HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 1\r\n\
-    content-type: application/json\r\n\r\n\
-    {\"error\":\"too many connections; close some, or raise `max_connections`\",\"code\":\"overfull\"}";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServeError {
@@ -114,7 +111,10 @@ pub fn serve(
             started: Instant::now(),
             routes: routes::all(ui.as_ref()),
             rates: rate::Limiter::new(state.folder("rates")?),
+            bodies: Default::default(),
+            connections: Default::default(),
             metrics: Default::default(),
+            chain_health: ChainHealth::new(verdict.events),
             ui,
         });
         let about = json!({
@@ -180,7 +180,6 @@ async fn run(gateway: Arc<Gateway>, listener: TcpListener, about: Value) -> Resu
             never = &mut alive => match never {},
             _ = &mut lost => break Err(ServeError::LauncherLost),
         }
-        gateway.metrics.connections.store(connections.len() as u32, Ordering::Relaxed);
     };
 
     crate::service::notify::stopping();
@@ -200,7 +199,7 @@ async fn run(gateway: Arc<Gateway>, listener: TcpListener, about: Value) -> Resu
     ended
 }
 
-/// `shared` is the workspace of the tenants that have none of their own.
+/// `shared` is the default tenant's workspace.
 fn keep_apart(rules: &Rules, shared: &Path) -> Result<(), ServeError> {
     let all = || rules.config.gateway.workspaces.values().map(PathBuf::as_path).chain([shared]);
     let nested = all().find(|inner| all().any(|outer| *inner != outer && inner.starts_with(outer)));
@@ -215,7 +214,7 @@ fn own_event(action: &str, details: Value) -> Event {
 async fn reload(gateway: &Gateway) {
     let reloaded = async {
         let rules = Rules::load(&gateway.gate.state)?;
-        keep_apart(&rules, &gateway.gate.workspace(""))?;
+        keep_apart(&rules, &gateway.gate.workspace)?;
         let about = json!({"tools": rules.tools.keys().collect::<Vec<_>>()});
         gateway.gate.recorder.record(own_event("config_reloaded", about.clone())).await?;
         gateway.launcher.reload()?;
@@ -242,11 +241,8 @@ fn admit(
     let rules = gateway.gate.rules();
     let settings = &rules.config.gateway;
     while connections.try_join_next().is_some() {}
-    if connections.len() >= settings.max_connections.get() as usize {
-        gateway.metrics.refused("overfull");
-        let _ = stream.into_std().and_then(|mut stream| stream.write(OVERFULL.as_bytes()));
-        return;
-    }
+    let limit = settings.max_connections.get() as usize;
+    let place = Arc::new(gateway.connections.open(peer.port(), limit));
     let patience = settings.client_timeout.0;
     let _ = stream.set_nodelay(true);
     // Ends a client that stops reading its replies.
@@ -254,8 +250,9 @@ fn admit(
     let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, patience.as_millis() as u32);
 
     let (gateway, mut draining) = (gateway.clone(), draining.subscribe());
+    let served = place.clone();
     let service = service_fn(move |request| {
-        let reply = front::answer(gateway.clone(), request, peer.port());
+        let reply = front::answer(gateway.clone(), request, served.clone());
         async { Ok::<_, Infallible>(reply.await) }
     });
     let connection = http1::Builder::new()
@@ -268,6 +265,7 @@ fn admit(
         tokio::select! {
             biased;
             _ = connection.as_mut() => return,
+            () = place.evicted() => return,
             _ = draining.changed() => connection.as_mut().graceful_shutdown(),
         }
         let _ = connection.await;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::rate::Rate;
+use super::tokens::tenant_of_key;
 use crate::policy::links::LinkGuard;
 use crate::policy::units::{Bytes, Span};
 use crate::state::{State, expand_tilde};
@@ -23,6 +24,11 @@ pub struct Settings {
     pub workspace: Option<PathBuf>,
     /// By tenant.
     pub workspaces: BTreeMap<String, PathBuf>,
+    /// Holds a workspace for each tenant that is given none.
+    pub tenants_folder: PathBuf,
+    /// The tenant of `API_KEY`, whose client expects the gateway's own workspace.
+    #[serde(skip)]
+    pub key_tenant: Option<String>,
     tool_timeout: Option<Span>,
     pub approval_timeout: Span,
     pub requests_per_minute: NonZeroU32,
@@ -44,6 +50,8 @@ impl Default for Settings {
         Self {
             workspace: None,
             workspaces: BTreeMap::new(),
+            tenants_folder: "~/ari-tenants".into(),
+            key_tenant: None,
             tool_timeout: None,
             approval_timeout: seconds(30),
             requests_per_minute: count(100),
@@ -78,6 +86,11 @@ impl Settings {
         self.agent_refill = self.agent_refill.or(variable("RATE_LIMIT_REFILL")?);
         if self.agent_refill.is_some_and(|refill| !(1e-5..=1e9).contains(&refill)) {
             return Err("`agent_refill` or RATE_LIMIT_REFILL must be from 0.00001 to 1e9".into());
+        }
+        self.key_tenant = variable::<String>("API_KEY")?.map(|key| tenant_of_key(&key).to_owned());
+        self.tenants_folder = expand_tilde(self.tenants_folder.clone());
+        if self.tenants_folder.is_relative() {
+            return Err("`tenants_folder` in config.toml must start with / or ~".into());
         }
         for folder in self.workspace.iter_mut().chain(self.workspaces.values_mut()) {
             *folder = expand_tilde(folder.clone());

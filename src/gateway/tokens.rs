@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
@@ -13,16 +13,18 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
+use crate::atomic::{self, Durability};
 use crate::audit::{AuditError, Chain};
 use crate::screen::{Trust, redact};
 use crate::state::State;
 use crate::text::printable;
-use crate::tools::{Caller, random_hex, timestamp};
+pub use crate::tools::DEFAULT_TENANT;
+use crate::tools::{Caller, Scope, random_hex, timestamp};
 
-const VERSION: u32 = 1;
+/// Version 2 added scopes, which a reader of version 1 would ignore.
+const VERSION: u32 = 2;
 const ID_DIGITS: usize = 12;
 const MAX_NAME: usize = 256;
-pub const DEFAULT_TENANT: &str = "default";
 
 #[derive(Debug, thiserror::Error)]
 pub enum TokenError {
@@ -36,6 +38,8 @@ pub enum TokenError {
     Unknown(String),
     #[error("a tenant or agent has 1 to 256 printable characters, and no colon")]
     Name,
+    #[error("the scope {0} is of use only with --trust operator")]
+    NeedsOperator(Scope),
     #[error(transparent)]
     Audit(#[from] AuditError),
 }
@@ -62,9 +66,8 @@ struct Stored {
 impl Token {
     fn new(secret: &str, tenant: &str, agent: &str, trust: Trust) -> Self {
         let sha256 = digest(secret);
-        let token_id = sha256[..ID_DIGITS].to_owned();
         Self {
-            caller: Caller { token_id, tenant: tenant.into(), agent: agent.into(), trust },
+            caller: Caller::new(&sha256[..ID_DIGITS], tenant, agent, trust),
             sha256,
             created_at: timestamp(SystemTime::now()),
             expires_at: None,
@@ -81,6 +84,11 @@ impl Token {
             _ => "active",
         }
     }
+}
+
+/// As Ernest Agent reads `API_KEY`.
+pub(super) fn tenant_of_key(key: &str) -> &str {
+    key.strip_prefix("tenant-").unwrap_or(DEFAULT_TENANT)
 }
 
 pub(super) fn digest(secret: &str) -> String {
@@ -116,6 +124,7 @@ impl Tokens {
         tenant: &str,
         agent: &str,
         trust: Trust,
+        scopes: Vec<Scope>,
         lifetime: Option<Duration>,
     ) -> Result<(String, Token), TokenError> {
         let is_name = |name: &str| {
@@ -128,6 +137,11 @@ impl Tokens {
         }
         let secret = self.new_secret()?;
         let mut token = Token::new(&secret, tenant, agent, trust);
+        let is_useless = |scope: &&Scope| scope.is_for_operators() && !token.caller.is_operator();
+        if let Some(scope) = scopes.iter().find(is_useless) {
+            return Err(TokenError::NeedsOperator(scope.clone()));
+        }
+        token.caller.scopes = Some(scopes).filter(|scopes| !scopes.is_empty());
         token.expires_at = lifetime.map(|lifetime| timestamp(SystemTime::now() + lifetime));
         self.record("token_created", &token)?;
         self.change(|tokens| {
@@ -203,15 +217,9 @@ fn unusable(path: &Path) -> impl Fn(io::Error) -> TokenError {
     move |source| TokenError::Io { path: path.to_owned(), source }
 }
 
-/// Whole or not at all, and durably: a power cut must not bring back a revoked token.
+/// Durably: a power cut must not bring back a revoked token.
 fn replace(path: &Path, line: &str) -> io::Result<()> {
-    let draft = path.with_extension("draft");
-    let mut file =
-        File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-    writeln!(file, "{line}")?;
-    file.sync_all()?;
-    fs::rename(draft, path)?;
-    File::open(path.with_file_name("."))?.sync_all()
+    atomic::write(path, format!("{line}\n").as_bytes(), Durability::PowerCut)
 }
 
 /// Tells one state of tokens.json from another.
@@ -236,7 +244,7 @@ impl Keyring {
         let ari = key("ARI_API_KEY")
             .map(|key| Token::new(&key, DEFAULT_TENANT, "ari-client", Trust::Operator));
         let ernest = key("API_KEY").map(|key| {
-            let tenant = key.strip_prefix("tenant-").unwrap_or(DEFAULT_TENANT);
+            let tenant = tenant_of_key(&key);
             // The tenant's name is recorded, and one this long is the secret part of the key.
             if tenant.len() >= 16 {
                 redact::register(tenant);

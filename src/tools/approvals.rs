@@ -10,6 +10,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -41,7 +42,7 @@ pub enum ApprovalError {
     OwnCall,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Pending {
     pub id: String,
@@ -80,12 +81,8 @@ impl Approvals {
 
     /// What waits in any process, oldest first.
     pub async fn list(&self) -> Result<Vec<Pending>, ApprovalError> {
-        let entries = match fs::read_dir(&self.folder) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-            entries => entries.map_err(|source| self.failed(source))?,
-        };
         let mut waiting = Vec::new();
-        for path in entries.flatten().map(|entry| entry.path()) {
+        for path in self.sockets()? {
             match visit(&path).await {
                 Ok((pending, _)) => waiting.push(pending),
                 Err(error) if error.kind() == ErrorKind::ConnectionRefused => sweep(&path),
@@ -95,6 +92,19 @@ impl Approvals {
         }
         waiting.sort_by(|a, b| a.requested_at.cmp(&b.requested_at));
         Ok(waiting)
+    }
+
+    /// How many wait. Their arguments, which may fill megabytes, are not read.
+    pub fn count(&self) -> Result<usize, ApprovalError> {
+        Ok(self.sockets()?.iter().filter(|path| connect(path).is_ok()).count())
+    }
+
+    fn sockets(&self) -> Result<Vec<PathBuf>, ApprovalError> {
+        match fs::read_dir(&self.folder) {
+            Ok(entries) => Ok(entries.flatten().map(|entry| entry.path()).collect()),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            Err(source) => Err(self.failed(source)),
+        }
     }
 
     /// Returns once the decision is in the chain.
@@ -126,8 +136,12 @@ impl Approvals {
     }
 }
 
+fn connect(path: &Path) -> io::Result<std::os::unix::net::UnixStream> {
+    by_short_path(path, std::os::unix::net::UnixStream::connect)
+}
+
 async fn visit(path: &Path) -> io::Result<(Pending, Peer)> {
-    let stream = by_short_path(path, std::os::unix::net::UnixStream::connect)?;
+    let stream = connect(path)?;
     stream.set_nonblocking(true)?;
     let mut call = Peer(BufReader::new(UnixStream::from_std(stream)?));
     Ok((timeout(CALL_PATIENCE, call.receive()).await??, call))

@@ -2,11 +2,14 @@
 
 use std::time::Instant;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::gate::{IfDropped, for_the_chain};
 use super::launcher::{Finished, LauncherError};
+use super::output::{self, Encoding};
 use super::registry::Tool;
 use super::{Caller, Gate, Job, Launcher, Refusal, Rules, Tier, random_hex};
 use crate::audit::fingerprint;
@@ -18,22 +21,30 @@ use crate::runs::RunId;
 const MAX_DENIALS: usize = 20;
 
 /// A tool that ran, well or not.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Outcome {
     pub success: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     pub output: String,
+    /// Of `output`: base64 if it is not UTF-8, or if the caller asked for that.
+    pub encoding: Encoding,
     pub stderr: String,
+    /// How many keys were replaced by `[REDACTED: N bytes]`.
+    pub redacted: usize,
     pub truncated: bool,
     /// The output read as a prompt injection, and was dropped.
     pub withheld: bool,
     pub exit_code: u8,
     pub denials: Vec<String>,
     /// For `why`, `diff` and `undo`.
+    #[schemars(with = "String")]
     pub run: RunId,
     pub duration_ms: u64,
+    /// To be kept as long as a long output is.
+    #[serde(skip)]
+    pub room: Option<OwnedSemaphorePermit>,
 }
 
 impl Gate {
@@ -77,7 +88,7 @@ impl Gate {
                 "arguments": for_the_chain(&arguments),
                 "approval": approval,
             });
-            self.launch(launcher, caller, tool, job, details).await
+            self.launch(launcher, caller, tool, job, tool.encoding(&arguments), details).await
         };
         let called = called.await;
         self.on_the_record(caller, name, &arguments, called).await
@@ -92,7 +103,7 @@ impl Gate {
     ) -> Result<(&'a Tool, Job), Refusal> {
         let tool = rules.tools.get(name).ok_or(Refusal::UnknownTool)?;
         self.permit(caller, name, &tool.permissions, arguments).await?;
-        Ok((tool, tool.job(arguments, &self.workspace(&caller.tenant))?))
+        Ok((tool, tool.job(arguments, &self.open_workspace(&caller.tenant)?)?))
     }
 
     async fn launch(
@@ -101,6 +112,7 @@ impl Gate {
         caller: &Caller,
         tool: &Tool,
         job: Job,
+        encoding: Encoding,
         details: Value,
     ) -> Result<Outcome, Refusal> {
         let mut about = json!({"call": details["call"], "tool": tool.name});
@@ -115,13 +127,18 @@ impl Gate {
                 LauncherError::KillSwitch => Refusal::KillSwitch,
                 error => error.into(),
             })?;
-            let mut outcome = Outcome::new(finished, tool, began);
-            let text = [&*outcome.output, &outcome.stderr, &outcome.denials.join("\n")].join("\n");
-            about["output"] = fingerprint(outcome.output.as_bytes());
+            self.totals.add_run(&finished.ending);
+            about["output"] = fingerprint(&finished.stdout);
+            // A caller may well decode the output for a model, so it is screened as it was written.
+            let written = String::from_utf8_lossy(&finished.stdout).into_owned();
+            let mut outcome = Outcome::new(finished, tool, encoding, began);
+            let text = [written, outcome.stderr.clone(), outcome.denials.join("\n")].join("\n");
             let verdict = self.screen_output(caller, &tool.name, &text, tool.output_trust).await?;
             if verdict.blocked {
                 outcome.withhold(verdict.risk_score);
             }
+            let result = if outcome.success { "success" } else { "failure" };
+            self.totals.add_call(&tool.name, if outcome.withheld { "withheld" } else { result });
             Ok::<_, Refusal>(outcome)
         };
         let ran = ran.await;
@@ -136,8 +153,12 @@ impl Gate {
 }
 
 impl Outcome {
-    fn new(finished: Finished, tool: &Tool, began: Instant) -> Self {
-        let Finished { ending, stdout, stderr, truncated } = finished;
+    fn new(finished: Finished, tool: &Tool, encoding: Encoding, began: Instant) -> Self {
+        let Finished { ending, mut stdout, mut stderr, truncated, room } = finished;
+        let redacted = tool
+            .secrets()
+            .map_or(0, |own| output::redact(&mut stdout, &own) + output::redact(&mut stderr, &own));
+        let (output, encoding) = output::encode(stdout, encoding, truncated);
         let error = ending.error.or_else(|| match ending.limits_hit.first() {
             _ if ending.exit_code == 0 => None,
             Some(Limit::Time) => {
@@ -149,7 +170,9 @@ impl Outcome {
         Self {
             success: error.is_none(),
             error,
-            output: String::from_utf8_lossy(&stdout).into_owned(),
+            output,
+            encoding,
+            redacted,
             stderr: String::from_utf8_lossy(&stderr).into_owned(),
             truncated,
             withheld: false,
@@ -157,6 +180,7 @@ impl Outcome {
             denials: ending.denials.iter().take(MAX_DENIALS).map(ToString::to_string).collect(),
             run: ending.run,
             duration_ms: began.elapsed().as_millis() as u64,
+            room,
         }
     }
 

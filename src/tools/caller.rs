@@ -1,13 +1,17 @@
 //! Who is asking.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::{Refusal, Scope};
 use crate::audit::Event;
 use crate::screen::Trust;
 
+pub const DEFAULT_TENANT: &str = "default";
+
 /// Fixed by the credential. Nothing that a request says can raise it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Caller {
     /// Names the credential, and is no secret.
@@ -15,17 +19,27 @@ pub struct Caller {
     pub tenant: String,
     pub agent: String,
     pub trust: Trust,
+    /// Left out for a credential that may do all that its trust allows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Vec<String>>")]
+    pub scopes: Option<Vec<Scope>>,
 }
 
 impl Caller {
+    pub fn new(token_id: &str, tenant: &str, agent: &str, trust: Trust) -> Self {
+        let (token_id, tenant, agent) = (token_id.into(), tenant.into(), agent.into());
+        Self { token_id, tenant, agent, trust, scopes: None }
+    }
+
     /// Whoever can use the state folder itself.
     pub fn command_line() -> Self {
-        Self {
-            token_id: "command-line".into(),
-            tenant: "default".into(),
-            agent: "command-line".into(),
-            trust: Trust::Operator,
-        }
+        Self::new("command-line", DEFAULT_TENANT, "command-line", Trust::Operator)
+    }
+
+    pub fn require(&self, wanted: &Scope) -> Result<(), Refusal> {
+        let covers = |scopes: &Vec<Scope>| scopes.iter().any(|scope| scope.covers(wanted));
+        let is_covered = self.scopes.as_ref().is_none_or(covers);
+        if is_covered { Ok(()) } else { Err(Refusal::Scope(wanted.clone())) }
     }
 
     /// An operator administers the gateway, for every tenant.

@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, mpsc};
 use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Semaphore, oneshot, watch};
 
 use super::approvals::{Approvals, Pending};
-use super::registry::{self, Registry};
-use super::{Caller, KillSwitch, Permissions, RecordError, Recorder, Refusal, Tier};
+use super::registry::{self, Registry, Tool};
+use super::{Caller, KillSwitch, Permissions, RecordError, Recorder, Refusal, Tier, Totals};
 use super::{random_hex, timestamp};
 use crate::audit::{self, AuditError, Chain, Event};
 use crate::config::{Config, TomlError};
@@ -41,10 +41,12 @@ pub enum GateError {
     Audit(#[from] AuditError),
     #[error(transparent)]
     Record(#[from] RecordError),
-    #[error("cannot start the audit writer")]
+    #[error("cannot start a thread")]
     Thread(#[source] io::Error),
     #[error("cannot set the kill switch {path}")]
     KillSwitch { path: PathBuf, source: io::Error },
+    #[error("the kill switch is on, but not every run has ended")]
+    Runs(#[from] crate::runs::RunError),
 }
 
 /// What one reading of config.toml gave.
@@ -64,16 +66,27 @@ impl Rules {
             config,
         })
     }
+
+    pub fn tools_for(&self, caller: &Caller) -> impl Iterator<Item = &Tool> {
+        self.tools.values().filter(|tool| tool.permissions.check(caller, &tool.name).is_ok())
+    }
 }
+
+type Scan = Box<dyn FnOnce() + Send>;
 
 pub struct Gate {
     pub state: State,
     pub recorder: Recorder,
     pub approvals: Approvals,
     pub kill_switch: KillSwitch,
-    workspace: PathBuf,
+    pub totals: Totals,
+    /// The default tenant's.
+    pub workspace: PathBuf,
     rules: RwLock<Arc<Rules>>,
     guardian: Guardian,
+    /// One thread screens all long texts. That takes many times their size in memory, and the
+    /// allocator would keep as much for each thread that has done it.
+    long_scans: Arc<tokio::sync::Mutex<mpsc::Sender<Scan>>>,
     waiting: Mutex<HashMap<String, Arc<Semaphore>>>,
     closing: watch::Sender<bool>,
 }
@@ -88,13 +101,21 @@ impl Drop for IfDropped<'_> {
 }
 
 impl Gate {
-    /// Starts a thread. `workspace` is a real path, for tenants with none of their own.
+    /// Starts threads. `workspace` is a real path.
     pub fn open(state: &State, rules: Rules, workspace: &Path) -> Result<Self, GateError> {
+        let (long_scans, scans) = mpsc::channel::<Scan>();
+        let screen = move || scans.into_iter().for_each(|scan| scan());
+        std::thread::Builder::new()
+            .name("screen".into())
+            .spawn(screen)
+            .map_err(GateError::Thread)?;
         Ok(Self {
+            long_scans: Arc::new(long_scans.into()),
             state: state.clone(),
             recorder: Recorder::start(Chain::open(state)?).map_err(GateError::Thread)?,
             approvals: Approvals::new(state),
             kill_switch: KillSwitch::new(state),
+            totals: Totals::default(),
             workspace: workspace.to_owned(),
             rules: RwLock::new(Arc::new(rules)),
             guardian: Guardian::without_rate_limit(),
@@ -119,10 +140,6 @@ impl Gate {
 
     pub fn is_closing(&self) -> bool {
         *self.closing.borrow()
-    }
-
-    pub fn workspace(&self, tenant: &str) -> PathBuf {
-        self.rules().config.gateway.workspaces.get(tenant).unwrap_or(&self.workspace).clone()
     }
 
     /// The sanitizer, then the guardian, at the caller's trust.
@@ -172,8 +189,14 @@ impl Gate {
         if text.len() <= QUICK_TEXT_BYTES {
             return Ok(rules.sanitizer.scan(text, trust)?);
         }
-        let text = text.to_owned();
-        let scanned = tokio::task::spawn_blocking(move || rules.sanitizer.scan(&text, trust));
+        // The text is copied only when its turn comes.
+        let turn = self.long_scans.clone().lock_owned().await;
+        let (text, (sender, scanned)) = (text.to_owned(), oneshot::channel());
+        let queue = turn.clone();
+        let _ = queue.send(Box::new(move || {
+            let _turn = turn;
+            let _ = sender.send(rules.sanitizer.scan(&text, trust));
+        }));
         Ok(scanned.await.map_err(|_| Refusal::Closing)??)
     }
 

@@ -25,22 +25,28 @@ mod gate;
 mod kill_switch;
 pub mod launcher;
 pub mod mcp;
+mod output;
 pub mod paths;
 mod permissions;
 mod recorder;
 mod refusal;
 pub mod registry;
 pub mod schema;
+mod scope;
 mod template;
+mod totals;
+mod workspaces;
 
 pub use call::Outcome;
-pub use caller::Caller;
+pub use caller::{Caller, DEFAULT_TENANT};
 pub use gate::{Gate, GateError, IfDropped, Rules, for_the_chain, gather_text};
-pub use kill_switch::KillSwitch;
+pub use kill_switch::{KillSwitch, Position};
 pub use launcher::{Job, Launcher};
 pub use permissions::{Permissions, Tier};
 pub use recorder::{RecordError, Recorder};
 pub use refusal::Refusal;
+pub use scope::Scope;
+pub use totals::Totals;
 
 /// Twice `BYTES` hex digits.
 pub fn random_hex<const BYTES: usize>() -> std::io::Result<String> {

@@ -1,12 +1,16 @@
-//! Who may call a tool: the agent allowlist, the trust level, then the tier.
+//! Who may call a tool: the token's scopes, the agent allowlist, the trust level, then the tier.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, Refusal};
+use super::{Caller, Refusal, Scope};
 use crate::screen::{BLOCKING_RISK, Trust};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "UPPERCASE", try_from = "String")]
+#[schemars(!try_from)]
 pub enum Tier {
     Read,
     Write,
@@ -54,6 +58,7 @@ pub struct Permissions {
 
 impl Permissions {
     pub fn check(&self, caller: &Caller, tool: &str) -> Result<(), Refusal> {
+        caller.require(&Scope::Tool(tool.into()))?;
         let Caller { agent, trust, .. } = caller;
         if !self.allowed_agents.is_empty() && !self.allowed_agents.contains(agent) {
             return Err(Refusal::Agent { tool: tool.into(), agent: agent.clone() });

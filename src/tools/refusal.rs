@@ -1,8 +1,10 @@
 //! Why the gate did not let something through.
 
-use super::RecordError;
+use std::path::PathBuf;
+
 use super::approvals::ApprovalError;
 use super::launcher::LauncherError;
+use super::{RecordError, Scope};
 use crate::policy::units::Span;
 use crate::screen::{Assessment, TooLarge, Trust, Verdict};
 
@@ -14,6 +16,9 @@ pub enum Refusal {
     UnknownTool,
     #[error("{0}")]
     Arguments(String),
+    /// They fit the schema, but not the workspace or each other.
+    #[error("{0}")]
+    Unusable(String),
     #[error("the argument `{0}` leads out of the workspace; name a path inside it")]
     OutsideWorkspace(String),
     #[error(
@@ -28,6 +33,13 @@ pub enum Refusal {
     Suspicious(Assessment),
     #[error(transparent)]
     TooLarge(#[from] TooLarge),
+    #[error("this token lacks the scope {0}; `ari-supervise token create --scope {0}` makes one")]
+    Scope(Scope),
+    #[error(
+        "cannot give this tenant the workspace {path}: {why}; set `tenants_folder` under \
+         [gateway], or name a folder under [gateway.workspaces]"
+    )]
+    NoWorkspace { path: PathBuf, why: String },
     #[error("the agent {agent} may not call {tool}; add it to the tool's `allowed_agents`")]
     Agent { tool: String, agent: String },
     #[error("{tool} needs {needs} trust and the caller has {has}; use a token with more")]
@@ -60,10 +72,13 @@ impl Refusal {
             Self::KillSwitch => ("kill_switch", 403),
             Self::UnknownTool => ("unknown_tool", 404),
             Self::Arguments(_) => ("invalid_arguments", 400),
+            Self::Unusable(_) => ("unusable_arguments", 409),
             Self::OutsideWorkspace(_) => ("outside_workspace", 403),
             Self::Injection(_) => ("injection", 403),
             Self::Suspicious(_) => ("suspicious", 403),
             Self::TooLarge(_) => ("too_large", 413),
+            Self::Scope(_) => ("out_of_scope", 403),
+            Self::NoWorkspace { .. } => ("no_workspace", 500),
             Self::Agent { .. } => ("agent_not_allowed", 403),
             Self::Trust { .. } => ("trust_too_low", 403),
             Self::Tier { .. } => ("tier_too_high", 403),

@@ -5,17 +5,19 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 
-use super::schema::{Kind, Paths, Schema};
+use super::output::{self, Encoding};
+use super::schema::{Kind, Paths, Schema, from_base64};
 use super::template::Template;
 use super::{GateError, Job, Permissions, Refusal, Tier};
 use crate::policy::links::LinkGuard;
 use crate::policy::network::{HostRule, Network};
 use crate::policy::profile::Library;
 use crate::policy::units::{Bytes, Span};
-use crate::screen::Trust;
+use crate::screen::{Trust, redact};
 use crate::state::State;
 use crate::text::with_causes;
 
@@ -43,6 +45,7 @@ pub struct Declared {
     approval_timeout: Option<Span>,
     max_output: Option<Bytes>,
     output_trust: Option<Trust>,
+    redact: Option<bool>,
     allowed_agents: Vec<String>,
     #[serde(alias = "required_trust_level")]
     min_trust: Option<Trust>,
@@ -50,7 +53,7 @@ pub struct Declared {
 }
 
 enum Action {
-    /// This program, with the arguments as JSON on stdin.
+    /// This program. Its stdin is a line with the arguments as JSON, then the bytes of `content`.
     BuiltIn,
     Command(Template),
 }
@@ -65,6 +68,20 @@ pub struct Tool {
     action: Action,
     profile: String,
     declared: Declared,
+}
+
+/// What a client or a model is told of a tool.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "Tool")]
+pub struct Description {
+    pub name: String,
+    pub description: String,
+    pub tier: Tier,
+    pub needs_approval: bool,
+    /// The JSON Schema of its arguments.
+    #[schemars(with = "Map<String, Value>")]
+    pub schema: Value,
 }
 
 pub type Registry = BTreeMap<String, Tool>;
@@ -97,8 +114,7 @@ impl Tool {
         timeout: Duration,
         state: &State,
     ) -> Result<Self, String> {
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
-        if !(1..=64).contains(&name.len()) || !name.bytes().all(is_plain) {
+        if !is_tool_name(name) {
             return Err("a name has up to 64 letters, digits, `_` and `-`".into());
         }
         if let (None, Some(shipped)) = (&declared.command, built_in) {
@@ -109,7 +125,6 @@ impl Tool {
             declared.description = declared.description.or(shipped.description.clone());
             declared.profile = declared.profile.or(shipped.profile.clone());
             declared.tier = declared.tier.or(shipped.tier);
-            declared.max_output = declared.max_output.or(shipped.max_output);
         }
         let schema = declared.schema.take().unwrap_or_default();
         schema.prepare()?;
@@ -147,15 +162,29 @@ impl Tool {
         })
     }
 
-    /// For a client or a model.
-    pub fn describe(&self) -> Value {
-        json!({
-            "name": self.name,
-            "description": self.declared.description.as_deref().unwrap_or_default(),
-            "tier": self.permissions.tier,
-            "needsApproval": self.permissions.tier.needs_approval(),
-            "schema": self.schema.to_json(),
-        })
+    pub fn describe(&self) -> Description {
+        Description {
+            name: self.name.clone(),
+            description: self.declared.description.clone().unwrap_or_default(),
+            tier: self.permissions.tier,
+            needs_approval: self.permissions.tier.needs_approval(),
+            schema: self.schema.to_json(),
+        }
+    }
+
+    /// The values in its `env` to keep out of its output. `None` if nothing is redacted.
+    pub(super) fn secrets(&self) -> Option<Vec<String>> {
+        let is_secret = |(name, value): &(&String, &String)| {
+            redact::text(&format!("{name}={value}")).ends_with(redact::REDACTED)
+        };
+        let own = self.declared.env.iter().filter(is_secret).map(|(_, value)| value.clone());
+        (self.declared.redact != Some(false)).then(|| own.collect())
+    }
+
+    /// How the caller wants the output.
+    pub(super) fn encoding(&self, arguments: &Value) -> Encoding {
+        let is_asked = matches!(self.action, Action::BuiltIn) && arguments["encoding"] == "base64";
+        if is_asked { Encoding::Base64 } else { Encoding::Utf8 }
     }
 
     /// Checks `arguments`, fills in their defaults, and says what to launch.
@@ -163,20 +192,27 @@ impl Tool {
         let mut paths = Paths::new();
         self.schema.check("arguments", arguments, &mut paths).map_err(Refusal::Arguments)?;
         for (name, path) in paths {
-            let unusable = |error| Refusal::Arguments(format!("`{name}` is unusable: {error}"));
+            let unusable = |error| Refusal::Unusable(format!("`{name}` is unusable: {error}"));
             if super::paths::inside(workspace, path.as_ref()).map_err(unusable)?.is_none() {
                 return Err(Refusal::OutsideWorkspace(name));
             }
         }
         let (command, input) = match &self.action {
-            Action::BuiltIn => (
-                vec![THIS_PROGRAM.clone(), "built-in".into(), self.name.clone()],
-                arguments.to_string(),
-            ),
+            Action::BuiltIn => {
+                let is_base64 = self.encoding(arguments) == Encoding::Base64;
+                let content = self.bytes_of(arguments, "content", is_base64)?;
+                let named = json!({"path": arguments["path"], "url": arguments["url"], "base64": is_base64});
+                let command = vec![THIS_PROGRAM.clone(), "built-in".into(), self.name.clone()];
+                (command, [format!("{named}\n").into_bytes(), content].concat())
+            }
             Action::Command(template) => {
-                let input = self.declared.stdin.as_ref().and_then(|name| arguments[name].as_str());
+                let input = self.declared.stdin.as_ref().map(|name| {
+                    let is_base64 = self.schema.properties[name].content_encoding.is_some();
+                    self.bytes_of(arguments, name, is_base64)
+                });
                 let command = template.fill(arguments).map_err(Refusal::Arguments)?;
-                (command, input.unwrap_or_default().to_owned())
+                command.iter().try_for_each(|word| self.check_unredacted(word.as_bytes()))?;
+                (command, input.transpose()?.unwrap_or_default())
             }
         };
         Ok(Job {
@@ -191,6 +227,30 @@ impl Tool {
             ..Job::default()
         })
     }
+
+    fn bytes_of(&self, arguments: &Value, name: &str, is_base64: bool) -> Result<Vec<u8>, Refusal> {
+        let text = arguments[name].as_str().unwrap_or_default();
+        let bytes = if is_base64 { from_base64(name, text) } else { Ok(text.into()) };
+        let bytes = bytes.map_err(Refusal::Unusable)?;
+        self.check_unredacted(&bytes).map(|()| bytes)
+    }
+
+    /// A file that was read, edited and written back must not lose its keys.
+    fn check_unredacted(&self, bytes: &[u8]) -> Result<(), Refusal> {
+        let writes = self.permissions.tier > Tier::Read && self.declared.redact != Some(false);
+        if writes && output::holds_marker(bytes) {
+            let problem = "the arguments hold a [REDACTED: N bytes] from a tool's output, which \
+                would replace the key that it stands for; leave that part alone, or set \
+                `redact = false` for the tool that read it";
+            return Err(Refusal::Unusable(problem.into()));
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn is_tool_name(name: &str) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+    (1..=64).contains(&name.len()) && name.bytes().all(is_plain)
 }
 
 /// A relative path starts at the state folder, never at the workspace.

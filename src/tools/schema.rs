@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
+use base64::Engine;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value};
@@ -29,6 +30,13 @@ pub enum Format {
     Uri,
 }
 
+/// How a string stands for bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ContentEncoding {
+    Base64,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Schema {
@@ -40,6 +48,7 @@ pub struct Schema {
     #[serde(rename = "enum")]
     choices: Option<Vec<Value>>,
     format: Option<Format>,
+    pub content_encoding: Option<ContentEncoding>,
     pattern: Option<String>,
     min_length: Option<usize>,
     max_length: Option<usize>,
@@ -86,6 +95,11 @@ impl Schema {
             let of_objects = ["properties", "required", "additionalProperties"].contains(&&**name);
             !value.is_null() && (self.kind == Kind::Object || !of_objects)
         });
+        if self.format == Some(Format::Uri) {
+            keywords
+                .entry("pattern")
+                .or_insert("^[Hh][Tt][Tt][Pp][Ss]?://[^/?#@]+([/?#]|$)".into());
+        }
         for (name, schema) in &self.properties {
             keywords.get_mut("properties").into_iter().for_each(|all| all[name] = schema.to_json());
         }
@@ -158,4 +172,11 @@ impl Schema {
         }
         Ok(())
     }
+}
+
+/// `base64` itself breaks its output into lines.
+pub fn from_base64(name: &str, text: &str) -> Result<Vec<u8>, String> {
+    let digits: Vec<u8> = text.bytes().filter(|byte| !byte.is_ascii_whitespace()).collect();
+    let decoded = base64::engine::general_purpose::STANDARD.decode(digits);
+    decoded.map_err(|_| format!("`{name}` must be base64, with padding"))
 }

@@ -43,7 +43,8 @@ fn a_failed_tool_is_a_result_and_the_steps_are_bounded() {
     let reads = [json!({"path": outside}), json!({"path": 7}), json!({"path": "missing"})];
     let model = model(&reads.map(|payload| action("read_file", payload)));
     let reply = Gateway::with_openai(&fx, &model).run(&task()).ok();
-    assert_eq!((&reply["status"], model.requests().len()), (&json!("completed"), 3));
+    assert_eq!((&reply["status"], model.requests().len()), (&json!("max_steps"), 3));
+    assert_eq!(client::events(&fx, "agent_run_ended")[0]["details"]["status"], "max_steps");
     assert!((0..3).all(|step| reply["steps"][step]["actionResult"]["success"] == false), "{reply}");
     assert!(!reply.to_string().contains("canary"));
 }
@@ -189,4 +190,20 @@ fn a_run_ends_at_its_timeout_or_when_its_caller_hangs_up() {
 
     configure(&fx, "[agent]\ntimeout = \"200ms\"");
     Gateway::with_openai(&fx, &model).run(&task()).fails(504, "raise `timeout`");
+}
+
+#[test]
+fn metrics_count_tokens_and_cost() {
+    let fx = Fixture::new();
+    configure(&fx, "[prices]\nmock = { input = 1000000, output = 1000000 }");
+    let model = model(&[done()]);
+    let gateway = Gateway::with_openai(&fx, &model);
+    gateway.run(&task()).ok();
+    let metrics = gateway.server.operator.get("/metrics").text;
+    let sum = |name: &str| -> f64 {
+        let lines = metrics.lines().filter(|line| line.starts_with(name));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    };
+    assert_eq!(sum("ari_model_tokens_total"), TOKENS_PER_REPLY as f64);
+    assert_eq!(sum("ari_model_cost_usd_total").round(), TOKENS_PER_REPLY as f64);
 }

@@ -78,15 +78,25 @@ fn slow_clients_are_dropped() {
 }
 
 #[test]
-fn connections_past_the_limit_are_told_so() {
+fn an_operator_gets_past_half_sent_requests() {
     let fx = Fixture::new();
     let server = Server::start(&fx, "[gateway]\nmax_connections = 3\nclient_timeout = '60s'");
-    let client = &server.operator;
-    let held: Vec<TcpStream> = (0..3).map(|_| client.open(b"").unwrap()).collect();
-    answer(client.open(b"").unwrap()).refused(503, "overfull");
-    drop(held);
-    let health = || client.begin("GET /health", "").ok().and_then(try_answer);
-    wait_until("there is room", || health().is_some_and(|reply| reply.status == 200));
+    let (operator, agent) = (&server.operator, server.client(&[]));
+    let head = "POST /message HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\nX-ARI-Key:";
+    let stall = || agent.open(format!("{head} {}\r\n\r\n{{", agent.token).as_bytes()).unwrap();
+    let mut admitted = Vec::new();
+    wait_until("a tenant fills every place", || {
+        admitted.push(stall());
+        agent.get("/status").body["code"] == "overfull"
+    });
+    let mut strangers: Vec<TcpStream> =
+        (0..200).map(|_| agent.open(b"GET /status HTTP/1.1\r\nHo").unwrap()).collect();
+
+    assert_eq!(operator.send("PUT /api/kill-switch", json!({"on": true})).ok()["on"], true);
+    operator.get("/api/approvals").ok();
+    assert!(try_answer(strangers.remove(0)).is_none(), "the oldest made way");
+    drop(admitted);
+    wait_until("there is room", || agent.get("/status").status == 200);
 }
 
 #[test]

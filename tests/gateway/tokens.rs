@@ -69,3 +69,52 @@ fn the_keys_of_ari_and_ernest_agent_work() {
     assert_eq!([&status["caller"]["tenant"], &status["caller"]["trust"]], ["acme", "standard"]);
     server.operator.with_token("tenant-other").get("/status").refused(401, "bad_token");
 }
+
+#[test]
+fn a_token_does_only_what_its_scopes_name() {
+    let fx = Fixture::new();
+    let server = Server::start(&fx, "");
+    let note = json!({"path": "note", "content": "hello"});
+    let prometheus = server.client(&["--scope", "metrics"]);
+    assert_eq!(prometheus.get("/metrics").status, 200);
+    assert_eq!(prometheus.get("/api/tools").ok()["tools"], json!([]));
+    prometheus.call("write_file", note.clone()).refused(403, "out_of_scope");
+    for route in ["POST /message", "POST /agent/run-once"] {
+        prometheus.send(route, "").refused(403, "out_of_scope");
+    }
+    assert!(!fx.workspace.join("note").exists());
+
+    let writer = server.client(&["--scope", "tools:write_file,Messages"]);
+    writer.call("write_file", note).output();
+    writer.send("POST /message", json!({"content": "hi"})).ok();
+    let refused = writer.call("read_file", json!({"path": "note"})).refused(403, "out_of_scope");
+    assert!(refused.text.contains("--scope tools:read_file"));
+
+    let auditor = server.client(&["--trust", "operator", "--scope", "audit"]);
+    auditor.get("/api/audit").ok();
+    auditor.send("PUT /api/kill-switch", json!({"on": true})).refused(403, "out_of_scope");
+    assert!(fx.ari(&["token", "list"]).stdout.contains("(tools:write_file, messages)"));
+    for scope in ["metric", "tools:", "audit"] {
+        assert_eq!(fx.ari(&["token", "create", "--scope", scope]).code, 2);
+    }
+}
+
+#[test]
+fn a_token_from_before_scopes_keeps_its_rights() {
+    let fx = Fixture::new();
+    // The hash is that of `abc`.
+    let stored = json!({"version": 1, "tokens": [{
+        "tokenId": "ba7816bf8f01", "tenant": "default", "agent": "old", "trust": "operator",
+        "sha256": "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad",
+        "createdAt": "2026-12-01T00:00:00.000Z", "expiresAt": null, "revokedAt": null, "inFile": false,
+    }]});
+    crate::support::write(fx.state().join("tokens.json"), stored.to_string());
+    let server = Server::start(&fx, "");
+    server.client(&["--scope", "metrics"]);
+    let old = server.operator.with_token("abc");
+    old.call("list_dir", json!({})).output();
+    old.get("/api/audit").ok();
+    let rewritten = crate::support::read(fx.state().join("tokens.json"));
+    let rewritten: serde_json::Value = serde_json::from_str(&rewritten).unwrap();
+    assert_eq!(rewritten["tokens"][0], stored["tokens"][0]);
+}

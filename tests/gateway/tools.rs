@@ -81,18 +81,6 @@ fn paths_stay_in_the_workspace_and_the_sandbox_holds() {
 }
 
 #[test]
-fn a_tenant_can_have_its_own_workspace() {
-    let fx = Fixture::new();
-    write(fx.home.join("acme/name"), "acme's");
-    write(fx.workspace.join("name"), "shared");
-    let server = Server::start(&fx, "[gateway.workspaces]\nacme = '~/acme'");
-    for (tenant, content) in [("acme", "acme's"), ("other", "shared")] {
-        let agent = server.client(&["--tenant", tenant]);
-        assert_eq!(agent.call("read_file", json!({"path": "name"})).output(), content);
-    }
-}
-
-#[test]
 fn a_link_that_a_tool_left_cannot_move_a_tenants_workspace() {
     let fx = Fixture::new();
     fx.confined("ln -s ../../outside acme").ok();

@@ -64,7 +64,7 @@ impl Codex {
             folder,
             timeout: Some(self.timeout),
             max_tokens: place.tokens_left,
-            input: prompt.as_text(),
+            input: prompt.as_text().into(),
             max_output: MAX_OUTPUT_BYTES,
             ..Job::default()
         };

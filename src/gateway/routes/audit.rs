@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use hyper::Method;
+use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::json;
 use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
 use tokio::sync::Semaphore;
 
-use crate::audit::{AuditError, Filter, Log};
-use crate::gateway::route::{list_of, object, typed};
+use crate::audit::{AuditError, Filter, Log, Verdict};
 use crate::gateway::{Access, Answer, Call, Failure, Gateway, Route, json_reply};
+use crate::tools::Scope;
 
 const MAX_PAGE: u64 = 10_000;
 
@@ -21,31 +22,24 @@ pub fn routes() -> [Route; 2] {
             .access(Access::Operator)
             .parameter("limit", count(100))
             .parameter("offset", count(0))
-            .gives(object(&[
-                ("total", typed("integer")),
-                ("limit", typed("integer")),
-                ("offset", typed("integer")),
-                ("events", list_of(typed("object"))),
-            ])),
-        verifying("/api/audit/verify").access(Access::Operator),
+            .named("list_events")
+            .gives_type::<Page>(),
+        verifying("/api/audit/verify").access(Access::Operator).named("verify_chain"),
     ]
+    .map(|route| route.scope(Scope::Audit))
 }
 
 pub fn verifying(path: &'static str) -> Route {
-    Route::new(Method::GET, path, "Verify the whole chain", verify).gives(object(&[
-        ("valid", typed("boolean")),
-        ("events", typed("integer")),
-        ("brokenAt?", typed("integer")),
-        ("details", typed("string")),
-    ]))
+    Route::new(Method::GET, path, "Verify the whole chain", verify).gives_type::<Verdict>()
 }
 
 /// Events go out byte for byte, so that a client can check their hashes.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Page {
     total: u64,
     limit: u64,
     offset: u64,
+    #[schemars(with = "Vec<Map<String, Value>>")]
     events: Vec<Box<RawValue>>,
 }
 

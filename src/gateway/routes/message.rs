@@ -4,15 +4,24 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use hyper::Method;
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::gateway::rate::Rate;
-use crate::gateway::route::{object, typed};
 use crate::gateway::{Answer, Call, Failure, Gateway, Route, json_reply};
 use crate::screen::Trust;
-use crate::tools::{Refusal, timestamp};
+use crate::tools::{Refusal, Scope, timestamp};
 
-#[derive(serde::Serialize)]
+#[derive(Deserialize, JsonSchema)]
+struct Message {
+    #[schemars(length(min = 1))]
+    content: String,
+    /// Where the text comes from. Default: untrusted.
+    source: Option<Trust>,
+}
+
+#[derive(Serialize, JsonSchema)]
 struct Accepted {
     accepted: bool,
     id: String,
@@ -20,21 +29,20 @@ struct Accepted {
 }
 
 pub fn route() -> Route {
-    let content = json!({"type": "string", "minLength": 1});
     Route::new(Method::POST, "/message", "Screen a message and record it", receive)
-        .takes(object(&[("content", content), ("source?", super::trust_schema())]))
-        .gives(object(&[
-            ("accepted", typed("boolean")),
-            ("id", typed("string")),
-            ("timestamp", typed("string")),
-        ]))
+        .named("send_message")
+        .scope(Scope::Messages)
+        .large()
+        .takes_type::<Message>()
+        .gives_type::<Accepted>()
 }
 
 async fn receive(gateway: Arc<Gateway>, call: Call) -> Answer {
-    let body = call.object()?;
-    let content = body.get("content").and_then(Value::as_str).filter(|text| !text.is_empty());
-    let content = content.ok_or_else(|| Failure::invalid("content", "must be text, not empty"))?;
-    let caller = call.caller.lowered_to(super::source(&body)?.unwrap_or(Trust::Untrusted));
+    let Message { content, source } = &call.parse()?;
+    if content.is_empty() {
+        return Err(Failure::invalid("content", "must be text, not empty"));
+    }
+    let caller = call.caller.lowered_to(source.unwrap_or(Trust::Untrusted));
     let rate = Rate::per_minute(gateway.gate.rules().config.gateway.messages_per_minute);
     gateway.take_turn(&caller, "messages_per_minute", rate)?;
 

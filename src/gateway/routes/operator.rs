@@ -3,56 +3,62 @@
 use std::sync::Arc;
 
 use hyper::Method;
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use crate::gateway::route::{list_of, object, typed};
+use crate::gateway::route::typed;
 use crate::gateway::{Access, Answer, Call, Failure, Gateway, Pace, Route, json_reply};
-use crate::tools::approvals::{ApprovalError, Decision};
+use crate::tools::approvals::{ApprovalError, Decision, Pending};
+use crate::tools::{Position, Scope};
 
 const MAX_REASON: usize = 1000;
 
+#[derive(Serialize, JsonSchema)]
+struct Waiting {
+    approvals: Vec<Pending>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Reason {
+    /// For the chain. The caller is told why it was denied.
+    #[schemars(length(max = MAX_REASON))]
+    reason: Option<String>,
+}
+
 pub fn routes() -> impl Iterator<Item = Route> {
-    let pending = object(&[
-        ("id", typed("string")),
-        ("tool", typed("string")),
-        ("tier", typed("string")),
-        ("arguments", json!({})),
-        ("caller", typed("object")),
-        ("requestedAt", typed("string")),
-        ("expiresAt", typed("string")),
-    ]);
     let deciding = |route: Route| {
-        route
-            .access(Access::Person)
-            .parameter("id", typed("string"))
-            .takes(object(&[("reason?", json!({"type": "string", "maxLength": MAX_REASON}))]))
-            .gives(pending.clone())
+        let route = route.access(Access::Person).scope(Scope::Approvals);
+        route.parameter("id", typed("string")).takes_type::<Reason>().gives_type::<Pending>()
     };
-    let switch = object(&[("on", typed("boolean"))]);
+    let switching = |route: Route| route.scope(Scope::KillSwitch).gives_type::<Position>();
     let routes = [
         Route::new(Method::GET, "/api/approvals", "The calls that wait for a person", list)
+            .named("list_approvals")
             .access(Access::Operator)
-            .gives(object(&[("approvals", list_of(pending.clone()))])),
+            .scope(Scope::Approvals)
+            .gives_type::<Waiting>(),
         deciding(Route::new(
             Method::POST,
             "/api/approvals/{id}/approve",
             "Let a call run",
             approve,
-        )),
-        deciding(Route::new(Method::POST, "/api/approvals/{id}/deny", "Refuse a call", deny)),
-        Route::new(Method::GET, "/api/kill-switch", "Whether the kill switch is on", show_switch)
-            .access(Access::Operator)
-            .gives(switch.clone()),
-        Route::new(Method::PUT, "/api/kill-switch", "Stop or allow new calls and runs", set_switch)
+        ))
+        .named("approve_call"),
+        deciding(Route::new(Method::POST, "/api/approvals/{id}/deny", "Refuse a call", deny))
+            .named("deny_call"),
+        switching(Route::new(Method::GET, "/api/kill-switch", "What is stopped", show_switch))
+            .named("get_kill_switch")
+            .access(Access::Operator),
+        switching(Route::new(Method::PUT, "/api/kill-switch", "Stop or allow work", set_switch))
+            .named("set_kill_switch")
             .access(Access::Person)
-            .takes(switch.clone())
-            .gives(switch),
+            .takes_type::<Position>(),
     ];
     routes.into_iter().map(|route| route.pace(Pace::Unlimited))
 }
 
 async fn list(gateway: Arc<Gateway>, _: Call) -> Answer {
-    Ok(json_reply(&json!({"approvals": gateway.gate.approvals.list().await.map_err(failure)?})))
+    Ok(json_reply(&Waiting { approvals: gateway.gate.approvals.list().await.map_err(failure)? }))
 }
 
 async fn approve(gateway: Arc<Gateway>, call: Call) -> Answer {
@@ -64,11 +70,10 @@ async fn deny(gateway: Arc<Gateway>, call: Call) -> Answer {
 }
 
 async fn decide(gateway: &Gateway, call: Call, approved: bool) -> Answer {
-    let reason = match call.object()?.remove("reason") {
-        None => None,
-        Some(Value::String(reason)) if reason.chars().count() <= MAX_REASON => Some(reason),
-        Some(_) => return Err(Failure::invalid("reason", "must be text, up to 1000 characters")),
-    };
+    let Reason { reason } = call.parse()?;
+    if reason.as_ref().is_some_and(|reason| reason.chars().count() > MAX_REASON) {
+        return Err(Failure::invalid("reason", "must be text, up to 1000 characters"));
+    }
     let decision = Decision { approved, by: call.caller, reason };
     Ok(json_reply(
         &gateway.gate.approvals.decide(&call.parameter, &decision).await.map_err(failure)?,
@@ -84,13 +89,12 @@ fn failure(error: ApprovalError) -> Failure {
 }
 
 async fn show_switch(gateway: Arc<Gateway>, _: Call) -> Answer {
-    Ok(json_reply(&json!({"on": gateway.gate.kill_switch.is_on()})))
+    Ok(json_reply(&gateway.gate.kill_switch.position()))
 }
 
 async fn set_switch(gateway: Arc<Gateway>, call: Call) -> Answer {
-    let on = call.object()?.get("on").and_then(Value::as_bool);
-    let on = on.ok_or_else(|| Failure::invalid("on", "must be true or false"))?;
-    let set = gateway.gate.kill_switch.set(on, &call.caller, &gateway.gate.recorder).await;
+    let set =
+        gateway.gate.kill_switch.set(call.parse()?, &call.caller, &gateway.gate.recorder).await;
     set.map_err(|error| Failure::internal(&error))?;
     show_switch(gateway, call).await
 }

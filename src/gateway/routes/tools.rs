@@ -3,68 +3,85 @@
 use std::sync::Arc;
 
 use hyper::Method;
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-use crate::gateway::route::{list_of, object, typed};
-use crate::gateway::{Answer, Call, Failure, Gateway, Route, json_reply};
+use crate::gateway::http::json_reply_holding;
+use crate::gateway::{Answer, Call, Gateway, Route, json_reply};
+use crate::screen::Trust;
+use crate::tools::Outcome;
+use crate::tools::registry::Description;
 
+pub const CALL_TOOL: &str = "/api/tools/{name}";
+
+#[derive(Serialize, JsonSchema)]
+struct Tools {
+    tools: Vec<Description>,
+}
+
+// No other key is accepted: a misspelled `dryRun` must not become a real run.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct ToolCall {
+    #[serde(default = "no_arguments")]
+    arguments: Value,
+    /// Lowers the token's trust for this call.
+    source: Option<Trust>,
+    /// Make every check but approval, and run nothing.
+    #[serde(default)]
+    dry_run: bool,
+}
+
+fn no_arguments() -> Value {
+    Map::new().into()
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+enum Called {
+    Ran(Outcome),
+    Checked(Checked),
+}
+
+/// A dry run that passed.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Checked {
+    success: bool,
+    skipped: bool,
+    needs_approval: bool,
+}
+
+/// The gate checks each tool's own scope.
 pub fn routes() -> [Route; 2] {
-    let tool = object(&[
-        ("name", typed("string")),
-        ("description", typed("string")),
-        ("tier", typed("string")),
-        ("needsApproval", typed("boolean")),
-        ("schema", typed("object")),
-    ]);
-    let outcome = object(&[
-        ("success", typed("boolean")),
-        ("error?", typed("string")),
-        ("output?", typed("string")),
-        ("stderr?", typed("string")),
-        ("truncated?", typed("boolean")),
-        ("withheld?", typed("boolean")),
-        ("exitCode?", typed("integer")),
-        ("denials?", list_of(typed("string"))),
-        ("run?", typed("string")),
-        ("durationMs?", typed("integer")),
-        ("skipped?", typed("boolean")),
-        ("needsApproval?", typed("boolean")),
-    ]);
     [
         Route::new(Method::GET, "/api/tools", "The tools that this token may call", list)
-            .gives(object(&[("tools", list_of(tool))])),
-        Route::new(Method::POST, "/api/tools/{name}", "Call a tool in a fresh sandbox", call)
-            .parameter("name", json!({"type": "string", "examples": ["list_dir"]}))
-            .takes(super::closed(object(&[
-                ("arguments?", typed("object")),
-                ("source?", super::trust_schema()),
-                ("dryRun?", typed("boolean")),
-            ])))
-            .gives(outcome),
+            .named("list_tools")
+            .gives_type::<Tools>(),
+        Route::new(Method::POST, CALL_TOOL, "Call a tool in a fresh sandbox", call)
+            .large()
+            .takes_type::<ToolCall>()
+            .gives_type::<Called>(),
     ]
+    .map(|route| route.scope(None))
 }
 
 async fn list(gateway: Arc<Gateway>, call: Call) -> Answer {
-    let rules = gateway.gate.rules();
-    let tools = rules.tools.values();
-    let allowed = tools.filter(|tool| tool.permissions.check(&call.caller, &tool.name).is_ok());
-    Ok(json_reply(&json!({"tools": allowed.map(|tool| tool.describe()).collect::<Value>()})))
+    let tools = gateway.gate.rules().tools_for(&call.caller).map(|it| it.describe()).collect();
+    Ok(json_reply(&Tools { tools }))
 }
 
 async fn call(gateway: Arc<Gateway>, call: Call) -> Answer {
-    let mut body = call.object()?;
-    super::only(&body, &["arguments", "source", "dryRun"])?;
-    let trust = super::source(&body)?.unwrap_or(call.caller.trust);
-    let (caller, name) = (call.caller.lowered_to(trust), call.parameter);
-    let arguments = body.remove("arguments").unwrap_or_else(|| json!({}));
-    match body.get("dryRun") {
-        None | Some(Value::Bool(false)) => {
-            Ok(json_reply(&gateway.gate.call(&gateway.launcher, &caller, &name, arguments).await?))
-        }
-        Some(Value::Bool(true)) => {
-            let waits = gateway.gate.check(&caller, &name, arguments).await?.needs_approval();
-            Ok(json_reply(&json!({"success": true, "skipped": true, "needsApproval": waits})))
-        }
-        Some(_) => Err(Failure::invalid("dryRun", "must be true or false")),
+    let ToolCall { arguments, source, dry_run } = call.parse()?;
+    let trust = source.unwrap_or(call.caller.trust);
+    let (gate, caller, name) = (&gateway.gate, &call.caller.lowered_to(trust), &call.parameter);
+    if dry_run {
+        let needs_approval = gate.check(caller, name, arguments).await?.needs_approval();
+        let checked = Checked { success: true, skipped: true, needs_approval };
+        return Ok(json_reply(&Called::Checked(checked)));
     }
+    let mut outcome = gate.call(&gateway.launcher, caller, name, arguments).await?;
+    let room = outcome.room.take();
+    Ok(json_reply_holding(&Called::Ran(outcome), room))
 }

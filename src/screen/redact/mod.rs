@@ -50,6 +50,14 @@ pub fn text(text: &str) -> Cow<'_, str> {
     Secrets::of(text).hidden_in(0..text.len())
 }
 
+/// Where the secrets are that their value or shape gives away, whatever stands around them.
+pub fn keys(text: &str) -> Vec<Range<usize>> {
+    let mut spans = Vec::new();
+    find_registered(text, &mut spans);
+    shapes::find(text, &mut spans);
+    spans
+}
+
 /// Where a text's secrets are. An excerpt needs this, as it may cut a secret from its name.
 pub struct Secrets<'a> {
     text: &'a str,
@@ -58,9 +66,7 @@ pub struct Secrets<'a> {
 
 impl<'a> Secrets<'a> {
     pub fn of(text: &'a str) -> Self {
-        let mut spans = Vec::new();
-        find_registered(text, &mut spans);
-        shapes::find(text, &mut spans);
+        let mut spans = keys(text);
         named::find(text, &mut spans);
         commands::find(text, &mut spans);
         spans.sort_unstable_by_key(|secret| secret.start);

@@ -7,7 +7,6 @@ use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use base64::Engine;
 use nix::dir::{Dir, Type};
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open, openat};
@@ -20,18 +19,17 @@ use super::Done;
 const MAX_READ_BYTES: u64 = 512 << 10;
 const FOLDER: OFlag = OFlag::O_DIRECTORY.union(OFlag::O_NOFOLLOW);
 
-pub fn read(path: &Path, as_base64: bool) -> Done {
+/// Bytes go only to a caller that expects them: another would take their base64 for the text.
+pub fn read(path: &Path, as_bytes: bool) -> Done {
     let mut bytes = Vec::new();
     open_file(path, OFlag::O_RDONLY)?.take(MAX_READ_BYTES + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_READ_BYTES {
         return Err("it is larger than 512 KiB; declare a tool that reads a part of it".into());
     }
-    let text = match as_base64 {
-        true => base64::engine::general_purpose::STANDARD.encode(bytes),
-        false => String::from_utf8(bytes)
-            .map_err(|_| "it is not UTF-8 text; ask for the encoding \"base64\"")?,
-    };
-    Ok(io::stdout().write_all(text.as_bytes())?)
+    if !as_bytes && str::from_utf8(&bytes).is_err() {
+        return Err("it is not UTF-8 text; ask for the encoding \"base64\"".into());
+    }
+    Ok(io::stdout().write_all(&bytes)?)
 }
 
 pub fn list(path: &Path) -> Done {
@@ -52,9 +50,9 @@ pub fn list(path: &Path) -> Done {
     Ok(write!(io::stdout(), "{}", entries.collect::<Value>())?)
 }
 
-pub fn write(path: &Path, content: &str) -> Done {
+pub fn write(path: &Path, content: &[u8]) -> Done {
     let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC;
-    Ok(open_file(path, flags)?.write_all(content.as_bytes())?)
+    Ok(open_file(path, flags)?.write_all(content)?)
 }
 
 /// A link is removed itself, not what it leads to.

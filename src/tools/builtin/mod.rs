@@ -1,11 +1,11 @@
-//! The built-in tools, as they run inside their sandbox: arguments as JSON on stdin, the result on
-//! stdout.
+//! The built-in tools, as they run inside their sandbox. Stdin holds a line with the arguments as
+//! JSON, then the content to write. The result goes to stdout.
 
 mod fetch;
 mod files;
 
 use std::error::Error;
-use std::io;
+use std::io::{self, Read};
 
 use serde::Deserialize;
 
@@ -14,24 +14,25 @@ pub(super) use fetch::parse_url;
 type Done = Result<(), Box<dyn Error>>;
 
 /// The gate has checked them against the tool's schema.
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize)]
 struct Arguments {
-    path: std::path::PathBuf,
-    encoding: String,
-    content: String,
-    url: String,
+    path: Option<std::path::PathBuf>,
+    url: Option<String>,
+    base64: bool,
 }
 
 pub fn run(name: &str) -> Done {
-    let arguments: Arguments = serde_json::from_str(&io::read_to_string(io::stdin())?)?;
-    let path = &arguments.path;
+    let (mut line, mut content) = (String::new(), Vec::new());
+    io::stdin().read_line(&mut line)?;
+    io::stdin().read_to_end(&mut content)?;
+    let arguments: Arguments = serde_json::from_str(&line)?;
+    let path = &arguments.path.unwrap_or_default();
     let done = match name {
-        "read_file" => files::read(path, arguments.encoding == "base64"),
+        "read_file" => files::read(path, arguments.base64),
         "list_dir" => files::list(path),
-        "write_file" => files::write(path, &arguments.content),
+        "write_file" => files::write(path, &content),
         "delete_file" => files::delete(path),
-        "fetch_url" => return fetch::get(&arguments.url),
+        "fetch_url" => return fetch::get(&arguments.url.unwrap_or_default()),
         _ => return Err(format!("no built-in tool is called {name}").into()),
     };
     done.map_err(|error| format!("{}: {error}", path.display()).into())

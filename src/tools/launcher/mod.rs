@@ -1,6 +1,7 @@
 //! Sandboxed commands for a process that has threads. [`crate::process::Launch`] needs a process
 //! of its own, so a fork server, split off before the first thread, makes one for each [`Job`].
 
+mod capture;
 mod server;
 
 use std::collections::BTreeMap;
@@ -11,11 +12,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use self::capture::Captured;
 use crate::policy::models::Origin;
 use crate::policy::network::Network;
 use crate::process::channel::{Channel, Limit};
@@ -25,6 +27,8 @@ use crate::state::State;
 
 /// Further jobs wait their turn.
 const MAX_RUNNING: usize = 64;
+/// In memory at once. Further jobs that have ended wait with theirs on the disk.
+const MAX_LONG_OUTPUTS: usize = 6;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LauncherError {
@@ -59,7 +63,7 @@ pub struct Job {
     /// Passed, screened and recorded as `--prompt-file` is.
     pub prompt: Option<(String, Trust)>,
     /// Sent on stdin as it is, unless the prompt goes there.
-    pub input: String,
+    pub input: Vec<u8>,
     /// How many bytes of stdout, and of stderr, are kept.
     pub max_output: u64,
 }
@@ -85,6 +89,8 @@ pub struct Finished {
     pub stderr: Vec<u8>,
     /// One of the two passed `max_output`.
     pub truncated: bool,
+    /// To be kept as long as a long output is.
+    pub room: Option<OwnedSemaphorePermit>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -99,6 +105,8 @@ enum Order {
 pub struct Launcher {
     channel: Arc<Channel>,
     turns: Arc<Semaphore>,
+    long_outputs: Arc<Semaphore>,
+    state: State,
     kill_switch: Arc<super::KillSwitch>,
 }
 
@@ -116,6 +124,8 @@ impl Launcher {
         Ok(Self {
             channel: Arc::new(ours),
             turns: Arc::new(Semaphore::new(MAX_RUNNING)),
+            long_outputs: Arc::new(Semaphore::new(MAX_LONG_OUTPUTS)),
+            state: state.clone(),
             kill_switch: Arc::new(super::KillSwitch::new(state)),
         })
     }
@@ -140,7 +150,7 @@ impl Launcher {
 
     /// Runs `job` to its end. Dropping the future ends it: SIGTERM, the grace, then SIGKILL.
     pub async fn run(&self, mut job: Job) -> Result<Finished, LauncherError> {
-        let _turn = self.turns.acquire().await;
+        let turn = self.turns.acquire().await;
         if self.kill_switch.is_on() {
             return Err(LauncherError::KillSwitch);
         }
@@ -154,7 +164,7 @@ impl Launcher {
 
         link.set_nonblocking(true)?;
         let mut link = UnixStream::from_std(link)?;
-        let text = std::mem::take(&mut job.input);
+        let bytes = std::mem::take(&mut job.input);
         let converse = async {
             link.write_all((serde_json::to_string(&job)? + "\n").as_bytes()).await?;
             let mut answer = Vec::new();
@@ -163,25 +173,25 @@ impl Launcher {
         };
         let feed = async {
             // The command need not read it.
-            let _ = pipe::Sender::from_owned_fd(input.into())?.write_all(text.as_bytes()).await;
+            let _ = pipe::Sender::from_owned_fd(input.into())?.write_all(&bytes).await;
             Ok(())
         };
-        let (answer, (), (stdout, more_stdout), (stderr, more_stderr)) = tokio::try_join!(
-            converse,
-            feed,
-            capped(pipe::Receiver::from_owned_fd(stdout.into())?, job.max_output),
-            capped(pipe::Receiver::from_owned_fd(stderr.into())?, job.max_output),
-        )?;
+        let capture = |stream: io::PipeReader| async {
+            let stream = pipe::Receiver::from_owned_fd(stream.into())?;
+            Captured::read(stream, job.max_output, self.state.root()).await
+        };
+        let (answer, (), stdout, stderr) =
+            tokio::try_join!(converse, feed, capture(stdout), capture(stderr))?;
+        drop(turn);
         let ending: Result<Ending, String> =
             serde_json::from_slice(&answer).map_err(|_| LauncherError::Lost)?;
         let ending = ending.map_err(LauncherError::Refused)?;
-        Ok(Finished { ending, stdout, stderr, truncated: more_stdout || more_stderr })
+        let room = match stdout.is_long() || stderr.is_long() {
+            true => self.long_outputs.clone().acquire_owned().await.ok(),
+            false => None,
+        };
+        let truncated = stdout.truncated || stderr.truncated;
+        let (stdout, stderr) = (stdout.into_bytes()?, stderr.into_bytes()?);
+        Ok(Finished { ending, stdout, stderr, truncated, room })
     }
-}
-
-/// The rest is read and dropped, so that the command finishes its work.
-async fn capped(mut stream: impl AsyncRead + Unpin, limit: u64) -> io::Result<(Vec<u8>, bool)> {
-    let mut kept = Vec::new();
-    (&mut stream).take(limit).read_to_end(&mut kept).await?;
-    Ok((kept, tokio::io::copy(&mut stream, &mut tokio::io::sink()).await? > 0))
 }

@@ -22,7 +22,7 @@ use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
 
 use self::relay::Relay;
-use super::{Rules, Tier};
+use super::{KillSwitch, Rules, Tier};
 use crate::policy::Policy;
 use crate::process::report::Report;
 use crate::process::{Launch, REFUSED};
@@ -46,6 +46,7 @@ pub struct Options {
 
 /// Relays stdin and stdout until the server ends. This forks, so no other thread may be running.
 pub fn serve(policy: Policy, state: &State, options: Options) -> Result<Report, Box<dyn Error>> {
+    KillSwitch::new(state).check_runs()?;
     let (rules, supervisor) = (Rules::load(state)?, Pid::this());
     let ((its_input, to_server), (from_server, its_output)) = (io::pipe()?, io::pipe()?);
     let errors = io::stderr().as_fd().try_clone_to_owned()?;

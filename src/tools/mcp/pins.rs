@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use crate::atomic::{self, Durability};
 use crate::policy::Policy;
 use crate::state::{State, StateError};
 
@@ -83,10 +84,7 @@ impl Pins {
         if text.len() > MAX_BYTES {
             return Err(PinError::TooMany(self.path.clone()));
         }
-        let draft = self.path.with_extension("new");
-        let mut file = File::create(&draft).map_err(failed)?;
-        let written = file.write_all(&text).and_then(|()| file.sync_data());
-        written.and_then(|()| fs::rename(&draft, &self.path)).map_err(failed)
+        atomic::write(&self.path, &text, Durability::OldOrNew).map_err(failed)
     }
 
     fn failed(&self, source: io::Error) -> PinError {

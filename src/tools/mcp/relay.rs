@@ -28,7 +28,7 @@ use crate::audit::Chain;
 use crate::policy::Policy;
 use crate::state::State;
 use crate::text::{tell, with_causes};
-use crate::tools::{Caller, Gate, Rules};
+use crate::tools::{Caller, DEFAULT_TENANT, Gate, Rules};
 
 /// Calls that wait for the gate. The client is not read past them.
 const QUEUE: usize = 64;
@@ -80,12 +80,7 @@ impl Relay {
         SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]).thread_block()?;
         let program = || Path::new(&policy.command[0]).file_name()?.to_str();
         let name = options.name.as_deref().or_else(program).unwrap_or("server");
-        let caller = Caller {
-            token_id: "mcp".into(),
-            tenant: "default".into(),
-            agent: format!("mcp/{name}"),
-            trust: options.trust,
-        };
+        let caller = Caller::new("mcp", DEFAULT_TENANT, &format!("mcp/{name}"), options.trust);
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         Ok(Arc::new(Self {
             gate: Gate::open(state, rules, &policy.files.workspace)?,

@@ -1,0 +1,67 @@
+//! A tool's bytes on their way into a JSON reply.
+
+use std::sync::LazyLock;
+
+use base64::Engine;
+use regex::bytes::Regex;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::screen::redact;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Encoding {
+    Utf8,
+    Base64,
+}
+
+/// As text if `wanted` and the bytes allow that. `truncated` output may end in half a character.
+pub fn encode(mut bytes: Vec<u8>, wanted: Encoding, truncated: bool) -> (String, Encoding) {
+    if wanted == Encoding::Utf8 {
+        if let Err(error) = str::from_utf8(&bytes)
+            && truncated
+            && error.error_len().is_none()
+        {
+            bytes.truncate(error.valid_up_to());
+        }
+        match String::from_utf8(bytes) {
+            Ok(text) => return (text, Encoding::Utf8),
+            Err(error) => bytes = error.into_bytes(),
+        }
+    }
+    (base64::engine::general_purpose::STANDARD.encode(bytes), Encoding::Base64)
+}
+
+/// Puts a marker in place of each key and each of `own`, and says how many there were. A name such
+/// as `token` proves nothing here, as source code is full of them.
+pub fn redact(bytes: &mut Vec<u8>, own: &[String]) -> usize {
+    let (mut clean, mut count) = (Vec::with_capacity(bytes.len()), 0);
+    for chunk in bytes.utf8_chunks() {
+        let (text, mut done) = (chunk.valid(), 0);
+        let mut secrets = redact::keys(text);
+        let found = own.iter().flat_map(|secret| text.match_indices(secret));
+        secrets.extend(found.map(|(at, secret)| at..at + secret.len()));
+        secrets.sort_unstable_by_key(|secret| secret.start);
+        for secret in secrets {
+            if secret.start >= done {
+                clean.extend(&text.as_bytes()[done..secret.start]);
+                clean.extend(format!("[REDACTED: {} bytes]", secret.len()).bytes());
+                count += 1;
+            }
+            done = done.max(secret.end);
+        }
+        clean.extend(&text.as_bytes()[done..]);
+        clean.extend(chunk.invalid());
+    }
+    *bytes = clean;
+    count
+}
+
+/// Whether writing `bytes` would put a marker where a key was.
+pub fn holds_marker(bytes: &[u8]) -> bool {
+    static MARKER: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"\[REDACTED: [0-9]+ bytes\]").expect("the pattern is fixed and tested")
+    });
+    MARKER.is_match(bytes)
+}

@@ -1,0 +1,82 @@
+//! Memory under the most costly bodies and outputs.
+
+use serde_json::json;
+
+use crate::client::{Client, NO_RATE_LIMITS, Server, try_answer};
+use crate::support::{Fixture, read, write};
+
+const MOCK: [(&str, &str); 1] = [("LLM_PROVIDER", "mock")];
+
+fn peak_megabytes(server: &Server) -> u64 {
+    let status = read(format!("/proc/{}/status", server.child.id()));
+    let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() >> 10
+}
+
+fn list(item: &str, count: usize) -> String {
+    format!("[{}]", vec![item; count].join(","))
+}
+
+/// The statuses that `count` clients get, who all send at once. Meanwhile an operator is answered.
+fn flood(server: &Server, clients: &[Client], count: usize, route: &str, body: &str) -> Vec<u16> {
+    std::thread::scope(|scope| {
+        let send = |client: &Client| try_answer(client.begin(route, body).ok()?);
+        let senders = clients.iter().cycle().take(count);
+        let senders: Vec<_> =
+            senders.map(|it| scope.spawn(move || send(it).map(|reply| reply.status))).collect();
+        server.operator.send("PUT /api/kill-switch", json!({"on": false})).ok();
+        senders.into_iter().filter_map(|sender| sender.join().unwrap()).collect()
+    })
+}
+
+#[test]
+fn a_body_of_a_million_values_is_refused_unparsed() {
+    let fx = Fixture::new();
+    let server = Server::start(&fx, "");
+    let body = |count| format!(r#"{{"content":"hi","x":{}}}"#, list("0", count));
+    server.operator.send("POST /message", body(60_000)).ok();
+    let statuses = flood(&server, &[server.client(&[])], 30, "POST /message", &body(1_000_000));
+    assert_eq!(statuses, [413; 30]);
+    assert!(peak_megabytes(&server) < 100);
+}
+
+#[test]
+#[ignore = "slow"]
+fn two_hundred_clients_with_the_worst_body_for_each_route_stay_under_256_megabytes() {
+    let fx = Fixture::new();
+    let config = "agent_burst = 10000\napproval_timeout = '1s'\nclient_timeout = '2s'\n\
+        [gateway.workspaces]\n'*' = '~/project'";
+    let server = Server::with_variables(&fx, &format!("{NO_RATE_LIMITS}{config}"), &MOCK);
+    let clients = ["a", "b", "c", "d"].map(|tenant| server.client(&["--tenant", tenant]));
+    let nested = format!("{}0{}", r#"{"a":"#.repeat(50), "}".repeat(50));
+    // That character stands for eighteen.
+    let values = [list(&nested, 630), json!("\u{fdfa}".repeat(690_000)).to_string()];
+    for value in &values {
+        let goal = r#""goal":{"id":"g","title":"t"}"#;
+        for (route, body) in [
+            ("POST /message", format!(r#"{{"content":{value}}}"#)),
+            (
+                "POST /api/tools/write_file",
+                format!(r#"{{"arguments":{{"path":"a","content":{value}}}}}"#),
+            ),
+            (
+                "POST /agent/run-once",
+                format!(r#"{{"observation":{{"state":{{"x":{value}}}}},{goal}}}"#),
+            ),
+            ("POST /api/approvals/00/deny", format!(r#"{{"reason":{value}}}"#)),
+            ("GET /health", value.clone()),
+        ] {
+            let statuses = flood(&server, &clients, 200, route, &body);
+            let is_large = !route.contains("approvals") && !route.contains("health");
+            assert!(!is_large || statuses.iter().any(|it| ![413, 503].contains(it)), "{route}");
+            eprintln!("{route}: {} MB", peak_megabytes(&server));
+        }
+    }
+    // JSON spells each of these bytes with six.
+    write(fx.workspace.join("long"), [1; 512 << 10]);
+    let body = json!({"arguments": {"path": "long"}}).to_string();
+    assert_eq!(flood(&server, &clients, 200, "POST /api/tools/read_file", &body), [200; 200]);
+    let peak = peak_megabytes(&server);
+    eprintln!("at most {peak} MB");
+    assert!(peak < 200, "{peak} MB");
+}
