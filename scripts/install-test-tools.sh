@@ -54,9 +54,11 @@ done
 
 # numpy is there for its types, which the training scripts use.
 into . openai anthropic mcp schemathesis jsonschema numpy ruff==0.17.8 mypy==2.5.0
-# These two pin their dependencies, so each gets an environment of its own.
+# These pin their dependencies, so each gets an environment of its own.
 into llm llm==0.36
 into aider aider-chat==0.86.2
+into openapi openapi-python-client==0.29.1
+ln -sf "$folder/openapi/bin/openapi-python-client" bin/
 ln -sf "$folder/llm/bin/llm" "$folder/aider/bin/aider" bin/
 
 "$checkout/scripts/build-released.sh" "$folder/bin"

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::output::{self, Encoding};
-use super::schema::{Kind, Paths, Schema, from_base64};
+use super::schema::{Format, Kind, Paths, Schema, from_base64};
 use super::template::Template;
 use super::{GateError, Job, Permissions, Refusal, Tier};
 use crate::policy::links::LinkGuard;
@@ -191,10 +191,20 @@ impl Tool {
     pub(super) fn job(&self, arguments: &mut Value, workspace: &Path) -> Result<Job, Refusal> {
         let mut paths = Paths::new();
         self.schema.check("arguments", arguments, &mut paths).map_err(Refusal::Arguments)?;
-        for (name, path) in paths {
-            let unusable = |error| Refusal::Unusable(format!("`{name}` is unusable: {error}"));
-            if super::paths::inside(workspace, path.as_ref()).map_err(unusable)?.is_none() {
-                return Err(Refusal::OutsideWorkspace(name));
+        for (format, name, text) in paths {
+            let unusable = |why: String| Refusal::Unusable(format!("`{name}` is unusable: {why}"));
+            match format {
+                Format::Uri if super::builtin::parse_url(&text).is_none() => {
+                    return Err(unusable(
+                        "it must be an http or https URL with no user name".into(),
+                    ));
+                }
+                Format::Uri => {}
+                Format::Path => {
+                    let inside = super::paths::inside(workspace, text.as_ref());
+                    let inside = inside.map_err(|error| unusable(error.to_string()))?;
+                    inside.ok_or(Refusal::OutsideWorkspace(name))?;
+                }
             }
         }
         let (command, input) = match &self.action {

@@ -69,8 +69,8 @@ pub struct Schema {
     compiled: OnceLock<Regex>,
 }
 
-/// Each path that was found, with its argument's name.
-pub type Paths = Vec<(String, String)>;
+/// Each path and URL that was found, with its argument's name. The caller checks them.
+pub type Paths = Vec<(Format, String, String)>;
 
 impl Schema {
     /// Compiles the patterns, and checks that the schema makes sense.
@@ -95,11 +95,6 @@ impl Schema {
             let of_objects = ["properties", "required", "additionalProperties"].contains(&&**name);
             !value.is_null() && (self.kind == Kind::Object || !of_objects)
         });
-        if self.format == Some(Format::Uri) {
-            keywords
-                .entry("pattern")
-                .or_insert("^[Hh][Tt][Tt][Pp][Ss]?://[^/?#@]+([/?#]|$)".into());
-        }
         for (name, schema) in &self.properties {
             keywords.get_mut("properties").into_iter().for_each(|all| all[name] = schema.to_json());
         }
@@ -137,13 +132,7 @@ impl Schema {
                     let matches = self.compiled.get().is_some_and(|regex| regex.is_match(text));
                     must(matches, &|| format!("match {pattern}"))?;
                 }
-                match self.format {
-                    Some(Format::Path) => paths.push((name.to_owned(), text.clone())),
-                    Some(Format::Uri) => must(super::builtin::parse_url(text).is_some(), &|| {
-                        "be an http or https URL with no user name".into()
-                    })?,
-                    None => {}
-                }
+                paths.extend(self.format.map(|format| (format, name.to_owned(), text.clone())));
             }
             (Kind::Array, Value::Array(items)) => {
                 count(items.len(), self.min_items, self.max_items, "items")?;

@@ -20,7 +20,12 @@ fn list(item: &str, count: usize) -> String {
 /// The statuses that `count` clients get, who all send at once. Meanwhile an operator is answered.
 fn flood(server: &Server, clients: &[Client], count: usize, route: &str, body: &str) -> Vec<u16> {
     std::thread::scope(|scope| {
-        let send = |client: &Client| try_answer(client.begin(route, body).ok()?);
+        let send = |client: &Client| {
+            let stream = client.begin(route, body).ok()?;
+            // An unoptimised build takes over a minute to reach the last of them.
+            stream.set_read_timeout(Some(std::time::Duration::from_secs(600))).unwrap();
+            try_answer(stream)
+        };
         let senders = clients.iter().cycle().take(count);
         let senders: Vec<_> =
             senders.map(|it| scope.spawn(move || send(it).map(|reply| reply.status))).collect();

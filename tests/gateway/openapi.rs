@@ -3,12 +3,16 @@ use serde_json::json;
 use crate::client::{NO_RATE_LIMITS, Server};
 use crate::support::{Fixture, finish, installed};
 
+/// Takes a URL in place of `fetch_url`, and does nothing with it.
+const LINK: &str = "[tools.fetch_url]\nenabled = false\n[tools.link]\ncommand = ['true']\n\
+    tier = 'READ'\nschema.properties.url = { type = 'string', format = 'uri' }";
+
 #[test]
 #[ignore = "slow"]
 fn schemathesis_finds_nothing() {
     let Some(python) = installed("python") else { return };
     let fx = Fixture::new();
-    let config = format!("{NO_RATE_LIMITS}approval_timeout = '10ms'\nagent_refill = 1e6");
+    let config = format!("{NO_RATE_LIMITS}approval_timeout = '10ms'\nagent_refill = 1e6\n{LINK}");
     // No agent step may reach a real model.
     let decision = r#"{"actionType": "complete_run", "confidence": 1}"#;
     let variables = [("LLM_PROVIDER", "mock"), ("MOCK_LLM_RESPONSE", decision)];

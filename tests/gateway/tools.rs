@@ -68,7 +68,7 @@ fn paths_stay_in_the_workspace_and_the_sandbox_holds() {
         client.call("write_file", arguments).refused(403, "outside_workspace");
     }
     for path in ["loop", "a\0b"] {
-        client.call("read_file", json!({"path": path})).refused(400, "invalid_arguments");
+        client.call("read_file", json!({"path": path})).refused(409, "unusable_arguments");
     }
     assert!(!client.call("read_file", json!({"path": ".env"})).text.contains("canary"));
     assert_eq!(client.call("read_file", json!({"path": ".npmrc"})).ok()["output"], "_auth=\n");
@@ -245,7 +245,7 @@ fn a_url_is_fetched_only_from_an_allowed_host() {
     let denied = fetch(format!("http://{other}/")).ok();
     assert!(denied["output"] == "" && denied["denials"][0].is_string(), "{denied}");
     for url in [format!("ftp://{allowed}/"), format!("http://user@{allowed}/")] {
-        fetch(url).refused(400, "invalid_arguments");
+        fetch(url).refused(409, "unusable_arguments");
     }
 }
 
