@@ -63,5 +63,14 @@ ln -sf "$folder/llm/bin/llm" "$folder/aider/bin/aider" bin/
 
 "$checkout/scripts/build-released.sh" "$folder/bin"
 
+# A home folder's caches, as they are once these MCP servers have been started.
+for server in filesystem memory everything; do
+    npm_config_cache=$folder/packages/mcp-home/.npm \
+        npx -y --package "@modelcontextprotocol/server-$server@2026.8.31" -c true
+done
+UV_CACHE_DIR=$folder/packages/mcp-home/.cache/uv \
+    bin/uvx --quiet --system-certs --python "$python" mcp-server-git@2026.10.19 --help > /dev/null
+chmod -R a+rX packages/mcp-home
+
 echo "$version" > installed
 echo "installed; the tests look in ARI_TEST_AGENTS=$folder/bin"

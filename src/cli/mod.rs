@@ -55,7 +55,7 @@ struct Cli {
 enum Command {
     /// Run a command in the sandbox
     Run(Box<run::Arguments>),
-    /// Run a stdio MCP server in the sandbox, behind the gate
+    /// Put an MCP server behind the gate, or wrap those in a client's list
     Mcp(Box<mcp::Arguments>),
     /// List live runs
     Ps(ps::Arguments),
@@ -109,7 +109,7 @@ impl Command {
     fn execute(self) -> Outcome {
         match self {
             Self::Run(arguments) => Ok(run::execute(*arguments)),
-            Self::Mcp(arguments) => Ok(mcp::execute(*arguments)),
+            Self::Mcp(arguments) => mcp::execute(*arguments),
             Self::Ps(arguments) => ps::execute(arguments),
             Self::Kill(arguments) => kill::execute(arguments),
             Self::Why(arguments) => why::execute(arguments),

@@ -75,8 +75,14 @@ impl Gate {
             let (tool, job) = self.prepare(&rules, caller, name, &mut arguments).await?;
             let (tier, mut approval) = (tool.permissions.tier, None);
             if tier.needs_approval() {
-                let asked =
-                    self.await_approval(caller, name, tier, &arguments, tool.approval_timeout);
+                let asked = self.await_approval(
+                    caller,
+                    name,
+                    tier,
+                    &arguments,
+                    tool.approval_timeout,
+                    None,
+                );
                 approval = Some(asked.await?);
                 // A link may have changed during the wait.
                 tool.job(&mut arguments, &job.workspace)?;

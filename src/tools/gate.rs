@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::pin::Pin;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, mpsc};
 use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, oneshot, watch};
 
-use super::approvals::{Approvals, Pending};
+use super::approvals::{Approvals, Decision, Pending};
 use super::registry::{self, Registry, Tool};
 use super::{Caller, KillSwitch, Permissions, RecordError, Recorder, Refusal, Tier, Totals};
 use super::{random_hex, timestamp};
@@ -71,6 +72,9 @@ impl Rules {
         self.tools.values().filter(|tool| tool.permissions.check(caller, &tool.name).is_ok())
     }
 }
+
+/// Another way for a person to decide, beside the approval store. `None` withdraws the call.
+pub type Elsewhere<'a> = Pin<Box<dyn Future<Output = Option<Decision>> + Send + 'a>>;
 
 type Scan = Box<dyn FnOnce() + Send>;
 
@@ -208,13 +212,16 @@ impl Gate {
         tool: &str,
         permissions: &Permissions,
         arguments: &Value,
+        elsewhere: Option<Elsewhere<'_>>,
     ) -> Result<Option<String>, Refusal> {
         let admitted = async {
             self.permit(caller, tool, permissions, arguments).await?;
             if !permissions.tier.needs_approval() {
                 return Ok(None);
             }
-            self.await_approval(caller, tool, permissions.tier, arguments, None).await.map(Some)
+            self.await_approval(caller, tool, permissions.tier, arguments, None, elsewhere)
+                .await
+                .map(Some)
         };
         self.on_the_record(caller, tool, arguments, admitted.await).await
     }
@@ -246,6 +253,7 @@ impl Gate {
         tier: Tier,
         arguments: &Value,
         patience: Option<Span>,
+        elsewhere: Option<Elsewhere<'_>>,
     ) -> Result<String, Refusal> {
         let _place = self.places(caller).try_acquire_owned().or(Err(Refusal::TooManyWaiting))?;
         let patience = patience.unwrap_or(self.rules().config.gateway.approval_timeout);
@@ -266,20 +274,26 @@ impl Gate {
             expires_at: from_now(patience.0),
         };
         let mut closing = self.closing.subscribe();
-        let decided = tokio::select! {
-            decided = self.approvals.post(&id)?.decision(&pending) => decided,
+        let elsewhere = elsewhere.unwrap_or_else(|| Box::pin(std::future::pending()));
+        let (decision, decider) = tokio::select! {
+            decided = self.approvals.post(&id)?.decision(&pending) => {
+                let (decision, decider) = decided.map_err(|error| self.approvals.failed(error))?;
+                (decision, Some(decider))
+            }
+            decided = elsewhere => (decided.ok_or(Refusal::Withdrawn)?, None),
             () = tokio::time::sleep(patience.0) => {
                 unanswered.1 = Some(caller.event("approval_lapsed", about));
                 return Err(Refusal::Lapsed(patience));
             }
             _ = closing.wait_for(|closing| *closing) => return Err(Refusal::Closing),
         };
-        let (decision, mut decider) = decided.map_err(|error| self.approvals.failed(error))?;
         let action = if decision.approved { "approval_granted" } else { "approval_denied" };
         let details = json!({"approval": id, "tool": tool, "reason": decision.reason});
         self.recorder.record(decision.by.event(action, details)).await?;
         unanswered.1 = None;
-        let _ = decider.send(&true).await;
+        if let Some(mut decider) = decider {
+            let _ = decider.send(&true).await;
+        }
         if !decision.approved {
             return Err(Refusal::Denied(decision.reason));
         }

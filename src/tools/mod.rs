@@ -39,7 +39,7 @@ mod workspaces;
 
 pub use call::Outcome;
 pub use caller::{Caller, DEFAULT_TENANT};
-pub use gate::{Gate, GateError, IfDropped, Rules, for_the_chain, gather_text};
+pub use gate::{Elsewhere, Gate, GateError, IfDropped, Rules, for_the_chain, gather_text};
 pub use kill_switch::{KillSwitch, Position};
 pub use launcher::{Job, Launcher};
 pub use permissions::{Permissions, Tier};

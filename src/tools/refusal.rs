@@ -53,6 +53,8 @@ pub enum Refusal {
          raise `approval_timeout`"
     )]
     Lapsed(Span),
+    #[error("the caller withdrew this call")]
+    Withdrawn,
     #[error("too many of this caller's calls await approval; decide some, then call again")]
     TooManyWaiting,
     #[error("ari-supervise is shutting down; call again once it is back")]
@@ -84,6 +86,7 @@ impl Refusal {
             Self::Tier { .. } => ("tier_too_high", 403),
             Self::Denied(_) => ("approval_denied", 403),
             Self::Lapsed(_) => ("approval_lapsed", 403),
+            Self::Withdrawn => ("withdrawn", 403),
             Self::TooManyWaiting => ("too_many_waiting", 429),
             Self::Closing => ("shutting_down", 503),
             Self::Record(_) => ("audit_failed", 503),

@@ -49,8 +49,8 @@ impl Gate {
     }
 }
 
-/// No two tenants get the same one, even where file names ignore letter case.
-fn folder_name(tenant: &str) -> String {
+/// No two names get the same one, even where file names ignore letter case.
+pub(super) fn folder_name(tenant: &str) -> String {
     let is_plain = |it: &char| it.is_ascii_lowercase() || it.is_ascii_digit() || "-_".contains(*it);
     let plain: String = tenant.to_ascii_lowercase().chars().filter(is_plain).take(64).collect();
     if plain == tenant {

@@ -8,7 +8,11 @@ mod gate;
 mod official;
 mod pins;
 mod relay;
+mod remote;
+mod rounds;
 mod screening;
+mod start;
+mod wrap;
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};

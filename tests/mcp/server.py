@@ -33,6 +33,12 @@ def call(request_id: Any, arguments: dict[str, Any]) -> None:
         send(id=request_id, result=text(json.dumps(arguments)))
 
 
+def ask(request_id: Any, question: str) -> None:
+    requests = {"which": {"method": "elicitation/create", "params": {"message": question}}}
+    result = {"resultType": "input_required", "inputRequests": requests, "requestState": "first"}
+    send(id=request_id, result=result)
+
+
 def page(cursor: int) -> dict[str, Any]:
     tools = json.loads(Path("tools.json").read_text())
     more = {"nextCursor": str(cursor + 3)} if cursor + 3 < len(tools) else {}
@@ -53,7 +59,10 @@ for line in sys.stdin:
     elif method == "tools/list":
         send(id=message["id"], result=page(int(params.get("cursor", 0))))
     elif method == "tools/call":
-        call(message["id"], params.get("arguments", {}))
+        if "ask" in params.get("arguments", {}) and "requestState" not in params:
+            ask(message["id"], params["arguments"]["ask"])
+        else:
+            call(message["id"], params.get("arguments", {}))
     elif method == "resources/read":
         send(id=message["id"], result={"contents": [{"text": Path(params["uri"]).read_text()}]})
     else:

@@ -7,12 +7,15 @@ use std::thread;
 use serde_json::{Value, json};
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
-use super::message::Message;
-use super::relay::{Relay, Stage};
+use super::elicitation::Question;
+use super::message::{self, Kind, Message};
+use super::relay::{Relay, SentCall, Stage};
+use super::rounds;
 use crate::screen::Trust;
 use crate::text::{printable, tell, with_causes};
+use crate::tools::approvals::Decision;
 use crate::tools::launcher::LauncherError;
-use crate::tools::{Permissions, RecordError, Refusal, Tier, for_the_chain, random_hex};
+use crate::tools::{Elsewhere, Permissions, RecordError, Refusal, Tier, for_the_chain, random_hex};
 
 /// The last two count as READ tools.
 pub const GATED: [&str; 3] = ["tools/call", "resources/read", "prompts/get"];
@@ -50,18 +53,22 @@ impl Relay {
             "tools/call" => self.tier_of(tool, request.params()),
             _ => Ok(Tier::Read),
         };
+        let paused = self.paused().take(request);
         let refused = match tier {
-            Ok(tier) if tier.needs_approval() => {
+            Ok(tier) if tier.needs_approval() && paused.is_none() => {
                 tell(&format!("{} needs approval; see `ari-supervise approvals`", printable(tool)));
                 // Other calls go on while a person decides.
                 let (relay, id) = (self.clone(), request.id().clone());
-                if let Err(error) = thread::Builder::new().spawn(move || relay.pass(call, tier)) {
+                if let Err(error) =
+                    thread::Builder::new().spawn(move || relay.pass(call, tier, None))
+                {
                     self.requests().remove(&id.to_string());
-                    self.refuse(&id, "tools/call", &format!("cannot wait for approval: {error}"));
+                    let reason = format!("cannot wait for approval: {error}");
+                    self.tell_client(&message::refusal(&id, "tools/call", &reason));
                 }
                 return;
             }
-            Ok(tier) => return self.pass(call, tier),
+            Ok(tier) => return self.pass(call, tier, paused),
             Err(refused) => refused,
         };
         let (tool, reason) = (for_the_chain(&tool.into()), with_causes(&refused));
@@ -72,62 +79,123 @@ impl Relay {
         self.turn_down(&mut call, &reason);
     }
 
-    fn pass(&self, mut call: Call, tier: Tier) {
-        let admitted = self.runtime.block_on(async {
-            tokio::select! {
-                biased;
-                _ = &mut call.wanted => None,
-                admitted = self.admit(&call.request, tier) => Some(admitted),
-            }
-        });
-        match admitted {
-            None => {}
-            Some(Err(refusal)) => self.turn_down(&mut call, &with_causes(&refusal)),
-            Some(Ok(about)) => {
-                let mut requests = self.requests();
-                let key = call.request.id().to_string();
-                match requests.get_mut(&key).filter(|_| call.is_wanted()) {
-                    Some(open) => open.stage = Stage::Sent(Some(about)),
-                    None => return self.note("tool_cancelled", about),
-                }
-                drop(requests);
-                self.tell_server(&call.request.line);
-            }
+    /// `paused` is the admitted call that this one continues.
+    fn pass(&self, mut call: Call, tier: Tier, paused: Option<Value>) {
+        let about = match self.runtime.block_on(self.admit(&mut call, tier, paused)) {
+            Ok(about) => about,
+            Err(refusal) => return self.turn_down(&mut call, &with_causes(&refusal)),
+        };
+        let identity = rounds::identity(&call.request);
+        let mut requests = self.requests();
+        match requests.get_mut(&call.request.id().to_string()).filter(|_| call.is_wanted()) {
+            Some(open) => open.stage = Stage::Sent(Some(SentCall { about, identity })),
+            None => return self.note("tool_cancelled", about),
         }
+        drop(requests);
+        self.tell_server(&call.request.line);
     }
 
     /// Gives what later events say of the call.
-    async fn admit(&self, request: &Message, tier: Tier) -> Result<Value, Refusal> {
-        let (tool, arguments) = subject(request);
-        // The client's trust counts through the tier.
-        let permissions =
-            Permissions { allowed_agents: Vec::new(), min_trust: Trust::Hostile, tier };
-        let approval = self.gate.admit(&self.caller, tool, &permissions, arguments).await?;
-        let about = json!({"call": random_hex::<8>().map_err(LauncherError::Io)?, "tool": tool});
-        let mut details = about.clone();
-        details["tier"] = json!(tier);
-        details["arguments"] = for_the_chain(arguments);
-        details["approval"] = approval.into();
+    async fn admit(
+        &self,
+        call: &mut Call,
+        tier: Tier,
+        paused: Option<Value>,
+    ) -> Result<Value, Refusal> {
+        call.is_wanted().then_some(()).ok_or(Refusal::Withdrawn)?;
+        // A call is approved once, however many rounds it takes.
+        let approval =
+            self.check(call, if paused.is_some() { tier.min(Tier::Write) } else { tier }).await?;
+        let (tool, arguments) = subject(&call.request);
+        let (action, about, details) = match paused {
+            Some(about) => {
+                let mut details = about.clone();
+                details["input"] = for_the_chain(&call.request.params()["inputResponses"]);
+                ("tool_continued", about, details)
+            }
+            None => {
+                let about =
+                    json!({"call": random_hex::<8>().map_err(LauncherError::Io)?, "tool": tool});
+                let mut details = about.clone();
+                details["tier"] = json!(tier);
+                details["arguments"] = for_the_chain(arguments);
+                details["approval"] = approval.into();
+                ("tool_call", about, details)
+            }
+        };
         // This thread has nothing else to do, and the way to the recorder's and back takes time.
-        let recorded = self.chain.append(&[self.caller.event("tool_call", details)]);
+        let recorded = self.chain.append(&[self.caller.event(action, details)]);
         recorded.map_err(|error| RecordError::Chain(error.into()))?;
         Ok(about)
     }
 
-    fn turn_down(&self, call: &mut Call, reason: &str) {
-        let mut requests = self.requests();
-        if call.is_wanted() {
-            requests.remove(&call.request.id().to_string());
-            drop(requests);
-            self.refuse(call.request.id(), call.request.method(), reason);
+    /// Gives the approval's id, if one was needed.
+    async fn check(&self, call: &mut Call, tier: Tier) -> Result<Option<String>, Refusal> {
+        // The client's trust counts through the tier.
+        let permissions =
+            &Permissions { allowed_agents: Vec::new(), min_trust: Trust::Hostile, tier };
+        let (tool, arguments) = subject(&call.request);
+        if !tier.needs_approval() {
+            return self.gate.admit(&self.caller, tool, permissions, arguments, None).await;
+        }
+        let mut question = self.question(&call.request, tool, arguments);
+        let (tool, arguments) = (tool.to_owned(), arguments.clone());
+        let elsewhere: Elsewhere = Box::pin(ask_or_wait(question.as_mut(), call));
+        let admitted =
+            self.gate.admit(&self.caller, &tool, permissions, &arguments, Some(elsewhere)).await;
+        let Some(question) = question else { return admitted };
+        match (admitted, question.finish(call).await) {
+            (Ok(_), Err(refusal)) => {
+                self.gate.on_the_record(&self.caller, &tool, &arguments, Err(refusal)).await
+            }
+            (admitted, _) => admitted,
         }
     }
+
+    pub fn turn_down(&self, call: &mut Call, reason: &str) {
+        self.answer(call, &message::refusal(call.request.id(), call.request.method(), reason));
+    }
+
+    /// Answers in the server's place. False if the client has cancelled the call.
+    pub fn answer(&self, call: &mut Call, line: &[u8]) -> bool {
+        let mut requests = self.requests();
+        let is_wanted = call.is_wanted();
+        if is_wanted {
+            requests.remove(&call.request.id().to_string());
+            drop(requests);
+            self.tell_client(line);
+        }
+        is_wanted
+    }
+}
+
+async fn ask_or_wait(question: Option<&mut Question<'_>>, call: &mut Call) -> Option<Decision> {
+    if let Some(question) = question {
+        return question.ask(call).await;
+    }
+    call.cancelled().await;
+    None
 }
 
 impl Call {
     /// The id alone would not tell: a client may use it again once it has cancelled.
     fn is_wanted(&mut self) -> bool {
         self.wanted.try_recv() == Err(TryRecvError::Empty)
+    }
+
+    pub async fn cancelled(&mut self) {
+        if self.is_wanted() {
+            let _ = (&mut self.wanted).await;
+        }
+    }
+
+    /// Keeps what this call asked for, under the id of `retry`. The server sees neither our
+    /// question's answer nor any argument that the person did not.
+    pub fn continue_as(&mut self, retry: Self) {
+        let mut body = self.request.body.take();
+        body["id"] = retry.request.id().clone();
+        body["params"]["_meta"] = retry.request.params()["_meta"].clone();
+        *self = Self { request: Message::new(Kind::Request, body), wanted: retry.wanted };
     }
 }
 

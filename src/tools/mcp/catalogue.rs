@@ -19,6 +19,7 @@ use crate::tools::{Refusal, Tier, for_the_chain, random_hex};
 
 const LISTING_PATIENCE: Duration = Duration::from_secs(30);
 const MAX_PAGES: usize = 1000;
+const MAX_NAMES: usize = 10_000;
 /// A server that is still starting may announce a change while we list.
 const MAX_LISTINGS: usize = 5;
 /// Nobody is waiting on this approval, so it may stand for a working day and more.
@@ -51,6 +52,9 @@ pub struct Catalogue {
     asked: HashSet<[u8; 32]>,
     /// How often the server has said that its list changed.
     changes: u64,
+    /// Every name so far, until the first listing is complete.
+    names: Vec<String>,
+    has_checked_flags: bool,
 }
 
 impl Catalogue {
@@ -111,6 +115,7 @@ impl Relay {
         };
         self.screen("tools/list", &response.body)?;
         let Value::Array(mut tools) = listed else { return Err("it holds no list".into()) };
+        self.check_flags(&tools, response.body["result"]["nextCursor"].is_null());
         let (count, wanted) = (tools.len(), &self.options.tools);
         tools.retain(|tool| wanted.is_empty() || wanted.iter().any(|name| name == name_of(tool)));
         self.sift(&mut tools).map_err(|error| with_causes(&*error))?;
@@ -120,6 +125,33 @@ impl Relay {
             response.line = message::line(&response.body);
         }
         Ok(())
+    }
+
+    /// A misspelled `--tool` would otherwise only leave the client without tools.
+    fn check_flags(&self, page: &[Value], is_last: bool) {
+        let mut catalogue = self.catalogue();
+        if catalogue.has_checked_flags {
+            return;
+        }
+        let room = MAX_NAMES.saturating_sub(catalogue.names.len());
+        catalogue
+            .names
+            .extend(page.iter().take(room).map(|tool| format!("{:.200}", name_of(tool))));
+        if !is_last {
+            return;
+        }
+        catalogue.has_checked_flags = true;
+        let names = std::mem::take(&mut catalogue.names);
+        let offered = self.options.tools.iter().map(|name| ("--tool", name));
+        let tiered = self.options.tiers.iter().map(|(name, _)| ("--tier", name));
+        for (flag, name) in offered.chain(tiered.filter(|(_, name)| *name != "*")) {
+            if !names.contains(name) {
+                let known = names.join(", ");
+                tell(&printable(format!(
+                    "{flag} names `{name}`, but the server's tools are: {known:.1000}"
+                )));
+            }
+        }
     }
 
     fn sift(self: &Arc<Self>, tools: &mut Vec<Value>) -> Result<(), Box<dyn Error>> {
@@ -183,8 +215,14 @@ impl Relay {
         let named = printable(named.to_string());
         tell(&format!("holding the tools {named:.500}; see `ari-supervise approvals`"));
         let (shown, patience) = (json!({"held": held}), Some(APPROVAL_PATIENCE));
-        let asked =
-            self.gate.await_approval(&self.caller, "tools/list", Tier::Admin, &shown, patience);
+        let asked = self.gate.await_approval(
+            &self.caller,
+            "tools/list",
+            Tier::Admin,
+            &shown,
+            patience,
+            None,
+        );
         let approved = self.runtime.block_on(asked);
         if matches!(approved, Err(Refusal::Denied(_))) {
             return;

@@ -9,6 +9,7 @@ use serde_json::Value;
 use tokio::sync::oneshot;
 
 use super::calls::{Call, GATED, Work};
+use super::elicitation;
 use super::message::{self, INVALID_REQUEST, Kind, Malformed, Message};
 use super::relay::{Open, Relay, Stage};
 use crate::text::with_causes;
@@ -31,7 +32,9 @@ impl Relay {
                 Ok(message) if GATED.contains(&message.method()) => {
                     self.note_dropped("client", &message::MessageError::Shape)
                 }
-                Ok(message) => self.tell_server(&message.line),
+                Ok(message) => {
+                    self.take_answer(message).inspect(|message| self.tell_server(&message.line));
+                }
                 Err(Malformed { error, id, is_request, .. }) => {
                     self.note_dropped("client", &error);
                     let answer = message::error(&id, error.code(), &with_causes(&error));
@@ -55,9 +58,12 @@ impl Relay {
         }
         if request.method() == "initialize" {
             self.has_session.store(true, Ordering::Relaxed);
+            let can_elicit = elicitation::is_offered(&request.params()["capabilities"]);
+            self.can_elicit.store(can_elicit, Ordering::Relaxed);
         }
         if gated {
-            let _ = queue.send(Work::Call(Call { request, wanted }));
+            let call = self.take_retry(Call { request, wanted });
+            let _ = call.map(|call| queue.send(Work::Call(call)));
         } else {
             self.tell_server(&request.line);
         }
@@ -81,7 +87,7 @@ impl Relay {
         match open.map(|open| open.stage) {
             // The server has not heard of it.
             Some(Stage::Waiting { .. }) => return,
-            Some(Stage::Sent(Some(call))) => self.note("tool_cancelled", call),
+            Some(Stage::Sent(Some(call))) => self.note("tool_cancelled", call.about),
             _ => {}
         }
         self.tell_server(&notice.line);

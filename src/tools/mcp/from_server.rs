@@ -9,13 +9,16 @@ use serde_json::{Value, json};
 
 use super::calls::Work;
 use super::message::{self, Kind, Malformed, Message, MessageError, REFUSED};
-use super::relay::{Open, Relay, Stage};
+use super::relay::{Open, Relay, SentCall, Stage};
+use super::rounds::Identity;
 use crate::audit::fingerprint;
 use crate::text::{tell, with_causes};
 use crate::tools::for_the_chain;
 
 /// Events that the server causes unasked. More would let it fill the disk.
 const EVENTS_PER_MINUTE: u32 = 600;
+/// Of one result that asks for input, for the same reason.
+const MAX_RECORDED_REQUESTS: usize = 20;
 
 /// How many such events the current minute has had.
 struct Noise {
@@ -83,7 +86,7 @@ impl Relay {
         // past the pins under another spelling of its id.
         let Some(open) = self.answered(response.id()) else { return };
         let subject = match &open.stage {
-            Stage::Sent(Some(call)) => call["tool"].as_str().unwrap_or_default(),
+            Stage::Sent(Some(call)) => call.about["tool"].as_str().unwrap_or_default(),
             _ => &open.method,
         };
         let vetted = match open.method.as_str() {
@@ -123,14 +126,21 @@ impl Relay {
             });
             return drop(lister.send(page));
         }
+        if let (Stage::Sent(Some(call)), Ok(response)) = (&open.stage, &outcome)
+            && let (Some(identity), result) = (call.identity, &response.body["result"])
+            && result["resultType"] == "input_required"
+        {
+            self.pause(identity, &call.about, result);
+            return self.tell_client(&response.line);
+        }
         match &outcome {
             Ok(response) => self.tell_client(&response.line),
             Err(reason) => {
                 let reason = format!("the server answered, but that is withheld: {reason}");
-                self.refuse(&open.id, &open.method, &reason);
+                self.tell_client(&message::refusal(&open.id, &open.method, &reason));
             }
         }
-        let Stage::Sent(Some(mut call)) = open.stage else { return };
+        let Stage::Sent(Some(SentCall { about: mut call, .. })) = open.stage else { return };
         let succeeded =
             |body: &Value| body.get("error").is_none() && body["result"]["isError"] != true;
         call["success"] = outcome.as_ref().is_ok_and(|response| succeeded(&response.body)).into();
@@ -139,6 +149,23 @@ impl Relay {
             Err(reason) => call["error"] = reason.into(),
         }
         self.note("tool_result", call);
+    }
+
+    /// The call has no result yet. Its retry goes on under the same approval.
+    fn pause(&self, identity: Identity, about: &Value, result: &Value) {
+        let requests = result["inputRequests"].as_object().into_iter().flat_map(|all| all.values());
+        for request in requests.take(MAX_RECORDED_REQUESTS) {
+            let (method, params) =
+                (for_the_chain(&request["method"]), for_the_chain(&request["params"]));
+            self.note(
+                "mcp_server_request",
+                json!({"method": method, "params": params, "call": about["call"]}),
+            );
+        }
+        let mut details = about.clone();
+        details["requests"] = result["inputRequests"].as_object().map_or(0, |all| all.len()).into();
+        self.note("tool_input_required", details);
+        self.paused().add(identity, result, about.clone());
     }
 
     /// No client is left waiting for an answer that we could not pass on.

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::strict_json;
 
 /// Room for a picture beside the longest text that is screened.
-const MAX_LINE_BYTES: u64 = 64 << 20;
+pub const MAX_LINE_BYTES: u64 = 64 << 20;
 const MAX_DEPTH: usize = 100;
 
 const PARSE_ERROR: i32 = -32700;
@@ -76,7 +76,11 @@ impl Message {
         Ok(Some(Self::parse(line)))
     }
 
-    fn parse(mut line: Vec<u8>) -> Result<Self, Malformed> {
+    pub fn new(kind: Kind, body: Value) -> Self {
+        Self { kind, line: line(&body), body }
+    }
+
+    pub fn parse(mut line: Vec<u8>) -> Result<Self, Malformed> {
         if line.starts_with("\u{feff}".as_bytes()) {
             line.drain(..3);
         }
@@ -116,6 +120,15 @@ impl Message {
     pub fn params(&self) -> &Value {
         &self.body["params"]
     }
+
+    /// What a request without a session says of its protocol or its client.
+    pub fn meta(&self, name: &str) -> &Value {
+        &self.params()["_meta"][format!("io.modelcontextprotocol/{name}")]
+    }
+
+    pub fn answers(&self, request: &Self) -> bool {
+        self.kind == Kind::Response && self.id() == request.id()
+    }
 }
 
 impl Malformed {
@@ -150,6 +163,7 @@ pub fn error(id: &Value, code: i32, reason: &str) -> Vec<u8> {
 /// Answers a request in the server's place. A tool's failure is a result, which the model gets to
 /// read; a protocol error it may never see.
 pub fn refusal(id: &Value, method: &str, reason: &str) -> Vec<u8> {
+    let reason = &crate::screen::redact::text(reason);
     if method != "tools/call" {
         return error(id, REFUSED, reason);
     }

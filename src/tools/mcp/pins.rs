@@ -1,6 +1,7 @@
 //! The tool definitions that are accepted for one server, in `$ARI_HOME/mcp/`.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -11,7 +12,6 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use crate::atomic::{self, Durability};
-use crate::policy::Policy;
 use crate::state::{State, StateError};
 
 const VERSION: u32 = 1;
@@ -47,11 +47,9 @@ pub struct Pins {
 }
 
 impl Pins {
-    /// A server is known by its `name`, or else by its command and workspace.
-    pub fn open(state: &State, policy: &Policy, name: Option<&str>) -> Result<Self, StateError> {
-        let place = [policy.files.workspace.clone().into_os_string()];
-        let unnamed = || [&place[..], &policy.command].concat().join("\0".as_ref());
-        let digest = Sha256::digest(name.map_or_else(unnamed, Into::into).as_bytes());
+    /// `server` is its name, or else its workspace and command, or its URL.
+    pub fn open(state: &State, server: &OsStr) -> Result<Self, StateError> {
+        let digest = Sha256::digest(server.as_bytes());
         Ok(Self { path: state.folder("mcp")?.join(hex::encode(&digest[..16]) + ".json") })
     }
 

@@ -6,14 +6,13 @@ use std::error::Error;
 use std::fs::File;
 use std::io::{self, BufReader, PipeReader, PipeWriter, Write};
 use std::os::fd::AsFd;
-use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
@@ -22,19 +21,18 @@ use tokio::sync::oneshot;
 use super::Options;
 use super::calls::Work;
 use super::catalogue::Catalogue;
-use super::message;
+use super::elicitation::Questions;
 use super::pins::Pins;
+use super::rounds::{Identity, Paused};
 use crate::audit::Chain;
-use crate::policy::Policy;
-use crate::state::State;
 use crate::text::{tell, with_causes};
-use crate::tools::{Caller, DEFAULT_TENANT, Gate, Rules};
+use crate::tools::{Caller, DEFAULT_TENANT, Gate};
 
 /// Calls that wait for the gate. The client is not read past them.
 const QUEUE: usize = 64;
 const READ_BYTES: usize = 64 << 10;
 /// How long a server may outlive its client.
-const LINGER: Duration = Duration::from_secs(5);
+pub const LINGER: Duration = Duration::from_secs(5);
 
 pub struct Relay {
     pub gate: Gate,
@@ -45,7 +43,11 @@ pub struct Relay {
     pub pins: Pins,
     /// Whether the client opened a session, in which it may be sent notifications.
     pub has_session: AtomicBool,
+    /// Whether it said then that it can show a form.
+    pub can_elicit: AtomicBool,
     catalogue: Mutex<Catalogue>,
+    questions: Mutex<Questions>,
+    paused: Mutex<Paused>,
     /// By the JSON text of the id.
     requests: Mutex<HashMap<String, Open>>,
     client: Mutex<File>,
@@ -62,35 +64,40 @@ pub struct Open {
 pub enum Stage {
     /// At the gate. Dropping this withdraws the call.
     Waiting { _wanted: oneshot::Sender<()> },
-    /// With the server. A call has what its events say of it.
-    Sent(Option<Value>),
+    /// With the server.
+    Sent(Option<SentCall>),
     /// Our own listing of the tools, which takes the next page's cursor.
     Own(mpsc::Sender<Result<Value, String>>),
 }
 
+pub struct SentCall {
+    /// What its events say of it.
+    pub about: Value,
+    pub identity: Option<Identity>,
+}
+
 impl Relay {
     pub fn new(
-        state: &State,
-        rules: Rules,
-        policy: &Policy,
+        gate: Gate,
+        name: &str,
+        pins: Pins,
         options: Options,
         server: PipeWriter,
     ) -> Result<Arc<Self>, Box<dyn Error>> {
-        // These end the server, through the supervisor, and the server's end is ours.
-        SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]).thread_block()?;
-        let program = || Path::new(&policy.command[0]).file_name()?.to_str();
-        let name = options.name.as_deref().or_else(program).unwrap_or("server");
         let caller = Caller::new("mcp", DEFAULT_TENANT, &format!("mcp/{name}"), options.trust);
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         Ok(Arc::new(Self {
-            gate: Gate::open(state, rules, &policy.files.workspace)?,
-            chain: Chain::open(state)?,
+            chain: Chain::open(&gate.state)?,
+            gate,
             runtime: runtime.worker_threads(1).enable_all().build()?,
             caller,
-            pins: Pins::open(state, policy, options.name.as_deref())?,
+            pins,
             options,
             has_session: AtomicBool::new(false),
+            can_elicit: AtomicBool::new(false),
             catalogue: Mutex::default(),
+            questions: Mutex::default(),
+            paused: Mutex::default(),
             requests: Mutex::default(),
             client: Mutex::new(io::stdout().as_fd().try_clone_to_owned()?.into()),
             server: Mutex::new(Some(server)),
@@ -98,14 +105,18 @@ impl Relay {
     }
 
     /// Returns when the server has closed its output.
-    pub fn run(self: Arc<Self>, server: PipeReader, supervisor: Pid) -> Result<(), Box<dyn Error>> {
+    pub fn run(
+        self: Arc<Self>,
+        server: PipeReader,
+        supervisor: Option<Pid>,
+    ) -> Result<(), Box<dyn Error>> {
         let (queue, work) = mpsc::sync_channel(QUEUE);
         let relay = self.clone();
         thread::Builder::new().spawn(move || {
             relay.take_calls(work);
             lock(&relay.server).take();
             thread::sleep(LINGER);
-            if Pid::parent() == supervisor {
+            if let Some(supervisor) = supervisor.filter(|pid| *pid == Pid::parent()) {
                 let _ = kill(supervisor, Signal::SIGTERM);
             }
         })?;
@@ -132,6 +143,14 @@ impl Relay {
         lock(&self.catalogue)
     }
 
+    pub fn questions(&self) -> MutexGuard<'_, Questions> {
+        lock(&self.questions)
+    }
+
+    pub fn paused(&self) -> MutexGuard<'_, Paused> {
+        lock(&self.paused)
+    }
+
     /// A side that has left shows on the next read from it.
     pub fn tell_client(&self, line: &[u8]) {
         let _ = lock(&self.client).write_all(line);
@@ -139,11 +158,6 @@ impl Relay {
 
     pub fn tell_server(&self, line: &[u8]) {
         let _ = lock(&self.server).as_mut().map(|server| server.write_all(line));
-    }
-
-    /// Answers a request in the server's place.
-    pub fn refuse(&self, id: &Value, method: &str, reason: &str) {
-        self.tell_client(&message::refusal(id, method, &crate::screen::redact::text(reason)));
     }
 
     /// Records what is no action, and so need not be waited for.
@@ -156,6 +170,6 @@ impl Relay {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

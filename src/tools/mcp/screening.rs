@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use base64::Engine;
 use serde_json::{Map, Value};
 
 use super::relay::Relay;
@@ -46,8 +47,9 @@ impl<'a> Texts<'a> {
                     {
                         self.add(key);
                     }
-                    if !is_media(fields, key, field) {
-                        self.gather(field);
+                    match attachment(fields, key, field) {
+                        Some(text) => self.joined.extend([&text, "\n"]),
+                        None => self.gather(field),
                     }
                 }
             }
@@ -62,12 +64,22 @@ impl<'a> Texts<'a> {
     }
 }
 
-/// A picture or a sound, in base64. Its claimed type is not enough.
-fn is_media(fields: &Map<String, Value>, key: &str, field: &Value) -> bool {
+/// The text of a field that holds a file in base64: none for a picture, a sound, a PDF or any other
+/// file that is no text. `None` for another field, or one that only claims to be such a file.
+fn attachment(fields: &Map<String, Value>, key: &str, field: &Value) -> Option<String> {
     let kind = fields.get("mimeType").and_then(Value::as_str).unwrap_or_default();
-    let is_base64 =
-        |text: &str| text.bytes().all(|b| b.is_ascii_alphanumeric() || b"+/=".contains(&b));
-    matches!(key, "data" | "blob")
-        && ["image/", "audio/", "video/"].iter().any(|start| kind.starts_with(start))
-        && field.as_str().is_some_and(is_base64)
+    let is_media = ["image/", "audio/", "video/"].iter().any(|start| kind.starts_with(start));
+    let encoded = field.as_str().filter(|_| key == "blob" || (key == "data" && is_media))?;
+    if is_media {
+        let is_base64 = encoded.bytes().all(|b| b.is_ascii_alphanumeric() || b"+/=".contains(&b));
+        return is_base64.then(String::new);
+    }
+    let bytes = base64::engine::general_purpose::STANDARD.decode(encoded).ok()?;
+    let is_pdf = kind == "application/pdf" && bytes.starts_with(b"%PDF-");
+    let is_text = kind.starts_with("text/") || str::from_utf8(&bytes).is_ok();
+    Some(if is_text && !is_pdf {
+        String::from_utf8_lossy(&bytes).into_owned()
+    } else {
+        String::new()
+    })
 }

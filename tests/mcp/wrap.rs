@@ -1,0 +1,156 @@
+//! `mcp wrap` and `mcp unwrap`, on lists as each client writes them.
+
+use std::os::unix::fs::PermissionsExt;
+
+use support::{read, write};
+
+use crate::*;
+
+const CLAUDE: &str = r#"{
+  "theme": "dark",
+  "mcpServers": {
+    "files": {"command": "npx", "args": ["-y", "server-files", "HOME/notes", "HOME/more", "HOME"]},
+    "bare": {
+      "command": "bare-server",
+      "env": {"API_TOKEN": "ghp_a1B2c3a1B2c3a1B2c3a1B2c3", "DB": "HOME/more/a.db", "API": "https://api.example.com/v2"}
+    },
+    "empty": {"command": "x", "args": []},
+    "remote": {
+      "type": "http",
+      "url": "https://mcp.example.com/mcp",
+      "headers": {"Authorization": "Bearer ${TOKEN}"}
+    },
+    "old": {"type": "sse", "url": "https://mcp.example.com/sse"},
+    "boxed": {"command": "docker", "args": ["run", "-i", "image"]}
+  },
+  "projects": {"/p": {"mcpServers": {"own": {"command": "own", "args": ["./data", "HOME/notes"]}}}}
+}
+"#;
+
+const VS_CODE: &str = r#"// Our servers.
+{
+	"servers": {
+		"git": {
+			"type": "stdio",
+			"command": "uvx", // from the cache
+			"args": [
+				// The package.
+				"mcp-server-git",
+				"--repository", "${workspaceFolder}",
+			],
+			"envFile": "${workspaceFolder}/variables",
+		},
+	},
+}
+"#;
+
+const GEMINI: &str = r#"{"mcpServers":{"r":{"httpUrl":"https://example.com/mcp","headers":{"X-Key":"k"},"timeout":5}}}"#;
+
+const CODEX: &str = r#"model = "m"
+
+[mcp_servers.notes] # mine
+command = 'notes-server'
+env_vars = ["NOTES_KEY"]
+
+[mcp_servers.notes.env]
+NOTES_DIR = "HOME/notes"
+
+[mcp_servers.remote]
+url = "https://example.com/mcp" # the team's
+bearer_token_env_var = "TOKEN"
+http_headers = { X-Team = "a" }
+
+[mcp_servers.keyed]
+url = "https://example.com/mcp"
+env_http_headers = { X-Key = "KEY" }
+"#;
+
+fn listed(name: &str, text: &str) -> (Fixture, String, String) {
+    let fx = Fixture::new();
+    write(fx.home.join("notes/a"), "");
+    write(fx.home.join("more/a"), "");
+    write(fx.workspace.join("variables"), "# none\r\nexport FIRST=1\r\nSECOND = 2\r\n");
+    let text = text.replace("HOME", fx.home.to_str().unwrap());
+    let path = write(fx.workspace.join(name), &text);
+    (fx, path.to_str().unwrap().into(), text)
+}
+
+#[test]
+fn each_clients_list_is_wrapped_once_and_comes_back_byte_for_byte() {
+    for (name, text, count) in [
+        (".claude.json", CLAUDE, 5),
+        (".vscode/mcp.json", VS_CODE, 1),
+        ("settings.json", GEMINI, 1),
+        ("config.toml", CODEX, 3),
+    ] {
+        for text in [text.to_owned(), format!("\u{feff}{}", text.replace('\n', "\r\n"))] {
+            let (fx, path, text) = listed(name, &text);
+            std::fs::set_permissions(&path, PermissionsExt::from_mode(0o640)).unwrap();
+            let said = fx.ari(&["mcp", "wrap", &path, "--yes"]).ok().stdout;
+            let wrapped = read(&path);
+            assert_eq!(wrapped.matches("--wrapped=").count(), count, "{said}");
+            assert!(fx.ari(&["mcp", "wrap", &path]).ok().stdout.contains("nothing to change"));
+            fx.ari(&["mcp", "unwrap", &path, "--yes"]).ok();
+            assert_eq!(read(&path), text, "{wrapped}");
+            assert_eq!(std::fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o640);
+        }
+    }
+}
+
+#[test]
+fn a_server_gets_what_its_entry_names() {
+    let (fx, path, text) = listed(".claude.json", CLAUDE);
+    let shown = fx.ari(&["mcp", "wrap", &path]);
+    assert_eq!((shown.code, read(&path)), (1, text));
+    for part in ["--name=files", "too wide", "old: left as it is", "boxed: left as it is"] {
+        assert!(shown.stdout.contains(part) && !shown.stdout.contains("ghp_"), "{shown:#?}");
+    }
+
+    fx.ari(&["mcp", "wrap", &path, "--yes"]).ok();
+    let list: Value =
+        serde_json::from_str(&read(&path).replace(fx.home.to_str().unwrap(), "~")).unwrap();
+    let flags = |entry: &Value| {
+        let words = entry["args"].as_array().unwrap().iter().map(|word| word.as_str().unwrap());
+        words.skip(3).take_while(|word| *word != "--").collect::<Vec<_>>().join(" ")
+    };
+    let servers = &list["mcpServers"];
+    assert_eq!(flags(&servers["files"]), "--workspace ~/notes --write ~/more");
+    assert_eq!(
+        flags(&servers["bare"]),
+        "--env API_TOKEN --env DB --write ~/more --env API --allow-host api.example.com:443"
+    );
+    assert_eq!(flags(&list["projects"]["/p"]["mcpServers"]["own"]), "--write ~/notes");
+    assert_eq!(
+        flags(&servers["remote"]),
+        "--url https://mcp.example.com/mcp --header Authorization"
+    );
+    assert_eq!(servers["remote"]["env"], json!({"Authorization": "Bearer ${TOKEN}"}));
+
+    let (fx, path, _) = listed(".vscode/mcp.json", VS_CODE);
+    fx.ari(&["mcp", "wrap", &path, "--yes"]).ok();
+    let flags = r#""--workspace", "${workspaceFolder}", "--env", "FIRST", "--env", "SECOND", "--""#;
+    assert!(read(&path).contains(flags), "{}", read(&path));
+}
+
+#[test]
+fn a_file_that_is_no_list_is_left_alone() {
+    for (name, text, cause) in
+        [("a.json", "{\n\"a\": [", "line 2"), ("a.toml", "a = 1", "no server")]
+    {
+        let (fx, path, _) = listed(name, text);
+        let refused = fx.ari(&["mcp", "wrap", &path, "--yes"]);
+        assert!(refused.code == 2 && refused.stderr.contains(cause), "{refused:#?}");
+        assert_eq!(read(&path), text);
+    }
+}
+
+#[test]
+fn codex_reads_its_wrapped_list() {
+    let codex = support::installed("codex").filter(|_| support::in_loopback_only_network());
+    let Some(codex) = codex else { return };
+    let (fx, path, _) = listed("../.codex/config.toml", CODEX);
+    fx.ari(&["mcp", "wrap", &path, "--yes"]).ok();
+    let servers = support::finish(fx.command(codex).args(["mcp", "list", "--json"])).ok().json();
+    let kinds = servers.as_array().unwrap().iter().map(|server| &server["transport"]["type"]);
+    assert_eq!(kinds.collect::<Vec<_>>(), ["stdio"; 3]);
+}
