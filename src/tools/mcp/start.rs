@@ -57,7 +57,10 @@ pub fn resolve(mut request: Request, name: &str, state: &State) -> Result<Start,
         *script = expand_tilde(PathBuf::from(&*script)).into();
         let (script, workspace) = (Path::new(script), request.workspace.as_ref().unwrap_or(&here));
         if script.is_absolute() && !script.starts_with(workspace) && script.is_file() {
-            request.read.extend(sources(script, &home));
+            // As a profile's grant: `--read` would uncover a secret file that is among them.
+            let paths = sources(script, &home).into_iter();
+            let paths = paths.flat_map(|path| path.into_os_string().into_string());
+            request.overrides.files.read.extend(paths);
         }
     }
 
