@@ -197,6 +197,7 @@ fn keep(brief: Brief<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<dyn Erro
         members: &Watched {
             tree,
             tracer,
+            root: plan.view.root.as_deref(),
             private: mounted.as_ref().map(|mounted| mounted.memory.as_fd()),
             changes: &changes,
         },

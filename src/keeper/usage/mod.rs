@@ -1,10 +1,13 @@
 //! How much the whole tree uses, read from /proc.
 
+mod tmpfs;
+
 use std::collections::HashSet;
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
 use nix::sys::signal::{Signal, raise};
@@ -24,6 +27,8 @@ pub struct Watched<'a> {
     pub tracer: Tracer,
     /// The tmpfs behind the private folders.
     pub private: Option<BorrowedFd<'a>>,
+    /// Without namespaces, the folder that holds them.
+    pub root: Option<&'a Path>,
     pub changes: &'a std::sync::Mutex<Option<super::changes::Changes>>,
 }
 
@@ -91,10 +96,14 @@ impl Members for Watched<'_> {
             usage.memory += rough;
             threads.push((thread, rough));
         }
-        let files =
-            private.map_or(0, in_private_folders) + in_memfds(&threads) + in_shared_segments(tree);
-        usage.memory += files;
+        let on_hosts_tmpfs = self.root.map_or(0, tmpfs::at_most);
+        let removed_from = self.root.filter(|_| on_hosts_tmpfs > 0);
+        let mut files = private.map_or(0, in_private_folders)
+            + in_unnamed_files(&threads, removed_from)
+            + in_shared_segments(tree);
+        usage.memory += files + on_hosts_tmpfs;
         if usage.memory > cap {
+            files += self.root.map_or(0, tmpfs::exactly);
             let (mut anonymous, mut shared) = (0, 0);
             for (thread, rough) in threads {
                 let text = read_text(tree.processes(), &format!("{thread}/smaps_rollup"));
@@ -128,7 +137,12 @@ fn in_private_folders(private: BorrowedFd<'_>) -> u64 {
         .map_or(0, |space| (space.blocks() - space.blocks_free()) * space.fragment_size())
 }
 
-fn in_memfds(threads: &[(Pid, u64)]) -> u64 {
+/// Open memfds, and open files that have been removed from `root`.
+fn in_unnamed_files(threads: &[(Pid, u64)], root: Option<&Path>) -> u64 {
+    let is_in_memory = |file: PathBuf| {
+        file.as_os_str().as_bytes().starts_with(b"/memfd:")
+            || root.is_some_and(|root| file.starts_with(root))
+    };
     let mut seen = HashSet::new();
     let folders = threads
         .iter()
@@ -136,11 +150,9 @@ fn in_memfds(threads: &[(Pid, u64)]) -> u64 {
     folders
         .flatten()
         .filter_map(|descriptor| Some(descriptor.ok()?.path()))
-        .filter(|path| {
-            path.read_link().is_ok_and(|file| file.as_os_str().as_bytes().starts_with(b"/memfd:"))
-        })
+        .filter(|path| path.read_link().is_ok_and(is_in_memory))
         .filter_map(|path| path.metadata().ok())
-        .filter(|file| seen.insert(file.ino()))
+        .filter(|file| file.nlink() == 0 && seen.insert((file.dev(), file.ino())))
         .map(|file| file.blocks() * 512)
         .sum()
 }
