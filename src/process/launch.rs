@@ -118,11 +118,17 @@ impl Launch<'_> {
                 _ = on_denial.get().map(|record| record.deny(denial))
             }),
         })?;
+        // The routes have their copies, and the keeper must get none.
+        policy.models.stored_keys.clear();
         policy.files.keep_secret(egress.key_files());
 
         let (policy, files) = (&self.policy, &self.policy.files);
         let mut survey = Survey::take(files)?;
         let logged_in = logins.mask(&mut survey.masks, &egress);
+        let subscriptions: Value =
+            logins.subscriptions().map(|path| path.to_string_lossy()).collect();
+        let login_notices = logins.notices.clone();
+        drop(logins);
         let prompt = self.prompt.take();
         let (prompt_file, piped) =
             if invocation::wants_prompt_file(policy) { (prompt, None) } else { (None, prompt) };
@@ -160,9 +166,8 @@ impl Launch<'_> {
         let record = record.get_or_init(|| live);
         describe_grants(policy, &mut details);
         sandbox.describe(&mut details);
-        details["grants"]["logins"] =
-            logins.subscriptions().map(|path| path.to_string_lossy()).collect();
-        logins.notices.iter().for_each(|notice| tell(notice));
+        details["grants"]["logins"] = subscriptions;
+        login_notices.iter().for_each(|notice| tell(notice));
         chain.append(&[Event::new("run_started", ACTOR, Trust::System, details)])?;
 
         let mut notices = survey.notices(invocation::can_sign(policy));

@@ -107,3 +107,10 @@ pub fn require_openat2() -> Result<(), LaunchError> {
         _ => Ok(()),
     }
 }
+
+/// For a process that has just been forked from the supervisor, and has dropped what holds a key.
+pub(crate) fn forget_keys() {
+    crate::screen::redact::forget();
+    crate::sys::wipe::environment();
+    crate::sys::wipe::on_free(false);
+}

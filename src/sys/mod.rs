@@ -8,5 +8,6 @@ pub mod message;
 mod platform;
 pub mod process;
 pub mod terminal;
+pub mod wipe;
 
 pub use platform::*;

@@ -62,6 +62,7 @@ impl Keeper {
             Ok(Some(process)) => process,
             Ok(None) => {
                 drop((channel, ours.take()));
+                crate::process::forget_keys();
                 let Some(Handover { recorder, network, streams }) = handover.take() else {
                     crate::sys::process::exit_now(1)
                 };
@@ -91,6 +92,7 @@ impl Keeper {
             return Ok(None);
         }
         *handover = None;
+        crate::sys::wipe::on_free(false);
         Ok(Some((keeper, channel)))
     }
 }

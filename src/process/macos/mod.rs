@@ -114,10 +114,12 @@ impl Sandbox {
         let _ = mask.thread_set_mask();
         let Some(keeper) = forked.step("start the keeper")? else {
             drop((channel, ours.take()));
+            crate::process::forget_keys();
             let brief =
                 Brief { profile, files, invocation, caps, terminal, may_lack_undo, handover };
             keeper::run(plan, brief, keepers_end)
         };
+        sys::wipe::on_free(false);
         let mut configs = plan.outline.git_dirs.iter().map(|folder| folder.join("config"));
         let unreadable_config =
             configs.find(|config| survey.masks.shown(config).is_some()).map(shell_word);

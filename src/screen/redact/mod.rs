@@ -45,6 +45,11 @@ pub fn register(secret: &str) {
     }
 }
 
+/// Drops all that was registered.
+pub fn forget() {
+    REGISTERED.write().unwrap_or_else(PoisonError::into_inner).clear();
+}
+
 /// `text` with each secret replaced by [`REDACTED`].
 pub fn text(text: &str) -> Cow<'_, str> {
     Secrets::of(text).hidden_in(0..text.len())

@@ -121,6 +121,7 @@ impl Launcher {
             drop(ours);
             server::serve(theirs, state)
         }
+        crate::sys::wipe::on_free(false);
         Ok(Self {
             channel: Arc::new(ours),
             turns: Arc::new(Semaphore::new(MAX_RUNNING)),

@@ -73,6 +73,7 @@ pub fn serve(policy: Policy, state: &State, options: Options) -> Result<Report, 
     let streams = [its_input.into(), its_output.into(), errors];
     let Some(relay) = plain_fork()? else {
         drop(streams);
+        crate::process::forget_keys();
         let relay = || {
             // These end the server, through the supervisor, and the server's end is ours.
             SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]).thread_block()?;
