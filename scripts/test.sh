@@ -85,7 +85,7 @@ for host in namespaces ${ARI_TEST_HOSTS:-}; do
         fi
         [ -n "$account" ] || continue
         echo "== as $account on $host: $name"
-        setpriv --reuid "$account" --regid "$(id -g "$account")" --clear-groups \
+        setpriv --reuid "$account" --regid "$(id -g "$account")" --groups 100 \
             env --ignore-environment --chdir "$stage/home" "${settings[@]}" "${on_host[@]}" \
             HOME="$stage/home" USER="$account" LANG=C.UTF-8 RUSTUP_HOME="$stage/rustup" \
             PATH="$stage/bin:/usr/local/bin:/usr/bin:/bin" \

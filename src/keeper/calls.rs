@@ -18,7 +18,7 @@ use super::resolve::{PathArgument, RecentFolder};
 use super::tracer::{Blocked, Tracer};
 use super::tree::Tree;
 use super::{detours, ioctls, processes, signals, sockets};
-use crate::sandbox::linux::syscalls::{ON_A_PROCESS, SIGNALLING, SYS_FCHMODAT2};
+use crate::sandbox::linux::syscalls::{FORKING, ON_A_PROCESS, SIGNALLING, SYS_FCHMODAT2};
 use crate::sys::seccomp::{Listener, Notification};
 
 pub enum Reply {
@@ -167,6 +167,10 @@ fn dispatch(caller: &Caller, changes: &mut Changes) -> Answer {
         SYS_renameat2 => return changes.rename(caller, &at(0)?, &at(2)?, int(4)),
         SYS_chdir => return detours::enter(caller, &path(0)?),
         SYS_umask => return changes.umask.about_to_change(),
+        SYS_getgroups => return changes.groups.as_ref().ok_or(Errno::ENOSYS)?.lock().list(caller),
+        number if FORKING.contains(&number) => {
+            return changes.forks.admit(&changes.tree, caller.call.thread);
+        }
         SYS_ioctl => return ioctls::answer(caller, changes),
         SYS_bind => return sockets::bind(caller, changes),
         SYS_connect => return sockets::connect(caller, changes),

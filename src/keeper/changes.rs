@@ -26,6 +26,8 @@ pub struct Changes {
     pub denials: Denials,
     pub umask: Umask,
     pub hard_links: HardLinks,
+    /// In a user namespace.
+    pub groups: Option<super::groups::Groups>,
     pub tree: super::tree::Tree,
     pub sockets: super::sockets::Sockets,
     pub own_sockets: super::own_sockets::OwnSockets,
@@ -35,6 +37,7 @@ pub struct Changes {
     /// The device of the command's private terminal.
     pub own_terminal: Option<libc::dev_t>,
     pub private: super::private::PrivateFolders,
+    pub forks: super::forks::Forks,
     pub is_root: bool,
 }
 
@@ -85,6 +88,10 @@ impl Changes {
             && !matches!(change, Change::Metadata { entry } if entry.kind() == Some(Kind::File))
         {
             caller.recent.forget();
+        }
+        if let (Change::Rename { from, to, exchange: false }, Some(groups)) = (change, &self.groups)
+        {
+            groups.lock().before_rename(from, to);
         }
         if zone == Zone::Private {
             let is_first = !self.private.changed_store;
@@ -158,7 +165,7 @@ impl Changes {
         change: &Change,
     ) -> nix::Result<()> {
         let Some(others) = self.hard_links.other_names(entry, &self.zones) else {
-            return super::hard_links::make_private(entry);
+            return super::hard_links::make_private(entry, self.groups.as_ref());
         };
         let changes: Vec<Change> = others
             .iter()
@@ -173,7 +180,7 @@ impl Changes {
                 Verdict::Allow
             )
         }) {
-            return super::hard_links::make_private(entry);
+            return super::hard_links::make_private(entry, self.groups.as_ref());
         }
         changes.iter().try_for_each(|change| self.admit(caller, change, false).map(drop))
     }
@@ -188,6 +195,9 @@ impl Changes {
 
     /// Once no process of the command is left. Closes the journal.
     pub fn finish(mut self) {
+        if let Some(groups) = &self.groups {
+            groups.lock().denials().for_each(|denial| self.denials.record(denial));
+        }
         self.guard
             .finish(&mut self.recorder)
             .into_iter()

@@ -2,18 +2,24 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use nix::fcntl::{OFlag, renameat};
-use nix::sys::stat::{FileStat, Mode, fchmod, futimens};
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::stat::{FileStat, Mode, fchmod, fstat, futimens};
 use nix::sys::time::TimeSpec;
-use nix::unistd::{UnlinkatFlags, unlinkat};
+use nix::unistd::fchown;
 
+use super::groups::Groups;
 use super::open::open_name;
-use super::resolve::{entry_at, same_file};
+use super::resolve::{entry_at, same_file, through_proc};
 use super::zones::Zones;
+use crate::atomic::{self, Durability};
+use crate::process::platform::ids::Acl;
 use crate::sandbox::linux::plan::Zone;
+use crate::sys::attributes;
 use crate::workspace::{Entry, Kind};
 
 /// Device and inode.
@@ -110,21 +116,55 @@ impl HardLinks {
 }
 
 /// Puts a copy in the file's place, so that its other names keep the original.
-pub fn make_private(entry: &Entry) -> nix::Result<()> {
+pub fn make_private(entry: &Entry, groups: Option<&Groups>) -> nix::Result<()> {
     let Some(stat) = entry.stat else { return Ok(()) };
     let mut original =
         File::from(open_name(entry.folder(), entry.name(), OFlag::O_RDONLY, Mode::empty())?);
-    let draft = format!(".ari-supervise-{}", stat.st_ino);
-    let new = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
-    let mut copy = File::from(open_name(entry.folder(), draft.as_ref(), new, Mode::S_IRUSR)?);
-    let mut replace = || {
-        std::io::copy(&mut original, &mut copy).map_err(super::errno)?;
-        fchmod(&copy, Mode::from_bits_truncate(stat.st_mode & 0o777))?;
+    let fill = |mut copy: &File| {
+        // The kernel clones extents only into a file that is not open for appending.
+        fcntl(copy, FcntlArg::F_SETFL(OFlag::empty()))?;
+        std::io::copy(&mut original, &mut copy)?;
+        copy_ids_and_attributes(groups, original.as_fd(), copy.as_fd())?;
+        // A write takes the set-id bits off outside too.
+        fchmod(copy, Mode::from_bits_truncate(stat.st_mode & 0o1777))?;
         let accessed = TimeSpec::new(stat.st_atime, stat.st_atime_nsec);
-        futimens(&copy, &accessed, &TimeSpec::new(stat.st_mtime, stat.st_mtime_nsec))?;
-        renameat(entry.folder(), &*draft, entry.folder(), entry.name())
+        Ok(futimens(copy, &accessed, &TimeSpec::new(stat.st_mtime, stat.st_mtime_nsec))?)
     };
-    replace().inspect_err(|_| _ = unlinkat(entry.folder(), &*draft, UnlinkatFlags::NoRemoveDir))
+    atomic::replace_at(entry.folder(), entry.name(), Durability::Kill, fill)
+        .map(drop)
+        .map_err(super::errno)
+}
+
+/// What only root could give the copy is left out: a group that is not the user's, and attributes
+/// such as `security.capability`. Any other failure fails the command's call.
+fn copy_ids_and_attributes(
+    groups: Option<&Groups>,
+    original: BorrowedFd<'_>,
+    copy: BorrowedFd<'_>,
+) -> nix::Result<()> {
+    let unless_privileged = |result| match result {
+        Err(Errno::EPERM | Errno::EACCES) => Ok(()),
+        result => result,
+    };
+    let (from, to) = (through_proc(original), through_proc(copy));
+    unless_privileged(match groups {
+        Some(groups) => groups.lock().copy_group(original, copy),
+        None => fchown(copy, None, Some(fstat(original)?.st_gid.into())),
+    })?;
+    // The folder's default list has given it one that the original may lack.
+    let _ = attributes::remove(&to, Acl::Access.attribute());
+    let mut names = match attributes::names(&from) {
+        Err(Errno::EOPNOTSUPP) => Vec::new(),
+        names => names?,
+    };
+    // The access list comes last, as it can take away the right to set the others.
+    names.sort_by_key(|name| Acl::in_attribute(name).is_some());
+    names.iter().try_for_each(|name| {
+        unless_privileged(match groups.zip(Acl::in_attribute(name)) {
+            Some((groups, acl)) => groups.lock().copy_acl(acl, original, copy),
+            None => attributes::set(&to, name, &attributes::get(&from, name)?, 0),
+        })
+    })
 }
 
 fn id(stat: &FileStat) -> FileId {

@@ -12,12 +12,10 @@ use nix::unistd::{Gid, Uid, fchownat};
 use super::caller::Caller;
 use super::calls::{Answer, done};
 use super::changes::Changes;
-use super::open::open_name;
+use super::groups::locate;
 use super::resolve::{PathArgument, Resolver, Target, through_proc};
 use crate::sys::attributes;
 use crate::workspace::{Change, Entry, Kind};
-
-const MAX_ATTRIBUTE_BYTES: u64 = 64 << 10;
 
 pub enum Subject {
     Descriptor(RawFd),
@@ -78,7 +76,7 @@ impl Setting {
 
     pub fn attribute(caller: &Caller) -> nix::Result<Self> {
         let (name, length) = (caller.c_string(1)?, caller.argument(3));
-        if length > MAX_ATTRIBUTE_BYTES {
+        if length > attributes::MAX_BYTES as u64 {
             return Err(Errno::E2BIG);
         }
         Ok(Self::Attribute {
@@ -106,9 +104,7 @@ impl Setting {
                 AtFlags::AT_SYMLINK_NOFOLLOW,
             ),
             // The other calls follow links, so the file is held first.
-            _ => self.apply(
-                open_name(folder, name, OFlag::O_PATH | OFlag::O_NOFOLLOW, Mode::empty())?.as_fd(),
-            ),
+            _ => self.apply(locate(entry)?.as_fd()),
         }
     }
 
@@ -154,15 +150,24 @@ impl Changes {
             }
         };
         // The user namespace has one user and one group, and calls any other id invalid.
-        let as_outside = |errno| match (setting, errno) {
-            (Setting::Owner(..), Errno::EINVAL) => Errno::EPERM,
-            _ => errno,
+        let groups = self.groups.clone();
+        let with_other_ids = |file: BorrowedFd<'_>| match (setting, &groups) {
+            (Setting::Owner(user, group), Some(groups)) => {
+                groups.lock().set_owner(caller, file, *user, *group)
+            }
+            (Setting::Attribute { name, value, .. }, Some(groups)) => {
+                groups.lock().set_attribute(caller, file, name, value)
+            }
+            _ => Err(Errno::EINVAL),
         };
         match target {
             Target::Named(entry) => {
                 self.check_mode(&entry.stat.ok_or(Errno::ENOENT)?, setting)?;
                 let zone = self.writable("change", entry.path())?;
-                let apply = || done(setting.apply_to_name(&entry).map_err(as_outside));
+                let apply = || match setting.apply_to_name(&entry) {
+                    Err(Errno::EINVAL) => done(with_other_ids(locate(&entry)?.as_fd())),
+                    result => done(result),
+                };
                 self.make(caller, zone, &Change::Metadata { entry: &entry }, apply)
             }
             Target::Unnamed { file, stat, hint } => {
@@ -173,7 +178,10 @@ impl Changes {
                 }
                 self.check_mode(&stat, setting)?;
                 caller.confirm()?;
-                done(setting.apply(file.as_fd()).map_err(as_outside))
+                match setting.apply(file.as_fd()) {
+                    Err(Errno::EINVAL) => done(with_other_ids(file.as_fd())),
+                    result => done(result),
+                }
             }
         }
     }

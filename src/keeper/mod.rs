@@ -11,6 +11,8 @@ mod calls;
 mod changes;
 mod command;
 mod detours;
+mod forks;
+mod groups;
 mod hard_links;
 mod ioctls;
 mod lookup;

@@ -16,6 +16,8 @@ use super::calls::{self, Line};
 use super::changes::Changes;
 use super::command::{self, Start};
 use super::detours::Detours;
+use super::forks::Forks;
+use super::groups::Groups;
 use super::private::PrivateFolders;
 use super::sockets::Sockets;
 use super::tracer::Tracer;
@@ -95,7 +97,10 @@ fn keep(brief: Brief<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<dyn Erro
     } else {
         namespaces::settle_in(brief.user.0, brief.user.1)?;
         if plan.by_pid_space {
-            namespaces::shrink_pid_space(plan.caps.processes.saturating_add(Tree::OWN_THREADS))?;
+            // One more for the renewer.
+            namespaces::shrink_pid_space(
+                plan.caps.processes.saturating_add(Tree::OWN_THREADS + 1),
+            )?;
         }
         channel.send(&News::Isolated, &[]).step("reach the supervisor")?;
         new_network = Some(namespaces::NewNetwork::start()?);
@@ -169,6 +174,8 @@ fn keep(brief: Brief<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<dyn Erro
         denials: Denials::new(Arc::clone(channel)),
         umask: Umask::new(first_umask),
         hard_links: Default::default(),
+        groups: plan.namespaces.then(|| Groups::new(Arc::clone(channel), &plan.groups)),
+        forks: Forks::new(plan.caps.processes),
         tree: tree.clone(),
         sockets: Sockets::new(network.open().step("publish ports")?, plan),
         own_sockets: Default::default(),

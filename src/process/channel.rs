@@ -43,6 +43,9 @@ pub enum News {
     Notice(String),
     /// The command has changed the private home folder or a cache.
     StoreChanged,
+    /// Comes with a pipe for the errno, the file, and its original.
+    #[cfg(target_os = "linux")]
+    ChangeIds(super::platform::ids::IdChange),
     /// The command was stopped by this signal.
     Stopped(i32),
     /// No process of the command is left.

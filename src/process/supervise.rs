@@ -158,6 +158,8 @@ impl<'a> Supervision<'a> {
             }
             News::Notice(line) => report.notices.push(line),
             News::StoreChanged => report.changed_store = true,
+            #[cfg(target_os = "linux")]
+            News::ChangeIds(change) => change.answer(descriptors),
             News::Stopped(signal) => self.command_stopped(signal),
             News::Ended(ending) => return Ok(Some(ending)),
             News::Failed(reason) => return Err(LaunchError::Keeper(reason)),

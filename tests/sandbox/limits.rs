@@ -87,6 +87,47 @@ fn memory_outside_the_heap_counts_too() {
 }
 
 #[test]
+fn files_in_memory_count_too() {
+    let temporary = tempfile::tempdir_in("/dev/shm").unwrap();
+    // What the host keeps on the same tmpfs is not the run's.
+    write(temporary.path().join("hosts"), vec![1; 50 << 20]);
+    let run = |script: &str| {
+        let fx = Fixture::new();
+        finish(fx.confined_command(&["--memory", "40M"], script).env("TMPDIR", temporary.path()))
+    };
+    run("head -c 10M /dev/zero > $TMPDIR/file; sleep 0.2").ok();
+    for fill in [
+        "head -c 60M /dev/zero > $TMPDIR/file",
+        "head -c 60M /dev/zero > /dev/shm/file",
+        "exec 3> $TMPDIR/file; rm $TMPDIR/file; head -c 60M /dev/zero >&3",
+    ] {
+        // The private tmpfs may fill up first.
+        let done = run(&format!("{fill} || :; sleep 20"));
+        assert!(done.code == 137 && done.stderr.contains("of 40M"), "{fill}: {done:#?}");
+    }
+}
+
+#[test]
+fn forks_from_all_sides_stay_inside_the_cap() {
+    // Each process leaves a mark once it has forked all it can, and the first counts them.
+    let program = python(
+        "
+import os, time
+first, (marks, mark) = os.getpid(), os.pipe()
+for generation in range(7):
+    try: os.fork()
+    except OSError: pass
+os.write(mark, b'x')
+os.close(mark)
+if os.getpid() != first: time.sleep(600)
+print(len(open(marks).read()))",
+    );
+    assert_eq!(Fixture::new().confined(&program).ok().stdout, "128\n");
+    let done = Fixture::new().confined_with(&["--processes", "50"], &program).ok();
+    assert!((25..=50).contains(&done.stdout.trim().parse().unwrap()), "{done:#?}");
+}
+
+#[test]
 fn pages_that_are_shared_or_only_mapped_do_not_count() {
     let program = "
 import mmap, os, time
@@ -113,9 +154,7 @@ os._exit(count < 60)"
         ));
         assert_eq!(Fixture::new().confined(&program).ok().stdout, "60\n");
         let done = assert_hits(&["--processes", "20"], &program, "processes", "--processes");
-        if support::has_namespaces() {
-            assert_eq!(done.stdout, "20\n");
-        }
+        assert_eq!(done.stdout, "20\n");
     }
 }
 

@@ -1,6 +1,7 @@
 //! Linux's part of a launch: the plan for this host, and the keeper that applies it.
 
 pub mod cgroup;
+pub mod ids;
 mod keeper;
 mod preview;
 

@@ -30,6 +30,7 @@ pub struct Host {
     /// Major and minor.
     pub kernel: (u32, u32),
     pub is_root: bool,
+    pub groups: Vec<nix::unistd::Gid>,
     pub memory: u64,
     /// Of the whole machine.
     pub tasks: u64,
@@ -64,6 +65,7 @@ impl Host {
             grants_on_9p: files.write.iter().chain([&files.workspace]).any(|grant| is_on_9p(grant)),
             kernel,
             is_root,
+            groups: nix::unistd::getgroups()?,
             memory: load.ram_total(),
             tasks: load.process_count().into(),
             has_home: files.home.parent().is_some() && files.home.is_dir(),

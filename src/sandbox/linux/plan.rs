@@ -9,7 +9,7 @@ use super::syscalls::Duties;
 use super::view::{Source, View};
 use crate::policy::{Files, Policy};
 use crate::runs::RunId;
-use crate::sandbox::caps::Caps;
+use crate::sandbox::caps::{Caps, DEFAULT_PROCESSES};
 use crate::sandbox::store::Store;
 use crate::workspace::secrets::Masks;
 
@@ -70,6 +70,8 @@ pub struct Plan {
     pub other_tasks: u64,
     /// Root is exempt from `RLIMIT_NPROC`, so its PID namespace is made too small instead.
     pub by_pid_space: bool,
+    /// The user's supplementary groups.
+    pub groups: Vec<nix::unistd::Gid>,
 }
 
 impl Plan {
@@ -132,6 +134,9 @@ impl Plan {
             Some(host.landlock_abi).filter(|abi| *abi >= LANDLOCK_FLOOR && !host.grants_on_9p);
         // The keeper covers for a Landlock that is left out, as it does for an old one.
         let abi = landlock_abi.unwrap_or(0);
+        // Before 6.14, pid_max is the whole machine's.
+        let by_pid_space = host.namespaces && host.is_root && host.kernel >= (6, 14);
+        let kernel_holds_forks = by_pid_space || (host.namespaces && !host.is_root);
         let duties = Duties {
             any: host.supervises,
             shares_host: !host.namespaces,
@@ -143,6 +148,9 @@ impl Plan {
             makes_sockets: !host.borrows_descriptors,
             no_datagrams: abi < 9 || !host.borrows_descriptors,
             no_datagram_pairs: abi < 9,
+            // The default only has to stop a runaway, which the keeper's watch does at no cost to a fork.
+            forks: !kernel_holds_forks && caps.processes != DEFAULT_PROCESSES,
+            groups: host.namespaces && !host.groups.is_empty(),
         };
         Ok(Self {
             namespaces: host.namespaces,
@@ -155,8 +163,8 @@ impl Plan {
             caps,
             // Twice, so that the user's other work can grow without starving the run.
             other_tasks: if host.namespaces { 0 } else { host.tasks * 2 },
-            // Before 6.14, pid_max is the whole machine's.
-            by_pid_space: host.namespaces && host.is_root && host.kernel >= (6, 14),
+            by_pid_space,
+            groups: host.groups.clone(),
         })
     }
 }

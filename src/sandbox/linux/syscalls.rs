@@ -180,7 +180,19 @@ pub struct Duties {
     /// A Unix datagram names its destination in memory, and Landlock would not judge it.
     pub no_datagrams: bool,
     pub no_datagram_pairs: bool,
+    /// The kernel does not hold the process cap, so the keeper counts before each fork.
+    pub forks: bool,
+    /// The user namespace hides the user's secondary groups.
+    pub groups: bool,
 }
+
+pub const FORKING: &[i64] = &[
+    SYS_clone,
+    #[cfg(target_arch = "x86_64")]
+    SYS_fork,
+    #[cfg(target_arch = "x86_64")]
+    SYS_vfork,
+];
 
 /// Calls whose first argument is the process or thread to signal.
 pub const SIGNALLING: [i64; 5] =
@@ -293,6 +305,17 @@ pub fn table_for(duties: &Duties) -> Vec<(i64, Rule)> {
         table.extend([(SYS_newfstatat, by_name(3)), (SYS_statx, by_name(2))]);
         #[cfg(target_arch = "x86_64")]
         table.extend(always(&[SYS_stat, SYS_lstat], Action::Notify));
+    }
+    if duties.forks {
+        table.extend(always(FORKING, Action::Notify));
+        let any_of = vec![vec![Test::Masked(0, NEW_NAMESPACE as u32, 0)]];
+        table.push((
+            SYS_clone,
+            Rule::When { any_of, then: Action::Notify, otherwise: Action::Fail(EPERM) },
+        ));
+    }
+    if duties.groups {
+        table.push((SYS_getgroups, Rule::Always(Action::Notify)));
     }
     if duties.signals {
         table.extend(always(&SIGNALLING, Action::Notify));

@@ -1,6 +1,6 @@
 //! Extended attributes and inode flags.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::path::Path;
 
@@ -19,6 +19,26 @@ pub fn remove(path: &Path, name: &CStr) -> nix::Result<()> {
     // SAFETY: both strings are NUL-terminated.
     let remove = |path: &CStr| unsafe { libc::removexattr(path.as_ptr(), name.as_ptr()) };
     Errno::result(path.with_nix_path(remove)?).map(drop)
+}
+
+/// The kernel's limit on a value, and on a list of names.
+pub const MAX_BYTES: usize = 64 << 10;
+
+pub fn get(path: &Path, name: &CStr) -> nix::Result<Vec<u8>> {
+    filled(|buffer| rustix::fs::getxattr(path, name, buffer))
+}
+
+pub fn names(path: &Path) -> nix::Result<Vec<CString>> {
+    let list = filled(|buffer| rustix::fs::listxattr(path, buffer))?;
+    let names = list.split_inclusive(|byte| *byte == 0).flat_map(CStr::from_bytes_with_nul);
+    Ok(names.map(CStr::to_owned).collect())
+}
+
+fn filled(fill: impl FnOnce(&mut [u8]) -> rustix::io::Result<usize>) -> nix::Result<Vec<u8>> {
+    let mut buffer = vec![0; MAX_BYTES];
+    let length = fill(&mut buffer).map_err(|errno| Errno::from_raw(errno.raw_os_error()))?;
+    buffer.truncate(length);
+    Ok(buffer)
 }
 
 pub fn exists(path: &Path, name: &CStr) -> bool {
