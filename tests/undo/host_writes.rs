@@ -11,6 +11,9 @@ use crate::{assert_same_lines, picture, prepared};
 const SAVES: [&str; 3] =
     ["echo user >a", "echo user >draft; mv draft a", "rm a; echo user >a; touch -d 2001-01-01 a"];
 
+const BUILD_FOLDER: &str = "git init -q; echo out >.gitignore; mkdir out
+    echo 'Signature: 8a477f597d28d172789f06886806bc55' >out/CACHEDIR.TAG";
+
 /// What the commands in `diff`'s text print.
 fn kept_versions(fx: &Fixture) -> Vec<String> {
     let listing = fx.ari(&["diff"]).ok().stdout;
@@ -82,10 +85,8 @@ fn the_users_file_in_a_folder_of_the_runs_stays() {
 
 #[test]
 fn the_users_file_comes_back_when_the_run_removes_its_folder() {
-    let ignored = "git init -q; echo out >.gitignore; mkdir out
-        echo 'Signature: 8a477f597d28d172789f06886806bc55' >out/CACHEDIR.TAG";
     for removal in ["rm -r d", "mv d out/d && rm -r out/d"] {
-        let fx = prepared(ignored);
+        let fx = prepared(BUILD_FOLDER);
         let turns = ["run: mkdir -p d/e; echo run >d/a", "echo user >d/e/notes"];
         take_turns(&fx, &[&turns[..], &[&format!("run: {removal}")]].concat());
         assert_eq!(kept_versions(&fx), ["user\n"], "{removal}");
@@ -118,6 +119,68 @@ fn a_log_that_the_hosts_app_holds_open_stays() {
     live.end().ok();
     assert_eq!(fx.ari(&["undo"]).code, 1);
     assert_eq!(read(fx.workspace.join("log")), "old\nrun\napp\n");
+}
+
+#[test]
+fn the_apps_lines_are_kept_when_the_run_empties_a_log_that_both_hold_open() {
+    let fx = prepared("echo old >log");
+    let mut log = File::options().append(true).open(fx.workspace.join("log")).unwrap();
+    let mut live = Live::start(&fx);
+    live.run("exec 3>>log");
+    log.write_all(b"app\n").unwrap();
+    live.run(": >log");
+    live.end().ok();
+    assert_eq!(kept_versions(&fx), ["old\napp\n"]);
+}
+
+#[test]
+fn a_file_that_a_program_has_opened_since_is_not_replaced_under_it() {
+    let fx = prepared("echo old >log");
+    fx.confined("echo run >>log").ok();
+    // Not held by this process, whose other tests' children would hold it for a moment too.
+    let undone = fx.plain(&format!("exec 3>>log; {} undo", binary().display()));
+    assert!(undone.code == 1 && undone.stdout.contains("open for writing"), "{undone:?}");
+    fx.ari(&["undo"]).ok();
+    assert_eq!(read(fx.workspace.join("log")), "old\n");
+}
+
+#[test]
+#[ignore = "makes tens of thousands of calls"]
+fn the_user_is_still_told_from_a_very_busy_run() {
+    let fx = prepared("echo old | tee a b");
+    // The first overflows the kernel's queue of events, and the second outgrows the keeper's notes.
+    let busy = "import os
+a, b = (os.open(name, os.O_WRONLY) for name in 'ab')
+for _ in range(40000): os.write(a, b'1'); os.write(b, b'2')
+os.close(a); os.close(b); os.mkdir('d')
+for _ in range(4000): os.mkdir('d/e'); os.rmdir('d/e')";
+    let mut live = Live::start(&fx);
+    live.run(&format!("echo run >c; python3 -c \"{busy}\""));
+    let notes = fx.plain("stat -c %s ~/.ari/undo/*/authors").ok().stdout;
+    assert!(notes.trim().parse::<u32>().unwrap() < 400_000, "{notes}");
+    fx.plain("echo user >a").ok();
+    live.end().ok();
+    assert_eq!(fx.ari(&["undo"]).code, 1);
+    assert_eq!(fx.plain("ls; cat a b").stdout, "a\nb\nuser\nold\n");
+}
+
+#[test]
+fn what_the_run_brings_out_of_a_build_folder_is_its_own() {
+    let fx = prepared(BUILD_FOLDER);
+    let bring =
+        "exec 3>out/log; mv out/log log; mkdir out/d; echo 1 >out/d/a; mv out/d d; echo 2 >&3";
+    fx.confined(bring).ok();
+    fx.ari(&["undo"]).ok();
+    assert_eq!(fx.plain("ls").stdout, "out\n");
+}
+
+#[test]
+fn force_brings_a_file_back_whose_folder_the_user_renamed() {
+    let fx = prepared("mkdir -p d/e; echo old >d/e/a");
+    take_turns(&fx, &["run: echo run >d/e/a", "mv d z"]);
+    assert!(fx.ari(&["undo"]).stdout.contains("--force"));
+    fx.ari(&["undo", "--force"]).ok();
+    assert_eq!(fx.plain("cat d/e/a z/e/a").stdout, "old\nrun\n");
 }
 
 #[test]

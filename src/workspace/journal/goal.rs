@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::history::History;
-use super::log::{Before, Foreign, Record, Version};
-use super::node::Node;
+use super::log::{Before, FileId, Foreign, Record, Version};
+use super::node::{Inode, Node};
 use super::repository::{Membership, Repositories};
 use super::store::Store;
 use super::{database, tree, versions};
@@ -14,8 +14,26 @@ use super::{database, tree, versions};
 /// `interrupted` is the journal of an earlier try.
 pub fn set(store: &mut Store, interrupted: Option<&History>, force: bool) {
     use_backups(&mut store.history, interrupted);
-    if !force {
-        use_versions(store);
+    if force { add_missing_folders(store) } else { use_versions(store) }
+}
+
+/// The host may have removed or renamed the folder in which something of the journal's belongs.
+fn add_missing_folders(store: &mut Store) {
+    let (history, scope) = (&mut store.history, &store.header.scope);
+    let mut folders = BTreeMap::new();
+    for (path, old) in
+        history.before.iter().filter_map(|(path, old)| Some((Path::new(path), old.as_ref()?)))
+    {
+        for up in path.ancestors().skip(1).take_while(|up| scope.covers(up) && !history.knows(up)) {
+            let is_missing = || matches!(tree::node(up), Ok(None)).then(|| folder_for(old));
+            if folders.entry(up.to_owned()).or_insert_with(is_missing).is_none() {
+                break;
+            }
+        }
+    }
+    for (path, folder) in folders.into_iter().filter(|(_, folder)| folder.is_some()) {
+        history.after.remove(path.as_os_str());
+        history.before.insert(path.into(), folder);
     }
 }
 
@@ -84,23 +102,25 @@ fn has_room_for(history: &History, path: &Path) -> bool {
 }
 
 fn put(history: &mut History, path: &Path, version: &Version) {
-    let node = Node { links: 1, ..version.node.clone() };
+    let saved = Before { node: Node { links: 1, ..version.node.clone() }, id: version.id };
     for up in path.ancestors().skip(1) {
         if history.knows(up) && history.before(up).is_none() {
             let left = history.after(up).map(|after| after.node.clone()).filter(Node::is_folder);
-            let mode = folder_mode(&node);
-            let node =
-                left.unwrap_or(Node { mode, target: None, attributes: None, ..node.clone() });
-            history.before.insert(up.into(), Some(Before { node, id: version.id }));
+            let folder =
+                left.map_or_else(|| folder_for(&saved), |node| Before { node, id: FileId::MAX });
+            history.before.insert(up.into(), Some(folder));
         }
     }
-    history.before.insert(path.into(), Some(Before { node, id: version.id }));
+    history.before.insert(path.into(), Some(saved));
     history.kept.extend(version.content.map(|content| (version.id, content)));
     history.seen.insert(path.into(), version.seen);
 }
 
-/// No more open than the file that it is made for.
-fn folder_mode(file: &Node) -> u32 {
-    let readers = file.mode & 0o044;
-    0o040_700 | readers | readers >> 2
+/// A folder that is no more open than what it is made to hold.
+fn folder_for(held: &Before) -> Before {
+    let readers = held.node.mode & 0o044;
+    let mode = 0o040_700 | readers | readers >> 2;
+    let inode = Inode { device: 0, number: 0 };
+    let node = Node { inode, mode, target: None, attributes: None, ..held.node.clone() };
+    Before { node, id: FileId::MAX }
 }

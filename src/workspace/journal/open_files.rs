@@ -53,10 +53,14 @@ pub struct OpenFiles {
 /// How the command came by a descriptor.
 pub enum Opening {
     Created,
-    /// With the file's state before, if that was the host's.
-    Existing(Option<Node>),
-    /// It wrote the file before it had a name, and may have closed it.
-    Linked,
+    Existing {
+        /// The file's state before, if that was the host's.
+        hosts: Option<Node>,
+        /// Whether the host had it open for writing, if that is known.
+        had_writer: Option<bool>,
+    },
+    /// It came by it where the journal does not follow, if at all, and may have closed it.
+    Unseen,
 }
 
 impl OpenFiles {
@@ -79,18 +83,26 @@ impl OpenFiles {
         let folder = (entry.folder(), entry.path().parent().unwrap_or(entry.path()));
         let watch = events.as_mut().and_then(|events| events.watch(file.as_fd(), folder).ok());
         self.watches.extend(watch.map(|watch| (watch, inode)));
+        let may_be_closed = watch.is_none() || matches!(opening, Opening::Unseen);
+        let (hosts, had_writer) = match opening {
+            Opening::Created => (None, Some(false)),
+            Opening::Existing { hosts, had_writer } => (hosts, had_writer),
+            Opening::Unseen => (None, None),
+        };
+        let lost = (had_writer == Some(true)).then_some(Claim::Shared);
+        let has_company = had_writer != Some(false);
         let open = OpenFile {
             file,
             watch,
             writers: 1,
             own_opens: 0,
-            has_company: !matches!(opening, Opening::Created),
-            may_be_closed: watch.is_none() || matches!(opening, Opening::Linked),
-            lost: None,
-            hosts: if let Opening::Existing(hosts) = opening { hosts } else { None },
+            has_company,
+            may_be_closed,
+            lost,
+            hosts,
         };
         self.files.insert(inode, open);
-        Claim::Open
+        lost.unwrap_or(Claim::Open)
     }
 
     pub fn contains(&self, inode: Inode) -> bool {
@@ -113,6 +125,9 @@ impl OpenFiles {
 
     pub fn catch_up(&mut self, claims: &mut Claims) {
         self.read_events(None, claims);
+        let unwatched = self.files.iter().filter(|(_, open)| open.watch.is_none());
+        let unwatched: Vec<_> = unwatched.map(|(inode, _)| *inode).collect();
+        unwatched.into_iter().for_each(|inode| self.settle(inode, claims));
     }
 
     /// After the keeper has changed an open file. Setting its time gives an event like a write's.
@@ -130,6 +145,7 @@ impl OpenFiles {
                 for open in self.files.values_mut() {
                     (open.has_company, open.may_be_closed) = (true, true);
                 }
+                closed.extend(self.files.keys());
                 self.watches.retain(|watch, inode| {
                     self.files.get(inode).is_some_and(|open| open.watch == Some(*watch))
                 });
@@ -185,17 +201,26 @@ impl OpenFiles {
         }
     }
 
-    /// Once no process of the command is left, any writer is the host.
+    /// Once no process of the command is left, a writer that remains is the host.
     pub fn finish(&mut self, claims: &mut Claims) {
         self.catch_up(claims);
         self.files.values_mut().for_each(|open| open.may_be_closed = true);
         self.settle_all(claims);
-        claims.extend(self.files.keys().map(|inode| (*inode, Some(Claim::Shared))));
+        // The keeper itself may still hold what it opened for a command that was killed.
+        let is_doubtful = |open: &OpenFile| open.has_company && open.lost.is_none();
+        for pause in CLOSE_PATIENCE {
+            if self.files.values().any(is_doubtful) {
+                std::thread::sleep(pause);
+                self.settle_all(claims);
+            }
+        }
+        let shared = self.files.iter().filter(|(_, open)| is_doubtful(open));
+        claims.extend(shared.map(|(inode, _)| (*inode, Some(Claim::Shared))));
         self.catch_up(claims);
     }
 
     /// Notes the file's state, if nobody can write it any more.
-    fn settle(&mut self, inode: Inode, claims: &mut Claims) {
+    pub fn settle(&mut self, inode: Inode, claims: &mut Claims) {
         let Some(open) = self.files.get(&inode).filter(|open| open.may_be_closed) else { return };
         let is_closed = (open.writers == 0 && !open.has_company)
             || has_writer(open.file.as_fd()).map_or(open.writers == 0, |has_writer| !has_writer);
@@ -211,5 +236,32 @@ impl OpenFiles {
         claims.push((inode, claim));
         // With a close yet to be read, the writes before it would pass for the host's.
         if open.writers == 0 { self.remove(inode) } else { self.forget(inode) }
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn without_events_a_close_shows_at_the_next_call() {
+        let scratch = tempfile::tempdir().unwrap();
+        let path = scratch.path().join("a");
+        let file = File::create(&path).unwrap();
+        let folder = std::os::fd::OwnedFd::from(File::open(scratch.path()).unwrap());
+        let entry = Entry::look_up(folder, path).unwrap();
+        let node = Node::of(&entry.stat.unwrap());
+        let mut open = OpenFiles { events: Some(None), ..OpenFiles::default() };
+        assert_eq!(open.add(node.inode, file.as_fd(), &entry, Opening::Created), Claim::Open);
+
+        let mut claims = Claims::new();
+        open.catch_up(&mut claims);
+        assert_eq!(claims, []);
+        drop(file);
+        // Another test's child may hold the descriptor until its exec.
+        while claims.is_empty() {
+            open.catch_up(&mut claims);
+        }
+        assert_eq!(claims, [(node.inode, Some(Claim::Left(Stamp::of(&node))))]);
     }
 }

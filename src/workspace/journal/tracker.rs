@@ -12,10 +12,11 @@ use super::node::{Inode, Node};
 use super::open_files::{Claims, OpenFiles, Opening};
 use super::tree::{self, Closed};
 use crate::sys::handles;
+use crate::sys::lease::has_writer;
 use crate::workspace::{Change, Entry};
 
 /// The file is started afresh once this many of its facts are out of date.
-const MAX_STALE_FACTS: usize = 100_000;
+const MAX_STALE_FACTS: usize = 20_000;
 
 /// A name that the call in progress may change.
 pub struct Target {
@@ -28,6 +29,7 @@ pub struct Target {
     pub is_hosts: bool,
     /// It arrives from where the journal does not follow, with all that it holds.
     pub is_imported: bool,
+    had_writer: Option<bool>,
     role: Role,
 }
 
@@ -53,7 +55,15 @@ impl Target {
             _ => Role::Other,
         };
         let (entry, old) = (entry.clone(), entry.stat.as_ref().map(Node::of));
-        Self { entry, old, is_recorded, is_hosts: false, is_imported: false, role }
+        Self {
+            entry,
+            old,
+            is_recorded,
+            is_hosts: false,
+            is_imported: false,
+            had_writer: None,
+            role,
+        }
     }
 }
 
@@ -77,7 +87,14 @@ impl Tracker {
         });
     }
 
-    pub fn expect(&mut self, target: Target) {
+    pub fn expect(&mut self, mut target: Target) {
+        let is_new_to_us =
+            |old: &Node| !self.authors.is_claimed(old) && !self.open.contains(old.inode);
+        if target.role == Role::Written && target.old.as_ref().is_some_and(is_new_to_us) {
+            let handle = handles::open(target.entry.folder(), target.entry.name());
+            let file = handle.and_then(|handle| handles::reopen(handle.as_fd()));
+            target.had_writer = file.ok().and_then(|file| has_writer(file.as_fd()));
+        }
         self.note(Fact::Changing(target.entry.path().into()));
         self.targets.push(target);
     }
@@ -115,7 +132,10 @@ impl Tracker {
             };
             if let Some((file, _)) = opened.take_if(is_written) {
                 let opening = match &target.old {
-                    Some(old) => Opening::Existing(target.is_hosts.then(|| old.clone())),
+                    Some(old) => Opening::Existing {
+                        hosts: target.is_hosts.then(|| old.clone()),
+                        had_writer: target.had_writer,
+                    },
                     None => Opening::Created,
                 };
                 self.opened(now.inode, *file, entry, opening);
@@ -126,10 +146,11 @@ impl Tracker {
                 if !is_counted {
                     self.with_open_files(|open, claims| open.excuse(now.inode, claims));
                 }
-            } else if target.role == Role::Linked
+            } else if (target.role == Role::Linked || (target.is_imported && now.is_file()))
                 && let Ok(handle) = handles::open(entry.folder(), entry.name())
             {
-                self.opened(now.inode, handle.as_fd(), entry, Opening::Linked);
+                self.opened(now.inode, handle.as_fd(), entry, Opening::Unseen);
+                self.with_open_files(|open, claims| open.settle(now.inode, claims));
             } else {
                 self.left(&now);
                 if target.is_imported && now.is_folder() {
