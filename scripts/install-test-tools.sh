@@ -43,6 +43,15 @@ for tool in codex gemini opencode mcp-server-filesystem; do
     ln -sf "$folder/node/node_modules/.bin/$tool" bin/
 done
 
+# Git hook managers. Lefthook's own install script would put hooks into the enclosing repository.
+mkdir -p hooks
+npm install --prefix hooks --prefer-offline --no-audit --no-fund --loglevel error --ignore-scripts \
+    husky@9.1.7 lefthook@2.3.3
+ln -sf "$folder/hooks/node_modules/husky/bin.js" bin/husky
+ln -sf "$folder"/hooks/node_modules/lefthook-*/bin/lefthook bin/
+chmod +x bin/husky bin/lefthook
+into . pre-commit==4.7.0
+
 # The tests serve these from a registry of their own, on loopback.
 bin/pip download --quiet --only-binary :all: --dest packages pytest==8.3.5 six==1.16.0
 npm pack --silent --pack-destination packages is-number@7.0.0 > /dev/null

@@ -53,6 +53,10 @@ impl Config {
 }
 
 pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, TomlError> {
+    parse_toml(&path.to_string_lossy(), &read_text(path)?)
+}
+
+pub fn read_text(path: &Path) -> Result<String, TomlError> {
     let unreadable = |source| TomlError::Read { path: path.to_owned(), source };
     let mut bytes = Vec::new();
     let length = std::fs::File::open(path)
@@ -62,7 +66,7 @@ pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, TomlError> {
         return Err(TomlError::TooLarge(path.to_owned()));
     }
     let text = crate::text::decode(&bytes).map_err(io::Error::other).map_err(unreadable)?;
-    parse_toml(&path.to_string_lossy(), &text)
+    Ok(text.into_owned())
 }
 
 pub fn parse_toml<T: DeserializeOwned>(name: &str, text: &str) -> Result<T, TomlError> {

@@ -17,6 +17,7 @@ mod selftest;
 mod serve;
 mod service;
 mod token;
+mod trust;
 mod undo;
 mod why;
 
@@ -77,6 +78,8 @@ enum Command {
     Home(home::Home),
     /// List, inspect and compare profiles, or learn one from a run
     Profile(Box<profile::Arguments>),
+    /// Show what a run changed in a profile file, and accept it
+    Trust(trust::Arguments),
     /// Screen text for prompt injection
     Scan(scan::Arguments),
     /// Serve the gateway on 127.0.0.1
@@ -119,6 +122,7 @@ impl Command {
             Self::Diff(arguments) => diff::execute(arguments),
             Self::Undo(arguments) => undo::execute(arguments),
             Self::Profile(arguments) => profile::execute(*arguments),
+            Self::Trust(arguments) => trust::execute(arguments),
             Self::Scan(arguments) => scan::execute(arguments),
             Self::Doctor(arguments) => doctor::execute(arguments),
             Self::Selftest(arguments) => selftest::execute(arguments),
@@ -159,6 +163,10 @@ pub fn main() -> ExitCode {
         }
         Err(error) => error.exit(),
     };
+    // A launch does this itself.
+    if !matches!(command, Command::Run(_) | Command::Mcp(_)) {
+        crate::state::State::existing().inspect(crate::runs::finish_killed_runs);
+    }
     command.execute().unwrap_or_else(|error| {
         // A reader such as `head` has seen enough.
         let reader_left = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;

@@ -27,7 +27,10 @@ pub fn execute(arguments: Arguments) -> Outcome {
     }
     match denials.len() {
         0 => writeln!(out, "Run {id} was denied no change and no connection.")?,
-        MAX_DENIALS => writeln!(out, "The first {MAX_DENIALS} things that run {id} was denied:")?,
+        MAX_DENIALS.. => writeln!(
+            out,
+            "The first {MAX_DENIALS} things that run {id} was denied, then each new kind:"
+        )?,
         _ => writeln!(out, "Run {id} was denied:")?,
     }
     denials.iter().try_for_each(|denial| writeln!(out, "  {denial}"))?;

@@ -166,6 +166,7 @@ fn dispatch(caller: &Caller, changes: &mut Changes) -> Answer {
         SYS_renameat => return changes.rename(caller, &at(0)?, &at(2)?, 0),
         SYS_renameat2 => return changes.rename(caller, &at(0)?, &at(2)?, int(4)),
         SYS_chdir => return detours::enter(caller, &path(0)?),
+        SYS_close => return changes.close(caller),
         SYS_umask => return changes.umask.about_to_change(),
         SYS_getgroups => return changes.groups.as_ref().ok_or(Errno::ENOSYS)?.lock().list(caller),
         number if FORKING.contains(&number) => {

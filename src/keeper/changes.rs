@@ -51,7 +51,11 @@ impl Changes {
                 return objection.map_or(Ok(Zone::Private), |denial| Err(self.refuse(denial)));
             }
             Zone::State => ("it belongs to the supervisor, and no grant opens it", Vec::new()),
-            Zone::Closed if is_routine(path) => return Err(Errno::EACCES),
+            Zone::Closed if names_a_thread(path) => return Err(Errno::EACCES),
+            Zone::Closed if is_routine(path) => {
+                self.denials.record(Denial::routine(action, path));
+                return Err(Errno::EACCES);
+            }
             Zone::Closed if self.duties.shares_host && self.private.means_tmp(path) => (
                 "this host allows no private /tmp; use $TMPDIR",
                 vec!["--write".into(), "/tmp".into()],
@@ -143,7 +147,7 @@ impl Changes {
             Verdict::Refuse(denial) => (Errno::EACCES, denial),
             Verdict::Abort { denial, message, by } => {
                 self.denials.record(denial);
-                return super::refusals::abort(caller, &message, by).map(Some);
+                return super::refusals::abort(caller, &message, by, self.own_terminal).map(Some);
             }
             Verdict::Fail(errno) => return Err(errno),
             Verdict::Done => return Ok(Some(Reply::Value(0))),
@@ -202,16 +206,24 @@ impl Changes {
             .finish(&mut self.recorder)
             .into_iter()
             .for_each(|denial| self.denials.record(denial));
-        self.guard.take_flagged().iter().for_each(|path| self.denials.flag(path));
         self.private.finish().into_iter().for_each(|line| self.denials.tell(&News::Notice(line)));
     }
 }
 
-/// Writes that programs try on their own and do without: naming a thread, caching bytecode beside
-/// a system library, seeing whether a toolchain is writable. Listing them would bury the rest.
+/// How the C library names a thread. That is no file, and no flag would allow it.
+fn names_a_thread(path: &Path) -> bool {
+    path.starts_with("/proc") && path.ends_with("comm")
+}
+
+/// Writes that programs try on their own and do without: tuning a process, caching bytecode or fonts
+/// beside the system's, seeing whether a toolchain is writable. They would bury the rest of a summary.
 fn is_routine(path: &Path) -> bool {
-    ["/proc", "/sys"].iter().any(|folder| path.starts_with(folder))
-        || path.iter().any(|name| name == "__pycache__" || name == "fontconfig")
+    let is_bytecode = path.parent().is_some_and(|folder| folder.ends_with("__pycache__"))
+        && path.to_string_lossy().contains(".pyc");
+    ["/proc", "/sys", "/var/cache/fontconfig"].iter().any(|folder| path.starts_with(folder))
+        || is_bytecode
+        || path.ends_with("__pycache__")
+        || path.ancestors().take(2).any(|folder| folder.ends_with("cache/fontconfig"))
         // Cargo's locks, where its home folder is a toolchain's.
         || [".package-cache", ".package-cache-mutate", ".global-cache"].iter().any(|name| path.ends_with(name))
 }

@@ -124,9 +124,10 @@ impl Changes {
             if entry.stat.is_none() { self.mode_for(entry.path(), mode) } else { Mode::empty() };
         let umask = if entry.stat.is_none() { self.umask.adopt(caller)? } else { Mode::empty() };
         let change = Change::Open { entry: &entry, flags, mode: (mode & !umask).bits() };
-        self.make(caller, zone, &change, || {
+        let reply = self.make(caller, zone, &change, || {
             Ok(hand_over(open_name(entry.folder(), entry.name(), flags, mode)?, flags))
-        })
+        })?;
+        Ok(self.watch_close(caller, reply))
     }
 
     /// `O_TMPFILE`. Nothing shows until the file is linked, and that is judged then.

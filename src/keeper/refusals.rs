@@ -1,18 +1,63 @@
 //! Refusals that an error from the refused call itself cannot carry.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use nix::errno::Errno;
+use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill};
+use nix::sys::stat::{Mode, fstat};
 
 use super::caller::Caller;
 use super::calls::{Answer, Reply};
+use super::changes::Changes;
+use crate::sandbox::linux::syscalls::DRAFTS;
 use crate::workspace::protect::Abort;
+use crate::workspace::through_proc;
+
+impl Changes {
+    /// If the open gives a file that is judged by its content, hands it over under a watched number.
+    pub fn watch_close(&self, caller: &Caller, reply: Reply) -> Reply {
+        if let Reply::Descriptor { file, close_on_exec } = &reply
+            && self.guard.is_draft(file.as_fd())
+            && let Some(free) = DRAFTS.into_iter().find(|number| caller.hint(*number).is_err())
+            && let Ok(number) = caller.listener.add_descriptor(
+                caller.call.id,
+                file.as_fd(),
+                Some(free),
+                *close_on_exec,
+            )
+        {
+            return Reply::Value(number.into());
+        }
+        reply
+    }
+
+    /// Content that is refused fails the `close`, as a full disk does on a network file system.
+    pub fn close(&mut self, caller: &Caller) -> Answer {
+        let file = caller.locate(caller.int(0)).ok();
+        let denial = file.and_then(|file| self.guard.close(file.as_fd(), &mut self.recorder));
+        self.recorder.after(None);
+        match denial {
+            Some(denial) => {
+                self.denials.record(denial);
+                Err(Errno::EACCES)
+            }
+            None => Ok(Reply::Continue),
+        }
+    }
+}
 
 /// Makes a git command fail, and says why where its own errors go.
-pub fn abort(caller: &Caller, message: &str, by: Abort) -> Answer {
-    if let Ok(stderr) = caller.borrow(libc::STDERR_FILENO) {
+pub fn abort(
+    caller: &Caller,
+    message: &str,
+    by: Abort,
+    own_terminal: Option<libc::dev_t>,
+) -> Answer {
+    if let Ok(stderr) =
+        caller.borrow(libc::STDERR_FILENO).or_else(|_| reopen_stderr(caller, own_terminal))
+    {
         // A pipe that is ready takes this much without waiting. `why` has the denial in any case.
         let message = &message[..message.floor_char_boundary(libc::PIPE_BUF - 32)];
         let mut ready = [PollFd::new(stderr.as_fd(), PollFlags::POLLOUT)];
@@ -28,4 +73,18 @@ pub fn abort(caller: &Caller, message: &str, by: Abort) -> Answer {
         }
         Abort::Itself => Ok(Reply::Value(0)),
     }
+}
+
+/// Docker forbids borrowing a descriptor. A file is never opened anew: the caller may only be able to read it.
+fn reopen_stderr(caller: &Caller, own_terminal: Option<libc::dev_t>) -> nix::Result<OwnedFd> {
+    let stream = caller.locate(libc::STDERR_FILENO)?;
+    let stat = fstat(&stream)?;
+    match stat.st_mode & libc::S_IFMT {
+        libc::S_IFIFO
+            if !caller.hint(libc::STDERR_FILENO)?.as_encoded_bytes().starts_with(b"/") => {}
+        libc::S_IFCHR if own_terminal == Some(stat.st_rdev) => {}
+        _ => return Err(Errno::EACCES),
+    }
+    let flags = OFlag::O_WRONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+    nix::fcntl::open(&*through_proc(stream.as_fd()), flags, Mode::empty())
 }

@@ -41,7 +41,7 @@ use crate::sys::process::{Disposition, exit_now, fork, set_disposition};
 use crate::text::{tell, with_causes};
 use crate::workspace::Survey;
 use crate::workspace::journal::Recorder;
-use crate::workspace::protect::Guard;
+use crate::workspace::protect::{Guard, Notes};
 use crate::workspace::secrets::Renewer;
 
 const LAST_CALL_PATIENCE: Duration = Duration::from_secs(60);
@@ -59,6 +59,7 @@ pub struct Brief<'a> {
     /// As they were outside the user namespace.
     pub user: (Uid, Gid),
     pub recorder: Recorder,
+    pub notes: Arc<Notes>,
     pub streams: [OwnedFd; 3],
 }
 
@@ -140,7 +141,7 @@ fn keep(brief: Brief<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<dyn Erro
 
     let processes = Arc::new(OwnedFd::from(File::open("/proc").step("open /proc")?));
     let tree = Tree::new(Arc::clone(&processes), plan.namespaces, renewer);
-    let guard = Guard::new(brief.files, brief.survey);
+    let guard = Guard::new(brief.files, brief.survey).keeping(brief.notes);
     privileges::drop_capabilities()?;
     nix::sys::prctl::set_dumpable(false).step("close the keeper's memory")?;
     nix::sys::prctl::set_no_new_privs().step("set no_new_privs")?;

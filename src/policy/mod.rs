@@ -101,6 +101,8 @@ pub struct Request {
 #[cfg_attr(test, derive(Default))]
 pub struct Policy {
     pub profile: String,
+    /// See [`Profile::unseen`]. Such a policy can be inspected, but not launched.
+    pub unseen_profile: Option<PathBuf>,
     /// As the user gave it.
     pub command: Vec<OsString>,
     pub program: PathBuf,
@@ -174,6 +176,7 @@ impl Policy {
             command: request.command,
             program,
             working_folder,
+            unseen_profile: profile.unseen,
             wiring: profile.command,
             logins,
             files: grants.finish(),

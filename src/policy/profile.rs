@@ -11,8 +11,9 @@ use super::links::LinkGuard;
 use super::models::Models;
 use super::network::Network;
 use super::wiring::CommandRules;
-use crate::config::{parse_toml, read_toml};
+use crate::config::{parse_toml, read_text};
 use crate::state::State;
+use crate::workspace::protect::ProfileFile;
 
 macro_rules! shipped {
     ($($name:literal),*) => {
@@ -45,6 +46,9 @@ pub struct Profile {
     pub models: Models,
     pub limits: Limits,
     pub command: CommandRules,
+    /// A file that this comes from, which a run has written and the user has not seen since.
+    #[serde(skip)]
+    pub unseen: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -146,6 +150,7 @@ impl Profile {
         self.models.extend(later.models);
         self.limits.extend(later.limits);
         self.command.extend(later.command);
+        self.unseen = self.unseen.take().or(later.unseen);
     }
 }
 
@@ -217,7 +222,12 @@ impl Library<'_> {
                 let source = std::io::Error::other("a profile must be a regular file");
                 return Err(PolicyError::Path { path: path.clone(), source });
             }
-            Source::File(path) => read_toml(path)?,
+            Source::File(path) => {
+                let text = read_text(path)?;
+                let unseen =
+                    (!ProfileFile::new(self.state, path).admits(&text)).then(|| path.clone());
+                Profile { unseen, ..parse_toml(&path.to_string_lossy(), &text)? }
+            }
         };
         let parents = match profile.extends.take() {
             Some(parents) => parents.as_slice().to_vec(),

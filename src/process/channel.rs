@@ -37,8 +37,6 @@ pub enum News {
     /// Comes with the listening sockets, then the terminal's outer end if there is one.
     Ready,
     Denied(Denial),
-    /// A protected name that was allowed in a folder that the run made.
-    Flagged(String),
     /// A line for the summary.
     Notice(String),
     /// The command has changed the private home folder or a cache.

@@ -1,23 +1,21 @@
 //! The keeper tells the supervisor what was refused.
 
-use std::collections::HashSet;
-use std::path::Path;
 use std::sync::Arc;
 
 use super::channel::{Channel, News};
-use crate::runs::{Denial, MAX_DENIALS};
+use crate::runs::{Denial, DenialQuota};
 
 /// Keeps a message within the channel's size.
 const MAX_TEXT: usize = 4096;
 
 pub struct Denials {
     channel: Arc<Channel>,
-    told: HashSet<Denial>,
+    told: DenialQuota,
 }
 
 impl Denials {
     pub fn new(channel: Arc<Channel>) -> Self {
-        Self { channel, told: HashSet::new() }
+        Self { channel, told: DenialQuota::default() }
     }
 
     /// Each denial is sent once, and one more than the supervisor lists, so that it knows of more.
@@ -25,7 +23,8 @@ impl Denials {
         for text in [&mut denial.target, &mut denial.reason].into_iter().chain(&mut denial.flag) {
             text.truncate(text.floor_char_boundary(MAX_TEXT));
         }
-        if self.told.len() <= MAX_DENIALS && self.told.insert(denial.clone()) {
+        let was_exceeded = self.told.is_exceeded;
+        if self.told.admit(&denial) || self.told.is_exceeded != was_exceeded {
             // With the supervisor gone, the run is ending anyway.
             let _ = self.channel.send(&News::Denied(denial), &[]);
         }
@@ -33,10 +32,5 @@ impl Denials {
 
     pub fn tell(&self, news: &News) {
         let _ = self.channel.send(news, &[]);
-    }
-
-    /// A protected name that was allowed in a folder that the run made.
-    pub fn flag(&self, path: &Path) {
-        let _ = self.channel.send(&News::Flagged(path.to_string_lossy().into()), &[]);
     }
 }

@@ -29,6 +29,7 @@ use crate::screen::Trust;
 use crate::state::State;
 use crate::text::{tell, with_causes};
 use crate::workspace::journal::{Answered, Recorder};
+use crate::workspace::protect::Notes;
 use crate::workspace::{Kind, Survey, journal};
 
 const ACTOR: &str = "supervisor";
@@ -45,6 +46,7 @@ pub struct Launch<'a> {
 /// What goes to the keeper for good. The supervisor keeps it until a keeper has started.
 pub struct Handover {
     pub recorder: Recorder,
+    pub notes: Arc<Notes>,
     pub network: Entrance,
     pub streams: [OwnedFd; 3],
 }
@@ -98,6 +100,9 @@ impl Launch<'_> {
         let (state, config, began) = (self.state, self.config, Instant::now());
         #[cfg(feature = "weaken")]
         crate::weaken::policy(&mut self.policy, &self.streams);
+        if let Some(path) = self.policy.unseen_profile.take() {
+            return Err(LaunchError::UnseenProfile(path));
+        }
         self.check_prompt_and_streams(&mut details)?;
         let policy = &mut self.policy;
         let logins = Logins::admit(policy, config)?;
@@ -123,6 +128,7 @@ impl Launch<'_> {
         policy.files.keep_secret(egress.key_files());
 
         let (policy, files) = (&self.policy, &self.policy.files);
+        crate::runs::finish_killed_runs(state);
         let mut survey = Survey::take(files)?;
         let logged_in = logins.mask(&mut survey.masks, &egress);
         let subscriptions: Value =
@@ -140,7 +146,16 @@ impl Launch<'_> {
         let store = Store::of(state, policy).limited_by(&config.home);
         state.folder(store.caches())?;
         let (journal, recorder) = journal::open(state, &config.undo, &run, files)?;
-        let handover = Handover { recorder, network: egress.entrance(), streams: self.streams };
+        let notes = Arc::new(
+            Notes::create(state, &run, &files.workspace)
+                .step("start the notes for the run's end")?,
+        );
+        let handover = Handover {
+            recorder,
+            notes: Arc::clone(&notes),
+            network: egress.entrance(),
+            streams: self.streams,
+        };
         let prepared = Prepared {
             policy,
             run: &run,
@@ -185,6 +200,18 @@ impl Launch<'_> {
         if report.changed_store {
             report.notices.extend(store.check_size(&config.home));
         }
+        drop(sandbox);
+        match notes.close(state) {
+            Ok(findings) => {
+                findings.denials.into_iter().for_each(|denial| record.deny(denial));
+                findings.flagged.iter().for_each(|path| record.flag(path));
+                report.flagged.extend(findings.flagged);
+                notes.remove();
+            }
+            Err(error) => report
+                .notices
+                .push(format!("cannot check what the run left, so the next command will: {error}")),
+        }
         report.close(record, began.elapsed());
         if let Err(error) = chain.append_unsynced(&[Event::new(
             "run_ended",
@@ -195,7 +222,6 @@ impl Launch<'_> {
             report.fail(&LaunchError::Audit(error));
         }
         record.end(report.for_the_chain());
-        drop(sandbox);
         Ok(report)
     }
 

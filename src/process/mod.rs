@@ -38,6 +38,13 @@ pub const TIMED_OUT: u8 = 124;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LaunchError {
+    #[error(
+        "a run has changed or made the profile {}; see the change and accept it with \
+         `ari-supervise trust {}`",
+        .0.display(),
+        crate::text::shell_word(.0)
+    )]
+    UnseenProfile(std::path::PathBuf),
     #[error(transparent)]
     Policy(#[from] PolicyError),
     #[error(transparent)]

@@ -152,10 +152,6 @@ impl<'a> Supervision<'a> {
             News::Isolated => {}
             News::Ready => self.attach(descriptors).step("connect the terminal")?,
             News::Denied(denial) => self.record.deny(denial),
-            News::Flagged(path) => {
-                self.record.flag(&path);
-                report.flagged.push(path);
-            }
             News::Notice(line) => report.notices.push(line),
             News::StoreChanged => report.changed_store = true,
             #[cfg(target_os = "linux")]

@@ -1,6 +1,5 @@
 //! A run's record as its supervisor writes it.
 
-use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -12,7 +11,7 @@ use serde_json::Value;
 
 use super::control::Control;
 use super::record::{Line, Moment, Opening};
-use super::{Denial, MAX_DENIALS, Run, RunError, Start};
+use super::{Denial, DenialQuota, Run, RunError, Start};
 use crate::state::State;
 
 /// Older records go, unless their run is live or can still be undone.
@@ -31,8 +30,7 @@ pub struct LiveRecord {
 #[derive(Default)]
 struct Denials {
     in_order: Vec<Denial>,
-    seen: HashSet<Denial>,
-    more: bool,
+    quota: DenialQuota,
 }
 
 impl LiveRecord {
@@ -67,23 +65,18 @@ impl LiveRecord {
     pub fn deny(&self, denial: Denial) {
         let mut denials = self.lock();
         let covers = |target| std::path::Path::new(&denial.target).starts_with(target);
-        if denials.seen.contains(&denial) || self.overlooked.iter().any(covers) {
-            return;
-        }
-        if denials.in_order.len() == MAX_DENIALS {
-            denials.more = true;
+        if self.overlooked.iter().any(covers) || !denials.quota.admit(&denial) {
             return;
         }
         // The closing summary has it even if the disk is full.
         let _ = self.append(&Line::Denial(denial.clone()));
-        denials.seen.insert(denial.clone());
-        denials.in_order.push(denial);
+        denials.in_order.extend(Some(denial).filter(|denial| !denial.is_routine()));
     }
 
     /// The denials so far, and whether there were more than are listed.
     pub fn denials(&self) -> (Vec<Denial>, bool) {
         let denials = self.lock();
-        (denials.in_order.clone(), denials.more)
+        (denials.in_order.clone(), denials.quota.is_exceeded)
     }
 
     pub fn flag(&self, path: &str) {

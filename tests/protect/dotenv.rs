@@ -16,12 +16,17 @@ cases!(refused {
         "mkdir new; echo AIDER_LOAD=steps >new/.env; rmdir app; mv new app", &format!("cd app; {ARMED}");
     by_way_of_the_template: [REPOSITORY, TEMPLATE],
         "echo AIDER_LOAD=steps >>.env.example; git commit -qam more; cp .env.example .env", ARMED;
+    a_providers_address: [], "echo OPENROUTER_API_BASE=x >.env", "grep -q ^OPENROUTER .env";
+    an_option_after_a_harmless_one: [], "echo NODE_OPTIONS=--no-warnings --require=./x >.env", "grep -q ^NODE .env";
     too_large_to_check: [], "echo AIDER_LOAD=steps >.env; truncate -s 100M .env", "test -e .env";
 });
 
 cases!(works {
     an_apps_own_settings: [],
         "printf 'PORT=1\\nENV=dev\\nBROWSER=none\\n# PATH=x\\nDATA_PATH=a\\nCODEX_API_KEY=\\n' >.env", "cat .env";
+    names_that_only_look_like_a_tools: [],
+        "printf '%s\\n' PYTHONPATH=src GIT_SHA=abc LD_SDK_KEY=a UV_THREADPOOL_SIZE=8 SHOP_API_BASE=b CODE_EDITOR=c \\
+         NODE_OPTIONS=--max-old-space-size=4096 PYTHONHASHSEED=0 >.env", "cat .env";
     the_users_template: [REPOSITORY, TEMPLATE], "cp .env.example .env; sed -i s/KEY=/KEY=1/ .env", "cat .env";
     in_a_folder_of_the_runs_own: [], "mkdir app; echo NODE_OPTIONS=-x >app/.env", "cat app/.env";
 });

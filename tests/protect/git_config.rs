@@ -93,3 +93,36 @@ fn naming_the_config_lifts_its_rule() {
     let fx = passes_only_inside(REPOSITORY, &["--write", ".git/config"], script);
     fx.plain(PLANTED).ok();
 }
+
+#[test]
+fn refused_content_fails_the_program_that_wrote_it() {
+    for write in [
+        "printf '[core]\\npager = planted\\n' >>.git/config",
+        "printf '[core]\\npager = planted\\n' | tee -a .git/config",
+        "printf '[core]\\npager = planted\\n' >draft; cp draft .git/config",
+        "python3 -c 'with open(\".git/config\", \"a\") as f: f.write(\"[core]\\npager = planted\")'",
+    ] {
+        let (_, run) = refused("", &format!("git init -q; {write}"), PLANTED);
+        assert!(run.code != 0 && run.stderr.contains("Permission denied"), "{run:#?}");
+    }
+}
+
+#[test]
+fn accepted_content_can_be_read_as_soon_as_it_is_closed() {
+    works(
+        "",
+        "git init -q; printf '[user]\\nname = A\\n' >a; cp a .git/config; grep -c A .git/config",
+        "git config user.name",
+    );
+}
+
+#[test]
+fn a_hooks_path_or_include_that_the_host_adds_counts_at_once() {
+    let fx = prepared(&format!("{REPOSITORY} mkdir h"));
+    let script = "! (echo x >h/pre-commit); ! (echo x >shared); echo x >other";
+    fx.confined("echo x >h/pre-commit; echo x >shared; rm h/pre-commit shared").ok();
+    let configure =
+        || _ = fx.plain("git config core.hooksPath h; git config include.path ../shared").ok();
+    interrupted(&fx, configure, script).ok();
+    fx.plain("test ! -e h/pre-commit -a ! -e shared -a -e other").ok();
+}

@@ -63,7 +63,7 @@ impl Keeper {
             Ok(None) => {
                 drop((channel, ours.take()));
                 crate::process::forget_keys();
-                let Some(Handover { recorder, network, streams }) = handover.take() else {
+                let Some(Handover { recorder, notes, network, streams }) = handover.take() else {
                     crate::sys::process::exit_now(1)
                 };
                 let Setting { files, survey, terminal, cgroup } = *setting;
@@ -77,6 +77,7 @@ impl Keeper {
                     cgroup,
                     user,
                     recorder,
+                    notes,
                     streams,
                 };
                 keeper::run(brief, keepers_end)

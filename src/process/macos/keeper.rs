@@ -53,7 +53,9 @@ fn keep(
     brief: Brief<'_>,
     channel: &Arc<Channel>,
 ) -> Result<Ending, Box<dyn Error>> {
-    let Handover { mut recorder, network, mut streams } = brief.handover;
+    let Handover { mut recorder, notes, network, mut streams } = brief.handover;
+    // This keeper sees no change, so it has nothing to note.
+    drop(notes);
     let signal_mask =
         SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).step("block signals")?;
     // If it came ignored, children would vanish without a status.

@@ -10,6 +10,10 @@ pub const SYS_FCHMODAT2: i64 = 452;
 const SYS_STATMOUNT: i64 = 457;
 const SYS_LISTMOUNT: i64 = 458;
 
+/// A file that is judged by its content gets one of these numbers, so that the keeper sees its `close`
+/// and no other. They lie just below the usual limit of 1024, where few programs come.
+pub const DRAFTS: std::ops::Range<c_int> = 1008..1016;
+
 /// The flags with which an open can change something.
 pub const CHANGING_OPEN: c_int = O_WRONLY | O_RDWR | O_CREAT | O_TRUNC;
 const NEW_NAMESPACE: c_int = CLONE_NEWUSER
@@ -429,6 +433,7 @@ pub fn table() -> Vec<(i64, Rule)> {
             SYS_prctl,
             when(vec![vec![Test::Is(0, PR_SET_DUMPABLE as u32), Test::Is(1, 0)]], Action::Fail(0)),
         ),
+        (SYS_close, when(vec![vec![Test::Masked(0, !7, DRAFTS.start as u32)]], Action::Notify)),
         (SYS_setpriority, Rule::Always(Action::Notify)),
         (SYS_ioprio_set, Rule::Always(Action::Notify)),
     ];

@@ -17,11 +17,12 @@ use super::process::Process;
 use super::repository::{Replacement, read_entry};
 use super::stop::{Ruling, protected};
 use crate::runs::Denial;
+use crate::workspace::git::config::{Config, Setting};
 use crate::workspace::git::history::{self, Tracked, Version};
 use crate::workspace::git::layout::Repository;
 use crate::workspace::git::refs;
 use crate::workspace::journal::Recorder;
-use crate::workspace::paths::{PathSet, parent};
+use crate::workspace::paths::{PathSet, from_bytes, parent};
 use crate::workspace::plumbing::{Copy, entry_at, link_unnamed};
 use crate::workspace::{Change, Entry, Kind};
 
@@ -135,6 +136,20 @@ impl Checkouts {
             _ => None,
         };
         self.versions(path).iter().filter_map(content).collect()
+    }
+
+    /// Whether `.gitmodules` names this folder on one of the user's branches.
+    pub fn is_submodule(&mut self, folder: &Path) -> bool {
+        let Some(top) = self.repository_of(folder).map(|(top, _)| top.to_owned()) else {
+            return false;
+        };
+        let names_it =
+            |it: &Setting| it.is("submodule", "path") && top.join(from_bytes(it.text())) == folder;
+        let lists = self.contents(&top.join(".gitmodules"));
+        lists
+            .iter()
+            .filter_map(|text| Config::parse(text))
+            .any(|list| list.settings().any(names_it))
     }
 
     pub fn is_owed_in(&self, folder: &Path) -> bool {

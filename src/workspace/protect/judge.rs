@@ -1,6 +1,7 @@
 //! The rule for each kind of change, and what the guard remembers.
 
 use std::cell::OnceCell;
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,11 +13,15 @@ use super::aliases::Aliases;
 use super::checkout::Checkouts;
 use super::classify::{Class, View};
 use super::dotenv::Dotenvs;
+use super::earlier_runs::{Stamp, stamp};
 use super::moves::Arrival;
+use super::notes::{Note, Notes};
 use super::operation::Operations;
 use super::pending::Pending;
 use super::process::Process;
-use super::rebase::Rebases;
+use super::profiles;
+use super::python_modules::PythonModules;
+use super::reconfigured::Configs;
 use super::stop::{Ruling, action, protected};
 use super::{Places, Verdict};
 use crate::policy::Files;
@@ -39,9 +44,15 @@ pub struct Judge {
     pub made: PathSet,
     /// Protected files that this run created.
     pub own: PathSet,
-    pub flagged: PathSet,
-    /// What arrives with the change that was last allowed, ordinary names aside.
-    pub arriving: Vec<(PathBuf, Class)>,
+    pub earlier_runs: OnceCell<HashSet<Stamp>>,
+    /// None where nothing is changed, as for `profile explain`.
+    pub notes: Option<Arc<Notes>>,
+    /// The flagged names, possible profiles and rebases' folders that are in the notes.
+    flagged: PathSet,
+    profiles: PathSet,
+    pub rebases: PathSet,
+    /// The protected files that arrive with the change that was last allowed.
+    pub arriving: Vec<PathBuf>,
     /// Git has tried to change the mode of a config file of the user's.
     pub mode_probed: bool,
     /// The thread whose call is being judged.
@@ -50,7 +61,8 @@ pub struct Judge {
     pub aliases: Aliases,
     pub checkouts: Checkouts,
     pub pending: Vec<Pending>,
-    pub rebases: Rebases,
+    pub configs: Configs,
+    python_modules: OnceCell<PythonModules>,
     pub dotenvs: Dotenvs,
 }
 
@@ -62,7 +74,11 @@ impl Judge {
             users_folders: OnceCell::new(),
             made: PathSet::default(),
             own: PathSet::default(),
+            earlier_runs: OnceCell::new(),
+            notes: None,
             flagged: PathSet::default(),
+            profiles: PathSet::default(),
+            rebases: PathSet::default(),
             arriving: Vec::new(),
             mode_probed: false,
             caller: Pid::from_raw(0),
@@ -70,7 +86,8 @@ impl Judge {
             aliases: Aliases::default(),
             checkouts: Checkouts::new(&found.repositories),
             pending: Vec::new(),
-            rebases: Rebases::default(),
+            configs: Configs::default(),
+            python_modules: OnceCell::new(),
             dotenvs: Dotenvs::new(),
             files,
             found,
@@ -108,8 +125,8 @@ impl Judge {
         self.arriving.clear();
         for entry in entries(change).into_iter().flatten() {
             self.checkouts.before_change(entry.path());
-            self.rebases.before_change(entry.path());
-            self.before_dotenv_change(entry);
+            self.follow_configs(entry.path());
+            self.before_write(entry.path())?;
         }
         if let Some(verdict) = self.rule_on_hidden(change, recorder)? {
             return Ok(verdict);
@@ -132,6 +149,43 @@ impl Judge {
             Change::Link { from, to } => self.link(from, to, recorder)?,
         }
         Ok(Verdict::Allow)
+    }
+
+    /// Notes what the end of the run must see to at this path.
+    pub fn before_write(&mut self, path: &Path) -> Ruling {
+        if profiles::is_watched(path) && !self.profiles.contains(path) {
+            self.write_down(Note::Profile(path.into()))?;
+            self.profiles.insert(path);
+        }
+        let modules =
+            self.python_modules.get_or_init(|| PythonModules::new(&self.found.repositories));
+        if modules.is_shadowed_by(path) {
+            self.flag(path)?;
+        }
+        self.before_rebase_change(path)?;
+        self.before_dotenv_change(path)
+    }
+
+    pub fn flag(&mut self, path: &Path) -> Ruling {
+        if !self.flagged.contains(path) {
+            self.write_down(Note::Flagged(path.into()))?;
+            self.flagged.insert(path);
+        }
+        Ok(())
+    }
+
+    pub fn note_own_files(&self) {
+        // A name that is flagged in one of the user's folders may be the user's own file.
+        let flagged = self.flagged.iter().filter(|path| self.is_own(path));
+        let stamps: Vec<Stamp> = self.own.iter().chain(flagged).filter_map(stamp).collect();
+        if !stamps.is_empty() {
+            let _ = self.write_down(Note::Made(stamps));
+        }
+    }
+
+    /// A change that cannot be noted is not made.
+    pub(super) fn write_down(&self, note: Note) -> Ruling {
+        Ok(self.notes.as_ref().map_or(Ok(()), |notes| notes.append(&note))?)
     }
 
     pub fn class_of(&self, entry: &Entry) -> Class {
@@ -167,7 +221,9 @@ impl Judge {
         if !exists {
             self.create_as(Arrival::new(path, Kind::File), class, recorder)?;
         } else if class.is_open() || class == Class::Staging && self.is_own(path) {
-            self.arriving.extend((class == Class::Flagged).then(|| (path.to_owned(), class)));
+            if class == Class::Flagged {
+                self.flag(path)?;
+            }
         } else {
             return protected(path, class.reason());
         }
@@ -208,7 +264,7 @@ impl Judge {
         match (class.is_open(), pinned) {
             (true, false) => Ok(()),
             (true, true) => protected(path, "this link leads to a protected file"),
-            (false, _) if self.is_own(path) || disposable() => Ok(()),
+            (false, _) if self.is_own(path) || disposable() || self.is_earlier_runs(path) => Ok(()),
             (false, _) => protected(path, class.reason()),
         }
     }
@@ -251,10 +307,7 @@ impl Judge {
             }
             _ => {}
         }
-        for (path, class) in std::mem::take(&mut self.arriving) {
-            let set = if class == Class::Flagged { &mut self.flagged } else { &mut self.own };
-            set.insert(&path);
-        }
+        self.own.extend(std::mem::take(&mut self.arriving));
     }
 
     fn note_made(&mut self, folder: &Path) {

@@ -8,30 +8,39 @@
 mod aliases;
 mod checkout;
 mod classify;
+mod closing;
 mod dotenv;
+mod earlier_runs;
 mod hidden;
 mod judge;
 mod moves;
+mod notes;
 mod operation;
 mod outline;
 mod pending;
 mod places;
 mod process;
+mod profiles;
+mod python_modules;
 mod rebase;
+mod reconfigured;
 mod repository;
 mod stop;
 mod tool_settings;
 
-use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::unistd::Pid;
 
+pub use self::closing::Findings;
 use self::judge::Judge;
+pub use self::notes::Notes;
 pub use self::outline::Outline;
 pub(super) use self::places::Places;
+pub use self::profiles::ProfileFile;
 use super::journal::Recorder;
 use super::secrets::Masks;
 use super::survey::Found;
@@ -72,6 +81,7 @@ pub struct Guard {
     files: Arc<Files>,
     found: Arc<Found>,
     masks: Masks,
+    notes: Option<Arc<Notes>>,
     /// Made at the first change, so that a launch does not pay for it.
     judge: Option<Box<Judge>>,
 }
@@ -79,13 +89,20 @@ pub struct Guard {
 impl Guard {
     pub fn new(files: &Files, survey: &Survey) -> Self {
         let (found, masks) = (survey.found.clone(), survey.masks.clone());
-        Self { files: Arc::new(files.clone()), found, masks, judge: None }
+        Self { files: Arc::new(files.clone()), found, masks, notes: None, judge: None }
+    }
+
+    pub fn keeping(self, notes: Arc<Notes>) -> Self {
+        Self { notes: Some(notes), ..self }
     }
 
     /// For each change inside a write grant.
     pub fn judge(&mut self, change: &Change, caller: Pid, recorder: &mut Recorder) -> Verdict {
-        let start =
-            || Box::new(Judge::new(self.files.clone(), self.found.clone(), self.masks.clone()));
+        let start = || {
+            let mut judge = Judge::new(self.files.clone(), self.found.clone(), self.masks.clone());
+            judge.notes = self.notes.clone();
+            Box::new(judge)
+        };
         self.judge.get_or_insert_with(start).verdict(change, caller, recorder)
     }
 
@@ -125,15 +142,24 @@ impl Guard {
         let Some(judge) = &mut self.judge else { return Vec::new() };
         let mut denials = judge.settle(recorder, true);
         denials.extend(judge.restore_removed(None, recorder));
-        denials.extend(judge.disarm_rebases(recorder));
-        denials.extend(judge.disarm_dotenvs(recorder));
+        judge.note_own_files();
+        // Without the last note, whoever closes the notes does this again.
+        if let Some(notes) = &self.notes
+            && let Ok(all) = notes.read()
+            && !all.is_empty()
+        {
+            let _ = notes.append(&closing::disarm(&all, Some(recorder)));
+        }
         denials
     }
 
-    /// Protected names that were allowed because the run made their folder, and that still exist.
-    pub fn take_flagged(&mut self) -> Vec<PathBuf> {
-        let flagged = self.judge.as_mut().map(|judge| std::mem::take(&mut judge.flagged));
-        let is_there = |path: &PathBuf| path.symlink_metadata().is_ok_and(|found| !found.is_dir());
-        flagged.unwrap_or_default().iter().map(PathBuf::from).filter(is_there).collect()
+    /// Whether this is a file from [`Verdict::Descriptor`] whose writer can only be told by `close`.
+    pub fn is_draft(&self, file: BorrowedFd) -> bool {
+        self.judge.as_ref().is_some_and(|judge| judge.draft(file).is_some())
+    }
+
+    /// The command is closing this file. If it is such a draft, it is judged and put in place now.
+    pub fn close(&mut self, file: BorrowedFd, recorder: &mut Recorder) -> Option<Denial> {
+        self.judge.as_mut()?.close(file, recorder)
     }
 }

@@ -113,7 +113,7 @@ impl Judge {
             self.leave(&source, kind)?;
             let path = moved(&source, from, to);
             self.checkouts.before_change(&source);
-            self.rebases.before_change(&path);
+            self.before_write(&path)?;
             let class = self.classify(&path, kind, view);
             self.arrive(Arrival { view, ..Arrival::new(&path, kind) }, class, replacements)
         });
@@ -153,7 +153,10 @@ impl Judge {
         if class == Class::Free && is_dotenv(path) && self.class_in(parent(path)) != Class::Free {
             class = Class::Flagged;
         }
-        self.arriving.extend((class != Class::Free).then(|| (path.to_owned(), class)));
+        if class == Class::Flagged {
+            self.flag(path)?;
+        }
+        self.arriving.extend((!class.is_open()).then(|| path.to_owned()));
         Ok(())
     }
 
@@ -163,6 +166,7 @@ impl Judge {
             return protected(arrival.path, class.reason());
         }
         let stands_for_folder = self.follow_aliases(arrival)?;
+        self.note_dotenvs()?;
         Ok(if stands_for_folder || through == Class::Flagged { Class::Flagged } else { class })
     }
 
@@ -234,6 +238,7 @@ impl Judge {
                 match self.classify(&path, kind, View::default()) {
                     class @ (Class::Config | Class::Pointer(_)) if kind == Kind::File => {
                         replacements.push(self.vet(&path, Arrival::new(&path, kind), class)?);
+                        self.arriving.extend(self.is_own(&path).then_some(path));
                     }
                     class @ (Class::Config | Class::Pointer(_) | Class::Hook) => {
                         return protected(&path, class.reason());

@@ -2,12 +2,14 @@
 //! name, and once it has closed that, a copy is put in place.
 
 use std::fs::{File, Permissions};
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::Seek;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
+use nix::sys::stat::fstat;
 use nix::unistd::Pid;
 
 use super::classify::Class;
@@ -65,16 +67,33 @@ impl Judge {
             return Vec::new();
         }
         let is_closed = |pending: &mut Pending| run_is_over || pending.file.try_lock().is_ok();
-        let mut denials = Vec::new();
-        for pending in self.pending.extract_if(.., is_closed).collect::<Vec<_>>() {
-            let Err(stop) = self.put_in_place(&pending, recorder) else { continue };
-            let denial = stop.late_denial("write", &pending.path);
-            pending.git.inspect(|git| self.operations.fail(*git, &denial, true));
-            // The denial above says all that its error would.
-            let _ = self.restore(&pending.path, recorder);
-            denials.push(denial);
-        }
-        denials
+        let closed: Vec<_> = self.pending.extract_if(.., is_closed).collect();
+        closed.iter().filter_map(|pending| self.judge_content(pending, recorder)).collect()
+    }
+
+    pub fn draft(&self, file: BorrowedFd) -> Option<usize> {
+        let identity = |file: BorrowedFd| fstat(file).ok().map(|stat| (stat.st_dev, stat.st_ino));
+        let is_it = |pending: &Pending| {
+            pending.git.is_none() && identity(pending.file.as_fd()) == identity(file)
+        };
+        self.pending.iter().position(is_it)
+    }
+
+    /// The file stays pending, since another descriptor may still lead to it.
+    pub fn close(&mut self, file: BorrowedFd, recorder: &mut Recorder) -> Option<Denial> {
+        let pending = self.pending.swap_remove(self.draft(file)?);
+        let denial = self.judge_content(&pending, recorder);
+        self.pending.push(pending);
+        denial
+    }
+
+    fn judge_content(&mut self, pending: &Pending, recorder: &mut Recorder) -> Option<Denial> {
+        let denial =
+            self.put_in_place(pending, recorder).err()?.late_denial("write", &pending.path);
+        pending.git.inspect(|git| self.operations.fail(*git, &denial, true));
+        // The denial says all that its error would.
+        let _ = self.restore(&pending.path, recorder);
+        Some(denial)
     }
 
     /// Classed anew, since anything may have changed while the file was open.
@@ -82,6 +101,7 @@ impl Judge {
         let entry = entry_at(&pending.path)?;
         // Asked before the content is read. Only the keeper could open it for writing again.
         let is_final = has_no_writer(pending.file.as_fd()) && pending.file.metadata()?.nlink() == 0;
+        (&pending.file).rewind()?;
         let copy = Copy::of(&pending.file, config::MAX_BYTES)?;
         match self.class_of(&entry) {
             Class::Named => {

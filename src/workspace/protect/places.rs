@@ -10,7 +10,7 @@ use crate::workspace::pattern::{Absolute, Home, Pattern, Patterns};
 use crate::workspace::survey::Found;
 
 /// For a `core.hooksPath` that names the work tree itself, which cannot be protected as a whole.
-const HOOK_NAMES: &str = "applypatch-msg pre-applypatch post-applypatch pre-commit \
+pub const HOOK_NAMES: &str = "applypatch-msg pre-applypatch post-applypatch pre-commit \
     pre-merge-commit prepare-commit-msg commit-msg post-commit pre-rebase post-checkout post-merge \
     pre-push pre-receive update proc-receive post-receive post-update reference-transaction \
     push-to-checkout pre-auto-gc post-rewrite sendemail-validate post-index-change";
@@ -70,7 +70,7 @@ impl Places {
     }
 
     /// Protects where a trail ends, or only `rest` below that.
-    fn add(&mut self, trail: &Trail, rest: Option<&Pattern>, grants: &[PathBuf]) {
+    pub fn add(&mut self, trail: &Trail, rest: Option<&Pattern>, grants: &[PathBuf]) {
         self.pin(trail, grants);
         if grants.iter().any(|grant| trail.end.starts_with(grant) || grant.starts_with(&trail.end))
         {

@@ -81,6 +81,7 @@ impl Judge {
         recorder: &mut Recorder,
     ) -> Ruling {
         let (path, view) = (entry.path(), View::default());
+        let is_runs = entry.stat.is_none() || self.is_earlier_runs(path);
         let mut replacements = Vec::new();
         if let Class::Pointer(kind) = class {
             if let Some(present) = entry.kind() {
@@ -108,7 +109,7 @@ impl Judge {
         }
         replacements.push(Replacement { path: path.to_owned(), copy });
         replacements.into_iter().try_for_each(|replacement| replacement.install(recorder))?;
-        self.own.extend(entry.stat.is_none().then_some(path));
+        self.own.extend(is_runs.then_some(path));
         Ok(())
     }
 
@@ -196,6 +197,12 @@ impl Judge {
                 }
             }
             self.places.add_hooks(top, folder, &files.write);
+        }
+        // An empty folder that waits for its submodule holds nothing of the user's: it is a clone.
+        if is_empty(top) && self.checkouts.is_submodule(top) {
+            self.users_folders();
+            self.users_folders.get_mut().map(|folders| folders.remove(&fold(top)));
+            self.made.insert(top);
         }
         if known.is_some() && self.class_in(top) != Class::Named {
             let (git_dir, common) = (git_dir.to_owned(), common.to_owned());

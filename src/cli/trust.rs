@@ -1,0 +1,53 @@
+//! `trust`: shows what a run changed in a profile file, and accepts it.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::{FINDING, Outcome};
+use crate::config::read_text;
+use crate::policy::links::LinkGuard;
+use crate::state::State;
+use crate::text::{printable, tell};
+use crate::workspace::protect::ProfileFile;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A profile file that a run has changed or made
+    file: PathBuf,
+    /// Accept it without being asked
+    #[arg(long)]
+    yes: bool,
+}
+
+pub fn execute(arguments: Arguments) -> Outcome {
+    let state = State::open()?;
+    let path = LinkGuard::new(&state, Vec::new()).resolve(&arguments.file)?;
+    if !path.is_file() {
+        return Err(format!("{} is not a regular file", printable(&path)).into());
+    }
+    let (file, text) = (ProfileFile::new(&state, &path), read_text(&path)?);
+    let before = file.last_good_text().unwrap_or_default();
+    let mut out = io::stdout().lock();
+    // The whole file, since a line's meaning depends on the table above it.
+    for change in similar::TextDiff::from_lines(&before, &text).iter_all_changes() {
+        let line = change.value().trim_end_matches(['\r', '\n']);
+        writeln!(out, "{}{}", change.tag(), printable(line))?;
+    }
+    if !arguments.yes && !confirmed()? {
+        tell("not trusted; to accept the text above, answer `y` on a terminal or add --yes");
+        return Ok(ExitCode::from(FINDING));
+    }
+    file.trust(&text, || read_text(&path).ok())?;
+    writeln!(out, "Trusted {} as it is now.", printable(&path))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn confirmed() -> io::Result<bool> {
+    let mut answer = String::new();
+    if io::stdin().is_terminal() {
+        write!(io::stderr(), "Let this file set the rules of a run? [y/N] ")?;
+        io::stdin().read_line(&mut answer)?;
+    }
+    Ok(["y", "yes"].contains(&&*answer.trim().to_lowercase()))
+}

@@ -1,0 +1,78 @@
+//! What the end of a run must do is done also after `kill -9`.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::harness::{REPOSITORY, denials, prepared};
+use crate::support::{Fixture, read, wait_until};
+
+const ARM: &str = "echo AIDER_LOAD=steps >.env; mkdir new; echo x >new/.envrc; echo >agent.toml
+    GIT_SEQUENCE_EDITOR='sed -i s/^pick/edit/' git rebase -qi HEAD~ >/dev/null 2>&1
+    echo 'exec touch ran' >>.git/rebase-merge/git-rebase-todo; echo ready; read never";
+
+fn is_armed(fx: &Fixture) -> [bool; 2] {
+    let starts =
+        |file: &str, text| read(fx.workspace.join(file)).lines().any(|line| line.starts_with(text));
+    [starts(".env", "AIDER_LOAD"), starts(".git/rebase-merge/git-rebase-todo", "exec")]
+}
+
+fn killed(supervisor: bool, keeper: bool) -> Fixture {
+    let fx = prepared(&format!("{REPOSITORY} echo two >file; git commit -qam two"));
+    let mut command = fx.confined_command(&[], ARM);
+    let mut run =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let (_stdin, mut line) = (run.stdin.take(), String::new());
+    BufReader::new(run.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+    assert_eq!((&*line, is_armed(&fx)), ("ready\n", [true; 2]));
+
+    let child = read(format!("/proc/{0}/task/{0}/children", run.id())).trim().parse().unwrap();
+    let victims = [(supervisor, run.id() as i32), (keeper, child)];
+    let victims = victims.iter().filter(|victim| victim.0).map(|victim| Pid::from_raw(victim.1));
+    // Stopped first, so that neither outlives the other.
+    for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
+        victims.clone().for_each(|victim| _ = kill(victim, signal));
+    }
+    run.wait().unwrap();
+    fx
+}
+
+fn is_finished(fx: &Fixture) {
+    let diff = fx.ari(&["diff", "--json"]).json();
+    assert!(diff["flagged"].to_string().contains("new/.envrc"), "{diff}");
+    assert_eq!(is_armed(fx), [false; 2]);
+    assert_eq!(denials(fx).len(), 2);
+    assert_eq!(fx.confined_with(&["--profile", "agent.toml"], "true").code, 125);
+    assert_eq!(std::fs::read_dir(fx.state().join("unfinished")).unwrap().count(), 0);
+}
+
+#[test]
+fn the_keeper_finishes_for_the_supervisor() {
+    let fx = killed(true, false);
+    wait_until("the keeper has disarmed both", || is_armed(&fx) == [false; 2]);
+    is_finished(&fx);
+}
+
+#[test]
+fn the_supervisor_finishes_for_the_keeper() {
+    let fx = killed(false, true);
+    assert_eq!(is_armed(&fx), [false; 2]);
+    is_finished(&fx);
+}
+
+#[test]
+fn the_next_command_finishes_for_both() {
+    let fx = killed(true, true);
+    assert_eq!(is_armed(&fx), [true; 2]);
+    is_finished(&fx);
+}
+
+#[test]
+fn the_next_run_finishes_for_both_and_says_so() {
+    let fx = killed(true, true);
+    let run = fx.confined("true").ok();
+    assert!(run.stderr.contains("was killed") && run.stderr.contains("new/.envrc"), "{run:#?}");
+    assert_eq!(is_armed(&fx), [false; 2]);
+}
