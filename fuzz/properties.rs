@@ -1,9 +1,9 @@
 //! What must hold of our parsers for any input. The fuzz targets and the property tests share it.
 
 use ari_supervise::egress::model::body::Body;
-use ari_supervise::egress::model::provider::{Api, Endpoint};
+use ari_supervise::egress::model::endpoint::Call;
+use ari_supervise::egress::model::meter::Meter;
 use ari_supervise::egress::model::scrub::Scrubber;
-use ari_supervise::egress::model::usage::UsageReader;
 use ari_supervise::egress::proxy::inspect::{Inspector, Step};
 use ari_supervise::policy::models::Origin;
 use ari_supervise::policy::network::{Host, HostRule, Target};
@@ -65,18 +65,19 @@ pub const KEY: &str = "sk-sk-ab";
 pub fn model_traffic(data: &[u8]) {
     let Some((&size, bytes)) = data.split_first() else { return };
     let text = String::from_utf8_lossy(bytes);
-    for api in [Api::OpenAi, Api::Anthropic, Api::Gemini] {
-        for method in ["GET", "POST"] {
-            if api.endpoint(&method.parse().unwrap(), &text).is_some() {
-                assert!(!["/.", "//", "%", "\\", "?", "#"].iter().any(|odd| text.contains(odd)));
-            }
+    for method in ["GET", "POST", "DELETE"] {
+        if Call::of(&method.parse().unwrap(), &text).is_some() {
+            let path = text.replace("%2F", "/").replace("%2f", "/");
+            assert!(
+                !["/.", "//", "%2e", "%25", "\\", "?", "#"].iter().any(|odd| path.contains(odd))
+            );
         }
     }
     if let Ok(body) = Body::parse(bytes) {
-        let sent = body.metered(Endpoint::Chat).unwrap();
-        assert_eq!(Body::parse(&sent).unwrap().metered(Endpoint::Chat).unwrap(), sent);
+        let sent = body.metered(true).unwrap();
+        assert_eq!(Body::parse(&sent).unwrap().metered(true).unwrap(), sent);
     }
-    let (mut whole, mut cut) = (UsageReader::default(), UsageReader::default());
+    let (mut whole, mut cut) = (Meter::default(), Meter::default());
     let (mut scrubber, mut scrubbed) = (Scrubber::new(KEY, "<>"), Vec::new());
     whole.feed(bytes);
     for chunk in bytes.chunks(usize::from(size) + 1) {
@@ -84,6 +85,6 @@ pub fn model_traffic(data: &[u8]) {
         scrubbed.extend(scrubber.feed(chunk.to_vec().into()));
     }
     scrubbed.extend(scrubber.finish());
-    assert_eq!(whole.finish(40, true), cut.finish(40, true));
+    assert_eq!(whole.finish(10, true, true), cut.finish(10, true, true));
     assert_eq!(String::from_utf8_lossy(&scrubbed), text.replace(KEY, "<>"));
 }

@@ -61,6 +61,8 @@ for crate in "${CARGO_HOME:-$HOME/.cargo}"/registry/cache/*/"itoa-${itoa##*@}.cr
     install -m 644 "$crate" packages/
 done
 
+# Anthropic's SDK reads Bedrock's streams with botocore.
+into . botocore google-genai ollama
 # numpy is there for its types, which the training scripts use.
 into . openai anthropic mcp schemathesis jsonschema numpy ruff==0.17.8 mypy==2.5.0
 # These pin their dependencies, so each gets an environment of its own.

@@ -1,5 +1,5 @@
-//! What one tenant may spend, and its circuit breaker. Every count is written before the thing
-//! that it counts, so a kill resets nothing.
+//! A tenant's account: its budget, its circuit breaker, and its turn to run. Every count is written
+//! before the thing that it counts, so a kill resets nothing.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -7,50 +7,23 @@ use std::time::{Duration, SystemTime};
 
 use tokio::sync::OwnedMutexGuard;
 
+use super::RunError;
 use super::settings::Limits;
-use crate::egress::model::ledger::{Advance, Failures, Ledger, LedgerError};
+use crate::egress::model::budget::{Budget, BudgetError};
+use crate::egress::model::ledger::{Failures, LedgerError};
+use crate::policy::models::spend::{Dollars, TokenLimits};
 use crate::state::State;
 
 const FAILURE_THRESHOLD: u64 = 5;
 const COOLDOWN: Duration = Duration::from_secs(30);
 
-#[derive(Debug, thiserror::Error)]
-pub enum BudgetError {
-    #[error(
-        "{account} has used its {limit} tokens in the last 24 hours; wait, or raise `tokens_per_day`"
-    )]
-    Tokens { account: String, limit: u64, wait: Duration },
-    #[error(
-        "the circuit breaker is open: the last {failures} runs of {account} failed; `ari-supervise \
-         audit list --action agent_run_ended` says why"
-    )]
-    Breaker { account: String, failures: u64, wait: Duration },
-    #[error(transparent)]
-    Ledger(#[from] LedgerError),
-}
-
-impl BudgetError {
-    /// When to come back. `None` if the counts themselves cannot be kept.
-    pub fn wait(&self) -> Option<Duration> {
-        match self {
-            Self::Tokens { wait, .. }
-            | Self::Breaker { wait, .. }
-            | Self::Ledger(LedgerError::TooManyRuns { wait, .. }) => Some(*wait),
-            Self::Ledger(_) => None,
-        }
-    }
-}
-
 /// One admitted run. The tenant's next run waits until this is dropped.
 pub struct Account {
-    ledger: Ledger,
+    pub budget: Budget,
     limits: Limits,
     failures: u64,
     _turn: OwnedMutexGuard<()>,
 }
-
-/// Tokens that count already.
-pub struct Charge(Option<Advance>);
 
 /// How much of each limit is used. Only what has a limit is counted.
 #[derive(serde::Serialize)]
@@ -60,6 +33,8 @@ pub struct Standing {
     runs_per_hour: Option<u64>,
     tokens: u64,
     tokens_per_day: Option<u64>,
+    cost_usd: Dollars,
+    cost_per_day: Option<Dollars>,
     failures: u64,
     /// Until the circuit breaker closes, if it is open.
     breaker_seconds: Option<u64>,
@@ -67,74 +42,70 @@ pub struct Standing {
 
 impl Standing {
     pub fn of(state: &State, tenant: &str, limits: Limits) -> Result<Self, LedgerError> {
-        let ledger = ledger_of(state, tenant)?;
-        let failures = ledger.failures()?;
+        let budget = budget_of(state, tenant, limits);
+        let ledger = budget.ledger();
+        let (failures, spent) = (ledger.failures()?, ledger.spent_today()?);
         Ok(Self {
             runs: ledger.runs_this_hour()?,
             runs_per_hour: limits.runs_per_hour,
-            tokens: ledger.tokens_today()?,
+            tokens: spent.tokens,
             tokens_per_day: limits.tokens_per_day,
+            cost_usd: spent.cost,
+            cost_per_day: limits.cost_per_day,
             failures: failures.count,
             breaker_seconds: cooldown_left(limits, failures).map(|wait| wait.as_secs() + 1),
         })
     }
 }
 
+/// Fails if the tenant has used up its runs, tokens or cost. Counts nothing, and waits for no run.
+pub fn check_budget(state: &State, tenant: &str, limits: Limits) -> Result<(), BudgetError> {
+    let budget = budget_of(state, tenant, limits);
+    limits.runs_per_hour.map(|limit| budget.ledger().check_runs(limit)).transpose()?;
+    budget.check_day()
+}
+
 impl Account {
     /// A run that is refused is not counted.
-    pub async fn admit(state: &State, tenant: &str, limits: Limits) -> Result<Self, BudgetError> {
+    pub async fn admit(state: &State, tenant: &str, limits: Limits) -> Result<Self, RunError> {
         let turn = queue_of(tenant).lock_owned().await;
-        let ledger = ledger_of(state, tenant)?;
-        let recent @ Failures { count: failures, .. } = ledger.failures()?;
-        let account = Self { ledger, limits, failures, _turn: turn };
-        account.check_tokens()?;
+        let budget = budget_of(state, tenant, limits);
+        let recent @ Failures { count: failures, .. } = budget.ledger().failures()?;
+        budget.check_day()?;
         if let Some(wait) = cooldown_left(limits, recent) {
-            let account = account.ledger.account().to_owned();
-            return Err(BudgetError::Breaker { account, failures, wait });
+            let account = budget.ledger().account().to_owned();
+            return Err(RunError::Breaker { account, failures, wait });
         }
-        limits.runs_per_hour.map(|limit| account.ledger.start_run(limit)).transpose()?;
-        Ok(account)
-    }
-
-    fn check_tokens(&self) -> Result<(), BudgetError> {
-        let Some(limit) = self.limits.tokens_per_day else { return Ok(()) };
-        let account = self.ledger.account().to_owned();
-        match self.ledger.wait_for_tokens(limit)? {
-            Some(wait) => Err(BudgetError::Tokens { account, limit, wait }),
-            None => Ok(()),
-        }
+        budget.start_run()?;
+        Ok(Self { budget, limits, failures, _turn: turn })
     }
 
     pub fn tokens_left(&self) -> Result<Option<u64>, LedgerError> {
-        let left = |limit: u64| Ok(limit.saturating_sub(self.ledger.tokens_today()?));
+        let left =
+            |limit: u64| Ok(limit.saturating_sub(self.budget.ledger().spent_today()?.tokens));
         self.limits.tokens_per_day.map(left).transpose()
     }
 
-    /// Counts `estimate` now. It stands if the call is never settled.
-    pub fn charge(&self, estimate: u64) -> Result<Charge, BudgetError> {
-        self.check_tokens()?;
-        let advance = self.limits.tokens_per_day.map(|_| self.ledger.advance(estimate, u64::MAX));
-        Ok(Charge(advance.transpose()?.flatten()))
-    }
-
-    pub fn settle(&self, charge: Charge, tokens: u64) -> Result<(), LedgerError> {
-        charge.0.map_or(Ok(()), |advance| self.ledger.settle(advance, tokens))
-    }
-
     pub fn succeeded(&self) -> Result<(), LedgerError> {
-        if self.failures == 0 { Ok(()) } else { self.ledger.set_failures(Failures::default()) }
+        if self.failures == 0 {
+            Ok(())
+        } else {
+            self.budget.ledger().set_failures(Failures::default())
+        }
     }
 
     /// Whether that opened the breaker.
     pub fn failed(&self) -> Result<bool, LedgerError> {
         let count = self.failures.saturating_add(1);
-        self.ledger.set_failures(Failures { count, latest: Some(SystemTime::now()) })?;
+        self.budget.ledger().set_failures(Failures { count, latest: Some(SystemTime::now()) })?;
         Ok(count >= threshold(self.limits))
     }
 }
 
-fn ledger_of(state: &State, tenant: &str) -> Result<Ledger, LedgerError> {
-    Ledger::open(state, &format!("tenant {tenant}"))
+fn budget_of(state: &State, tenant: &str, limits: Limits) -> Budget {
+    let Limits { runs_per_hour, tokens_per_day, cost_per_day, .. } = limits;
+    let limits = TokenLimits { runs_per_hour, tokens_per_day, cost_per_day, ..Default::default() };
+    Budget::new(limits, state, &format!("tenant {tenant}"))
 }
 
 fn cooldown_left(limits: Limits, failures: Failures) -> Option<Duration> {

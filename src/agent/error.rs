@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::adapter::{ModelError, SetupError};
-use super::budget::BudgetError;
 use super::decision::DecisionError;
 use super::settings::BadNumber;
+use crate::egress::model::budget::BudgetError;
 use crate::egress::model::ledger::LedgerError;
 use crate::policy::units::Span;
 use crate::tools::{RecordError, Refusal};
@@ -18,6 +18,11 @@ pub enum RunError {
     OtherTenant(String),
     #[error(transparent)]
     Budget(#[from] BudgetError),
+    #[error(
+        "the circuit breaker is open: the last {failures} runs of {account} failed; `ari-supervise \
+         audit list --action agent_run_ended` says why"
+    )]
+    Breaker { account: String, failures: u64, wait: Duration },
     #[error("no model can be asked")]
     Setup(#[from] SetupError),
     #[error(transparent)]
@@ -52,8 +57,9 @@ impl RunError {
         match self {
             Self::UnknownCandidate => ("unknown_tool", 400),
             Self::OtherTenant(_) => ("other_tenant", 403),
-            Self::Budget(BudgetError::Breaker { .. }) => ("circuit_breaker", 429),
+            Self::Breaker { .. } => ("circuit_breaker", 429),
             Self::Budget(error) if error.wait().is_some() => ("budget", 429),
+            Self::Budget(BudgetError::NoPrice { .. }) => ("not_configured", 500),
             Self::Budget(_) => ("ledger_failed", 500),
             Self::Setup(_) | Self::Setting(_) => ("not_configured", 500),
             Self::Model(_) => ("model_failed", 500),
@@ -69,8 +75,12 @@ impl RunError {
 
     /// In whole seconds, for `Retry-After`.
     pub fn retry_after(&self) -> Option<u64> {
-        let Self::Budget(error) = self else { return None };
-        error.wait().map(|wait| wait.as_secs() + 1)
+        let wait = match self {
+            Self::Budget(error) => error.wait()?,
+            Self::Breaker { wait, .. } => *wait,
+            _ => return None,
+        };
+        Some(wait.as_secs() + 1)
     }
 
     /// The breaker is for runs that go wrong, not for those that a limit or a switch stops.

@@ -11,7 +11,7 @@ mod run;
 mod settings;
 mod steps;
 
-pub use budget::Standing;
+pub use budget::{Standing, check_budget};
 pub use error::RunError;
 pub use request::Request;
 pub use run::{Agent, Reply, Report};

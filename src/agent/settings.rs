@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use crate::policy::models::spend::{self, Dollars};
 use crate::policy::units::Span;
 
 const USUAL_STEPS: u32 = 10;
@@ -44,7 +45,9 @@ pub struct Settings {
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     pub runs_per_hour: Option<u64>,
+    #[serde(deserialize_with = "spend::tokens")]
     pub tokens_per_day: Option<u64>,
+    pub cost_per_day: Option<Dollars>,
     /// Failed runs in a row that open the circuit breaker.
     pub failure_threshold: Option<NonZeroU64>,
     pub cooldown: Option<Span>,
@@ -56,6 +59,7 @@ impl Settings {
         Limits {
             runs_per_hour: own.runs_per_hour.or(all.runs_per_hour),
             tokens_per_day: own.tokens_per_day.or(all.tokens_per_day),
+            cost_per_day: own.cost_per_day.or(all.cost_per_day),
             failure_threshold: own.failure_threshold.or(all.failure_threshold),
             cooldown: own.cooldown.or(all.cooldown),
         }

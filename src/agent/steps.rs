@@ -10,8 +10,10 @@ use super::prompt::Prompt;
 use super::request::Goal;
 use super::run::{Report, Step};
 use crate::audit::fingerprint;
+use crate::egress::model::budget::BudgetError;
+use crate::egress::model::meter::Reading;
 use crate::egress::model::usage::{Usage, estimate};
-
+use crate::policy::models::spend::{Dollars, Spend};
 use crate::text::with_causes;
 use crate::tools::{Caller, Gate, Launcher, Refusal, Rules, for_the_chain};
 
@@ -86,8 +88,19 @@ impl Steps<'_> {
                 workspace: self.gate.workspace(&self.caller.tenant),
                 tokens_left: self.account.tokens_left()?,
             };
-            let worst_case = estimate(text.len()).saturating_add(model.output_tokens());
-            let charge = self.account.charge(worst_case)?;
+            let (budget, prices) = (&self.account.budget, &self.rules.config.prices);
+            let price = |reading: &Reading| prices.cost(&model.provider, model.model(), reading);
+            let spend = |reading: &Reading| {
+                let cost = Dollars::new(price(reading).map_or(0.0, |cost| cost.dollars));
+                Spend { tokens: reading.usage().total, cost }
+            };
+            let (input, output) = (estimate(text.len()), model.output_tokens());
+            let total = input.saturating_add(output);
+            let worst_case = Reading::from(Usage { input, output, total, ..Usage::default() });
+            if budget.limits().caps_cost() && price(&worst_case).is_none() {
+                return Err(BudgetError::NoPrice { model: model.model().to_owned() }.into());
+            }
+            let reservation = budget.admit(spend(&worst_case), spend(&worst_case)).await?;
             let details = json!({
                 "request": self.id,
                 "provider": model.provider,
@@ -97,15 +110,24 @@ impl Steps<'_> {
             self.gate.recorder.record(self.caller.event("model_request", details)).await?;
 
             let Answer { text: reply, usage } = model.ask(prompt, place).await;
-            let usage = usage.unwrap_or(Usage { total: worst_case, ..Usage::default() });
-            self.account.settle(charge, usage.total)?;
+            let reading = usage.unwrap_or(Reading { estimated: true, ..worst_case });
+            budget.settle(&reservation, spend(&reading))?;
+            drop(reservation);
+            let usage = reading.usage();
             self.report.tokens = self.report.tokens.saturating_add(usage.total);
-            let cost = self.rules.config.prices.cost(model.model(), usage);
+            let cost = price(&reading);
+            let estimated = reading.estimated || cost.is_some_and(|cost| cost.estimated);
+            let cost = cost.map(|cost| cost.dollars);
             self.gate.totals.add_model_call(usage, cost);
             let error = match reply {
                 Ok(reply) => {
                     let reply_hash = fingerprint(reply.as_bytes());
-                    let details = json!({"reply": reply_hash, "tokens": usage, "costUsd": cost});
+                    let details = json!({
+                        "reply": reply_hash,
+                        "tokens": usage,
+                        "costUsd": cost,
+                        "estimated": estimated,
+                    });
                     return self.note("model_reply", details).await.map(|()| reply);
                 }
                 Err(error) => error,

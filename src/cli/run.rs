@@ -12,6 +12,7 @@ use std::process::ExitCode;
 use crate::config::Config;
 use crate::policy::limits::Limits;
 use crate::policy::models::Upstream;
+use crate::policy::models::spend::{Dollars, parse_tokens};
 use crate::policy::network::{HostRule, Network};
 use crate::policy::profile::Profile;
 use crate::policy::units::{Bytes, Span};
@@ -77,7 +78,10 @@ pub struct Sandbox {
     /// Let the host reach this port inside
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
     publish: Vec<u16>,
-    /// Send a provider's model calls to this origin, without /v1
+    /// Route this provider's model calls, with its key kept outside: openrouter, azure, bedrock…
+    #[arg(long, value_name = "NAME")]
+    provider: Vec<String>,
+    /// Send a provider's model calls to this server
     #[arg(long, value_name = "PROVIDER=URL")]
     upstream: Vec<Upstream>,
     /// End the run after this long, such as 30s. Default: never
@@ -92,9 +96,12 @@ pub struct Sandbox {
     /// Processes and threads at once. Default: 8192
     #[arg(long, value_name = "N")]
     processes: Option<NonZeroU32>,
-    /// Refuse model calls past this many tokens
-    #[arg(long, value_name = "N")]
+    /// Refuse model calls past this many tokens, such as 500k or 2M
+    #[arg(long, value_name = "N", value_parser = parse_tokens)]
     max_tokens: Option<u64>,
+    /// Refuse model calls past this cost, such as 5 or 0.50
+    #[arg(long, value_name = "DOLLARS")]
+    max_cost: Option<Dollars>,
     /// Run without this guarantee if the host cannot hold it. The audit chain records that
     #[arg(long, value_name = "NAME", ignore_case = true)]
     accept_gap: Vec<Guarantee>,
@@ -102,16 +109,17 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub fn into_request(self, command: Vec<OsString>) -> Request {
-        let Self { timeout, grace, memory, processes, max_tokens, .. } = self;
+        let Self { timeout, grace, memory, processes, max_tokens, max_cost, .. } = self;
         let mut overrides = Profile::default();
         overrides.limits =
-            Limits { timeout, grace, memory, processes, max_tokens, ..Limits::default() };
+            Limits { timeout, grace, memory, processes, max_tokens, max_cost, ..Limits::default() };
         overrides.network = Network {
             hosts: self.allow_host,
             ports: self.allow_port,
             publish: self.publish,
             sockets: self.allow_socket,
         };
+        overrides.models.providers = self.provider.iter().map(|name| name.to_lowercase()).collect();
         self.upstream.into_iter().for_each(|upstream| overrides.models.add_upstream(upstream));
         for variable in self.env {
             match variable.split_once('=') {
@@ -156,7 +164,9 @@ fn run(arguments: Arguments) -> Result<u8, Box<dyn Error>> {
         arguments.report.map(|path| ReportFile::reserve(&path, &policy, state)).transpose()?;
 
     let report = Launch { policy, state, config, prompt, streams: take_streams()? }.run()?;
-    let summary = if arguments.quiet { Vec::new() } else { report.summary() };
+    let mut summary = report.summary();
+    summary.extend(report.network.spending());
+    summary.retain(|_| !arguments.quiet);
     report.error.iter().chain(&summary).for_each(|line| tell(line));
     report_file.map(|file| file.write(&report)).transpose()?;
     Ok(report.exit_code)

@@ -45,7 +45,7 @@ pub struct Rejection {
 
 impl Gate {
     pub fn route(&self, provider: &str) -> Option<&Arc<Route>> {
-        self.routes.iter().find(|route| route.provider == provider)
+        self.routes.iter().find(|route| route.provider.name == provider)
     }
 
     pub fn busy(&self) -> Busy {

@@ -31,7 +31,7 @@ use serde_json::json;
 use self::gate::Gate;
 pub use self::model::budget::Cap;
 use self::model::budget::{Budget, BudgetError};
-use self::model::provider::UNMETERED_HOSTS;
+use self::model::provider::{built_in_names, model_hosts};
 use self::model::route::Route;
 use self::model::screening::Screening;
 use self::model::vault::{self, VaultError};
@@ -42,7 +42,8 @@ use self::tally::Tally;
 pub use self::tally::{OnDenial, Summary};
 use crate::audit::Chain;
 use crate::config::Config;
-use crate::policy::models::{Models, TokenLimits, UpstreamError};
+use crate::policy::models::spend::TokenLimits;
+use crate::policy::models::{Models, UpstreamError};
 use crate::policy::network::{Host, HostRule, Network, Target};
 use crate::runs::RunId;
 use crate::screen::RuleError;
@@ -58,10 +59,12 @@ const LINGER: Duration = Duration::from_secs(1);
 #[derive(Debug, thiserror::Error)]
 pub enum EgressError {
     #[error(
-        "no provider is called `{0}`; use openai, anthropic or gemini, or give [providers.{0}] \
-         a `url` in config.toml"
+        "no provider is called `{0}`; give [providers.{0}] a `url` in config.toml, or use one of {names}",
+        names = built_in_names()
     )]
     UnknownProvider(String),
+    #[error("{0} has a key and no server; set {1}, or use --upstream {0}=URL")]
+    NoServer(String, String),
     #[error("cannot get the key for {provider}")]
     Key { provider: String, source: VaultError },
     #[error("{variable} does not name a model server; correct it, or use --upstream")]
@@ -124,13 +127,13 @@ impl Egress {
     pub fn prepare(setup: Setup<'_>) -> Result<Self, EgressError> {
         let Setup { models, tokens, state, config, .. } = setup;
         let routes = Route::all(models, &config.providers, state)?;
-        if tokens.caps_tokens() && routes.is_empty() && !models.providers.is_empty() {
+        if tokens.has_cap() && routes.is_empty() && !models.providers.is_empty() {
             return Err(EgressError::NoRoute(models.providers.join(" or ")));
         }
         let mut unmetered = Vec::new();
-        if tokens.caps_tokens() {
+        if tokens.has_cap() {
             let known =
-                UNMETERED_HOSTS.map(|name| Target { host: Host::Name(name.into()), port: 443 });
+                model_hosts().map(|name| Target { host: Host::Name(name.into()), port: 443 });
             unmetered.extend(known);
         }
         let mut rules = setup.network.rules();
@@ -143,6 +146,8 @@ impl Egress {
         let gateway = Gateway::reserve().map_err(EgressError::Start)?;
         let pair = crate::sys::packets::pair();
         let (channel, keepers_end) = pair.map_err(|errno| EgressError::Start(errno.into()))?;
+        let budget = Budget::new(tokens, state, &format!("profile {}", setup.profile));
+        budget.start_run()?;
         let gate = Gate {
             address: gateway.address(),
             rules: Mutex::new(rules),
@@ -150,7 +155,7 @@ impl Egress {
             screening: screening.transpose()?,
             routes: routes.into_iter().map(Arc::new).collect(),
             dialer: Default::default(),
-            budget: Budget::open(tokens, state, &format!("profile {}", setup.profile))?,
+            budget,
             prices: config.prices.clone(),
             tally: Tally::new(setup.run.clone(), setup.chain, setup.on_denial),
             work: Default::default(),

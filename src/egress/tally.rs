@@ -14,10 +14,11 @@ use super::lock;
 use super::model::budget::{BudgetError, Cap};
 use super::model::usage::Usage;
 use crate::audit::{Chain, Event};
+use crate::policy::models::spend::Dollars;
 use crate::policy::network::Target;
 use crate::runs::{Denial, Guarantee, RunId};
 use crate::screen::Trust;
-use crate::text::with_causes;
+use crate::text::{printable, with_causes};
 
 /// Further hosts and models are counted under [`OTHERS`].
 const MAX_LISTED: usize = 500;
@@ -34,6 +35,10 @@ pub struct Summary {
     pub tokens: Usage,
     /// Of the models that have a price.
     pub cost_usd: f64,
+    /// Calls that `cost_usd` leaves out.
+    pub unpriced_calls: u64,
+    /// Calls whose tokens or cost the reply did not give in full.
+    pub estimated_calls: u64,
     pub models: BTreeMap<String, ModelTotal>,
     pub cap_hit: Option<Cap>,
     /// Tool results that looked like a prompt injection.
@@ -43,12 +48,40 @@ pub struct Summary {
     pub error: Option<String>,
 }
 
+impl Summary {
+    /// For the closing summary: tokens and cost, and what the totals leave out.
+    pub fn spending(&self) -> Option<String> {
+        let calls = |count: u64| format!("{count} model call{}", if count == 1 { "" } else { "s" });
+        let all: u64 = self.models.values().map(|model| model.calls).sum();
+        if self.tokens.total == 0 && self.cost_usd == 0.0 && self.unpriced_calls == 0 {
+            return None;
+        }
+        let Usage { total, input, output, .. } = self.tokens;
+        let mut line = format!("{}: {total} tokens ({input} in, {output} out)", calls(all));
+        if self.models.values().any(|model| model.cost_usd.is_some()) {
+            let least = if self.unpriced_calls > 0 { "at least " } else { "" };
+            line += &format!(", {least}{}", Dollars::new(self.cost_usd));
+        }
+        if self.estimated_calls > 0 {
+            line += &format!("; {} estimated", self.estimated_calls);
+        }
+        let mut unpriced = self.models.iter().filter(|(_, model)| model.unpriced_calls > 0);
+        if let Some((name, _)) = unpriced.next() {
+            let others = if unpriced.next().is_some() { " and others" } else { "" };
+            let name = printable(name);
+            line += &format!("; no price for {name}{others}: see [prices] in config.toml");
+        }
+        Some(line)
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ModelTotal {
     pub calls: u64,
     /// Calls whose reply gave no full count.
     pub estimated_calls: u64,
+    pub unpriced_calls: u64,
     pub tokens: Usage,
     pub cost_usd: Option<f64>,
 }
@@ -126,19 +159,29 @@ impl Tally {
         let mut summary = lock(&self.summary);
         summary.tokens.add(call.usage);
         summary.cost_usd += call.cost_usd.unwrap_or(0.0);
+        summary.unpriced_calls += u64::from(call.cost_usd.is_none());
+        summary.estimated_calls += u64::from(call.estimated);
         let name = listed(&summary.models, format!("{}/{}", call.provider, call.model));
         let total = summary.models.entry(name).or_default();
         total.calls += 1;
         total.estimated_calls += u64::from(call.estimated);
         total.tokens.add(call.usage);
-        total.cost_usd = call.cost_usd.map(|cost| cost + total.cost_usd.unwrap_or(0.0));
+        total.unpriced_calls += u64::from(call.cost_usd.is_none());
+        // A refused call costs nothing, which must not make a model look priced.
+        if let Some(cost) = call.cost_usd.filter(|cost| *cost > 0.0 || call.usage.total > 0) {
+            *total.cost_usd.get_or_insert(0.0) += cost;
+        }
         drop(summary);
         self.event("model_call", json!(call));
     }
 
     pub fn over_budget(&self, provider: &str, error: &BudgetError) {
-        let Some(cap) = error.cap() else { return self.failed(error) };
-        lock(&self.summary).cap_hit = Some(cap);
+        if let BudgetError::Ledger(error) = error {
+            return self.failed(error);
+        }
+        if let Some(cap) = error.cap() {
+            lock(&self.summary).cap_hit = Some(cap);
+        }
         self.deny(Denial {
             guarantee: Guarantee::Limits,
             action: "call".to_owned(),

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::PolicyError;
 use super::links::LinkGuard;
+use super::models::spend::{self, Dollars};
 use super::profile::{Library, SHIPPED, Source};
 use super::units::{Bytes, Span};
 use crate::config::{parse_toml, read_toml};
@@ -167,6 +168,7 @@ fn restricts(rule: &Rule) -> bool {
         "files.private" => true,
         "files.workspace" => rule.value == "read",
         "models.block_injections" => rule.value == true,
+        "models.account_access" => rule.value == false,
         "limits.timeout" => amount(rule).is_some_and(|amount| amount > 0),
         key => amount(rule).is_some_and(|amount| amount <= default_amount(key)),
     }
@@ -206,6 +208,10 @@ fn amount(rule: &Rule) -> Option<u128> {
             Some(serde_json::from_value::<Span>(value).ok()?.0.as_nanos())
         }
         "memory" | "file_size" => Some(serde_json::from_value::<Bytes>(value).ok()?.0.into()),
+        "max_tokens" | "tokens_per_day" => spend::tokens(value).ok()?.map(u128::from),
+        "max_cost" | "cost_per_day" => {
+            Some(serde_json::from_value::<Dollars>(value).ok()?.0.into())
+        }
         _ => value.as_u64().map(u128::from),
     }
 }

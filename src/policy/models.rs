@@ -1,4 +1,6 @@
-//! Which model providers a run may call, and how many tokens it may spend.
+//! Which model providers a run may call, and how much it may spend.
+
+pub mod spend;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -21,6 +23,10 @@ pub struct Models {
     /// Refuse a call whose tool results hold an injection, rather than only record it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub block_injections: Option<bool>,
+    /// Also carry calls that reach the account's other files and caches, or start batches, tuning
+    /// and background work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub account_access: Option<bool>,
     /// Keys that the wrapped tool has stored, by provider. The vault takes one when it finds no
     /// other; `Egress::placeholder` gives what the tool should see instead.
     #[serde(skip)]
@@ -32,24 +38,12 @@ impl Models {
         self.providers.extend(later.providers);
         self.upstreams.extend(later.upstreams);
         self.block_injections = later.block_injections.or(self.block_injections);
+        self.account_access = later.account_access.or(self.account_access);
         self.stored_keys.extend(later.stored_keys);
     }
 
     pub fn add_upstream(&mut self, upstream: Upstream) {
         self.upstreams.insert(upstream.provider, upstream.origin);
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct TokenLimits {
-    pub max_tokens: Option<u64>,
-    pub runs_per_hour: Option<u64>,
-    pub tokens_per_day: Option<u64>,
-}
-
-impl TokenLimits {
-    pub fn caps_tokens(&self) -> bool {
-        self.max_tokens.is_some() || self.tokens_per_day.is_some()
     }
 }
 
@@ -66,7 +60,7 @@ pub enum UpstreamError {
     Host(#[from] HostError),
 }
 
-/// A model server's URL, up to but without `/v1`.
+/// A model server's URL, with or without its version.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Origin {
@@ -75,7 +69,7 @@ pub struct Origin {
     /// As the `Host` header gives it.
     pub authority: String,
     /// Empty, or a path with no slash at its end.
-    pub prefix: String,
+    pub path: String,
 }
 
 impl FromStr for Origin {
@@ -91,13 +85,11 @@ impl FromStr for Origin {
         if authority.contains('@') || url.query().is_some() {
             return Err(UpstreamError::Credentials);
         }
-        // Providers' own pages give the URL both with and without its version.
-        let path = url.path().trim_end_matches('/');
         Ok(Self {
             tls,
             target: Target::parse(authority, if tls { 443 } else { 80 })?,
             authority: authority.to_ascii_lowercase(),
-            prefix: path.strip_suffix("/v1").unwrap_or(path).to_owned(),
+            path: url.path().trim_end_matches('/').to_owned(),
         })
     }
 }
@@ -105,7 +97,7 @@ impl FromStr for Origin {
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let scheme = if self.tls { "https" } else { "http" };
-        write!(f, "{scheme}://{}{}", self.authority, self.prefix)
+        write!(f, "{scheme}://{}{}", self.authority, self.path)
     }
 }
 

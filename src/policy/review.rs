@@ -16,7 +16,7 @@ use super::profile::EnvRules;
 use super::{Policy, PolicyError, Request, risks};
 use crate::config::Config;
 use crate::egress::EgressError;
-use crate::egress::model::provider::Api;
+use crate::egress::model::provider::is_built_in;
 use crate::state::State;
 use crate::text::printable;
 
@@ -53,9 +53,8 @@ pub fn check(profile: &str, state: &State) -> Result<Vec<Finding>, Box<dyn Error
     // Last, because it makes a tool's folders.
     if found.is_empty() {
         let (models, config) = (resolve(profile, state)?.models, Config::load(state)?);
-        let is_unknown = |name: &&String| {
-            Api::default_origin(name).is_none() && !config.providers.contains_key(*name)
-        };
+        let is_unknown =
+            |name: &&String| !is_built_in(name) && !config.providers.contains_key(*name);
         if let Some(name) = models.providers.iter().chain(models.upstreams.keys()).find(is_unknown)
         {
             return Err(EgressError::UnknownProvider(name.clone()).into());
@@ -125,6 +124,8 @@ impl<'a> Machine<'a> {
             ("network", "sockets") => risks::of_socket(value.as_str()?.as_ref())
                 .or_else(|| risks::of_socket(&self.path(value)?)),
             ("env", "pass") => risks::of_variable(value.as_str()?),
+            ("models", "account_access") => (value == true)
+                .then(|| "it can read and remove the account's files, and start batches".into()),
             ("models", name) if name.starts_with("upstreams.") => {
                 risks::of_upstream(&parsed(value)?)
             }

@@ -7,7 +7,7 @@ use super::address::{Reach, reach};
 use super::models::Origin;
 use super::network::{Host, HostRule, Target};
 use super::{Policy, literal_pattern};
-use crate::egress::model::provider::UNMETERED_HOSTS;
+use crate::egress::model::provider::model_hosts;
 use crate::text::printable;
 
 /// What the system runs, or is configured by.
@@ -105,7 +105,7 @@ pub fn of_host(rule: &HostRule) -> Option<String> {
     if let Some(name) = SHARED_STORES.iter().find(|name| allows(name)) {
         return Some(format!("anyone can get a bucket at {name}, and be sent the workspace"));
     }
-    if let Some(name) = UNMETERED_HOSTS.iter().find(|name| allows(name)) {
+    if let Some(name) = model_hosts().find(|name| allows(name)) {
         return Some(format!("calls to {name} would go past the model route and its meter"));
     }
     let range = rule.range()?;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::config::Config;
 use crate::egress::Egress;
-use crate::egress::model::provider::{base_url_variable, variable};
+use crate::egress::model::provider::{Provider, variable};
 use crate::egress::model::vault::KeySource;
 use crate::policy::document::{self, Format, first_name};
 use crate::policy::models::UpstreamError;
@@ -197,7 +197,7 @@ impl Stored {
         if needed.is_empty() {
             return unused("an API key or a server is set, and comes first");
         }
-        if policy.limits.tokens().caps_tokens() {
+        if policy.limits.tokens().has_cap() {
             let refusal = Err(LoginError::Unmetered(self.path.clone()));
             return if has_route { unused("it cannot be metered") } else { refusal };
         }
@@ -255,15 +255,14 @@ impl Stored {
 }
 
 fn has_server(provider: &str, policy: &Policy, config: &Config) -> bool {
-    let is_set = |name: &String| std::env::var_os(name).is_some_and(|url| !url.is_empty());
     policy.models.upstreams.contains_key(provider)
         || config.providers.get(provider).is_some_and(|provider| provider.url.is_some())
-        || [base_url_variable(provider), variable(provider, "API_BASE")].iter().any(is_set)
+        || Provider::named(provider).server_from_env().is_some()
 }
 
 fn is_routed(provider: &str, policy: &Policy, config: &Config) -> bool {
     has_server(provider, policy, config)
         || policy.models.stored_keys.contains_key(provider)
         || config.providers.get(provider).is_some_and(|provider| provider.key.is_some())
-        || KeySource::find(provider).is_some()
+        || KeySource::find(&Provider::named(provider)).is_some()
 }

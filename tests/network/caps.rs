@@ -12,7 +12,7 @@ use crate::routes::{call, routed};
 use crate::support::{Fixture, finish, finished, wait_until, write};
 use crate::world::{assert_has, events, summary};
 
-fn profile(fx: &Fixture, settings: &str) -> String {
+pub fn profile(fx: &Fixture, settings: &str) -> String {
     let path = write(fx.outside.join("capped.toml"), format!("extends = 'default'\n{settings}"));
     format!("--profile={}", path.display())
 }
@@ -101,17 +101,49 @@ fn costly_server(tokens: u64) -> Server {
 #[test]
 fn costly_calls_in_parallel_pass_the_cap_by_one_call_at_most() {
     let gemini = "gemini /v1beta/models/m:generateContent";
-    for (call, tokens) in [
+    let stored = |call: &str, fields: &str| (format!("{call} '{{{fields}}}'"), 1_000_000);
+    let (responses, messages) = ("openai /responses", "anthropic /v1/messages");
+    let cases = [
         ("openai /responses {}".to_owned(), 100_000),
-        (r#"openai /chat/completions '{"n":8}'"#.to_owned(), 1_000_000),
-        (r#"openai /responses '{"previous_response_id":"r"}'"#.to_owned(), 1_000_000),
-        (format!(r#"{gemini} '{{"generationConfig":{{"candidateCount":"8"}}}}'"#), 1_000_000),
-    ] {
-        let (server, cap) = (costly_server(tokens), (tokens * 5 / 2).to_string());
-        let script = format!("for n in $(seq 8); do {call} & done; wait");
+        stored("openai /chat/completions", r#""n":8"#),
+        stored(gemini, r#""generationConfig":{"candidateCount":"8"}"#),
+        stored(gemini, r#""cachedContent":"c""#),
+        stored(gemini, r#""contents":[{"parts":[{"fileData":{"fileUri":"f"}}]}]"#),
+        stored(gemini, r#""tools":[{"googleSearch":{}}]"#),
+        stored("gemini /v1beta/interactions", r#""previous_interaction_id":"i""#),
+        stored("gemini /v1beta/interactions", r#""model":"gemini-4-neon""#),
+        stored(responses, r#""previous_response_id":"r""#),
+        stored(responses, r#""conversation":"c""#),
+        stored(responses, r#""prompt":{"id":"p"}"#),
+        stored(responses, r#""input":[{"id":"m"}]"#),
+        stored(responses, r#""input":[{"content":[{"f\u0069le_id":"f"}]}]"#),
+        stored(messages, r#""thread":{"type":"continue","previous_message_id":"m"}"#),
+        stored(messages, r#""messages":[{"content":[{"source":{"file_id": "f"}}]}]"#),
+        // The provider's own tools can cost many times the context.
+        (format!(r#"{responses} '{{"tools":[{{"type":"web_search"}}]}}'"#), 50_000_000),
+        (format!(r#"{messages} '{{"mcp_servers":[{{}}]}}'"#), 50_000_000),
+    ];
+    let check = |(call, tokens): &(String, u64)| {
+        let (server, cap) = (costly_server(*tokens), (tokens * 5 / 2).to_string());
+        let script = format!("for n in 1 2 3 4 5; do {call} & done; wait");
         finish(&mut routed(&Fixture::new(), &server.url(), &["--max-tokens", &cap], &script));
         assert_eq!(server.requests().len(), 3, "{call}");
-    }
+    };
+    std::thread::scope(|scope| cases.iter().for_each(|case| _ = scope.spawn(move || check(case))));
+}
+
+#[test]
+fn calls_far_below_a_cap_go_side_by_side() {
+    let both = std::sync::Barrier::new(2);
+    let server = Server::start(move |seen, stream| {
+        both.wait();
+        Script::default().answer(seen, stream)
+    });
+    let body = r#"{"model":"gpt-5","tools":[{"type":"function"}],"previous_response_id":"r"}"#;
+    let script = format!("for n in 1 2; do openai /responses '{body}' -m 20 & done; wait");
+    let flags = ["--max-tokens", "10M", "--max-cost", "$100"];
+    let said = finish(&mut routed(&Fixture::new(), &server.url(), &flags, &script)).stdout;
+    assert_eq!(said.matches("[200]").count(), 2);
 }
 
 #[test]
@@ -236,4 +268,79 @@ fn a_cap_that_cannot_be_metered_refuses_the_run() {
         assert_eq!(refused.code, 125);
         assert_has(&refused.stderr, "the token cap cannot be held");
     }
+}
+
+#[test]
+fn cost_caps_hold_for_calls_in_parallel() {
+    // Each call costs a dollar.
+    let script = r#"for n in 1 2 3 4 5; do openai /responses '{"model":"gpt-5"}' & done; wait"#;
+    for (limit, cap, remedy) in [
+        ("max_cost = 2.5", "max_cost", "its cap is $2.50; raise it with --max-cost"),
+        ("cost_per_day = '$2.50'", "cost_per_day", "its $2.50 in the last 24 hours"),
+    ] {
+        let (fx, server) = (Fixture::new(), costly_server(100_000));
+        let flag = profile(&fx, &format!("limits.{limit}"));
+        let run = || finish(&mut routed(&fx, &server.url(), &[&flag], script));
+        let first = run();
+        assert_has(&first.stdout, remedy);
+        assert_has(&first.stderr, "3 model calls: 300015 tokens (15 in, 300000 out), $3.00");
+        assert_eq!((server.requests().len(), &summary(&fx)["capHit"]), (3, &json!(cap)));
+        run();
+        assert_eq!(server.requests().len(), if cap == "max_cost" { 6 } else { 3 });
+    }
+}
+
+#[test]
+fn a_model_with_no_price_is_refused_under_a_cost_cap_and_named_without_one() {
+    let (fx, mock) = (Fixture::new(), MockModel::start());
+    let script = r#"openai /responses '{"model":"mine"}'; openai /responses '{"model":"gpt-4o"}'"#;
+    let capped = || finish(&mut routed(&fx, &mock.url(), &["--max-cost", "1"], script));
+    assert_has(&capped().stderr, r#"add `"mine" = { input = DOLLARS"#);
+    assert_eq!(mock.requests().len(), 1);
+    assert_has(
+        &call(&fx, &mock.url(), script).stderr,
+        "at least $0.0004; no price for openai/mine",
+    );
+    assert_eq!(summary(&fx)["unpricedCalls"], 1);
+    write(fx.state().join("config.toml"), "prices.mine = { input = 0, output = 0 }");
+    assert_eq!(capped().stdout.matches("[200]").count(), 2);
+}
+
+/// The ledger of the profile that [`profile`] writes, once a call has made it.
+fn ledger(fx: &Fixture, flag: &str, mock: &MockModel) -> std::path::PathBuf {
+    finish(&mut routed(fx, &mock.url(), &[flag], "openai /responses {}")).ok();
+    let files = std::fs::read_dir(fx.state().join("usage")).unwrap().map(|f| f.unwrap().path());
+    files.into_iter().find(|path| path.extension().is_some_and(|kind| kind == "json")).unwrap()
+}
+
+#[test]
+fn a_damaged_ledger_names_a_remedy_that_works() {
+    let (fx, mock) = (Fixture::new(), MockModel::start());
+    let flag = profile(&fx, "limits = { tokens_per_day = '1M', runs_per_hour = 100 }");
+    for damage in ["", "{\"version\":1,\"acc", "\0\0\0\0"] {
+        let path = write(ledger(&fx, &flag, &mock), damage);
+        let refused = fx.confined_with(&[&flag], "true");
+        assert_eq!(refused.code, 125);
+        assert_has(&refused.stderr, &format!("run: rm {}", path.display()));
+        std::fs::remove_file(&path).unwrap();
+        // This one is written at launch with no sync, so a power cut may empty it.
+        write(path.with_extension("runs"), damage);
+        fx.confined_with(&[&flag], "true").ok();
+    }
+}
+
+#[test]
+fn a_ledger_of_the_first_release_counts_in_full_and_no_check_rewrites_it() {
+    let (fx, mock) = (Fixture::new(), MockModel::start());
+    let flag = profile(&fx, "limits = { tokens_per_day = 500, runs_per_hour = 4 }");
+    let path = ledger(&fx, &flag, &mock);
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    let stored = format!(
+        r#"{{"version":1,"account":"profile capped","runs":{{"{now}":2}},"tokens":{{"{now}":500}},"failures":{{"count":0,"latest":null}}}}"#
+    );
+    write(&path, &stored);
+    let run = || finish(&mut routed(&fx, &mock.url(), &[&flag], "openai /responses {}"));
+    assert_has(&run().stdout, "its 500 tokens in the last 24 hours");
+    assert_has(&run().stderr, "its 4 runs in the last hour");
+    assert_eq!(crate::support::read(&path), stored);
 }

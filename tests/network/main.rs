@@ -8,8 +8,10 @@ mod support;
 
 mod caps;
 mod clients;
+mod meter;
 mod parsers;
 mod ports;
+mod providers;
 mod proxy;
 mod routes;
 mod rules;

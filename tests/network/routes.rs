@@ -16,7 +16,7 @@ use crate::world::{World, assert_has, chain, events, tls_before};
 pub const KEY: &str = "real-0f1e2d3c4b5a6978";
 
 /// Shell functions that take a path, a body and further arguments to curl.
-const CALLS: &str = r#"
+pub const CALLS: &str = r#"
     post() { url=$1 body=$2; shift 2; curl -sSN --path-as-is -w ' [%{http_code}]\n' "$url" -d "$body" "$@"; }
     openai() { path=$1; shift; post "$OPENAI_BASE_URL$path" "$@" -H "Authorization: Bearer $OPENAI_API_KEY"; }
     anthropic() { path=$1; shift; post "$ANTHROPIC_BASE_URL$path" "$@" -H "x-api-key: $ANTHROPIC_API_KEY"; }
@@ -53,14 +53,14 @@ fn the_provider_gets_the_key_and_the_command_never_does() {
 #[test]
 fn only_model_calls_pass() {
     let (fx, mock) = (Fixture::new(), MockModel::start());
-    let paths = "/files /batches /organization/admin_api_keys /responses/../files /responses%2f..%2ffiles \
+    let paths = "/batches /organization/admin_api_keys /responses/../files /responses%2f..%2ffiles \
         //responses /responses/ /./responses /responses/resp_1 /models/..";
     let script = format!(
         "for path in {paths}; do openai $path {{}}; done; openai /responses {{}} -X DELETE
         gemini /v1beta/models/../files:generateContent {{}}; anthropic /v1/messages/batches {{}}"
     );
     let said = call(&fx, &mock.url(), &script).stdout;
-    assert_eq!(said.matches("carries only model calls").count(), 13, "{said}");
+    assert_eq!(said.matches("carries only model calls").count(), 12, "{said}");
     assert!(mock.requests().is_empty());
 }
 

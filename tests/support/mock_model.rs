@@ -1,5 +1,6 @@
-//! A model server on loopback that speaks OpenAI Responses and Chat, Anthropic and Gemini, streamed
-//! or not, well enough for real agents. It takes any key, and remembers what it was sent.
+//! A model server on loopback that speaks the dialects of OpenAI, Anthropic, Google, Bedrock and
+//! Ollama, streamed or not, well enough for real agents. It takes any key, and remembers what it
+//! was sent.
 //!
 //! Include it with `#[path = "../support/mock_model.rs"] mod mock_model;`.
 
@@ -10,10 +11,13 @@
 mod dialects;
 #[path = "mock_model/server.rs"]
 pub mod server;
+#[path = "mock_model/services.rs"]
+pub mod services;
 
 use std::io::{self, Write};
 use std::net::TcpStream;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use self::dialects::{Dialect, Say};
@@ -88,20 +92,15 @@ impl Script {
     pub fn answer(&self, seen: &Seen, stream: &mut TcpStream) -> io::Result<()> {
         let (path, query) = seen.target.split_once('?').unwrap_or((&seen.target, ""));
         let mut reply = |status, body: Value| {
-            respond(stream, status, "Content-Type: application/json\r\n", body.to_string())
+            let headers = "Content-Type: application/json\r\n".to_owned();
+            respond(stream, status, &(headers + services::upload_headers(seen)), body.to_string())
         };
         let dialect = Dialect::of(path).filter(|_| seen.method == "POST");
         let failure = self.status.or(seen.header("upgrade").map(|_| 426));
-        let dialect = match (failure, dialect, path.rsplit(['/', ':']).next()) {
+        let dialect = match (failure, dialect, services::answer(seen, path)) {
             (Some(status), ..) => return reply(status, error(status)),
             (_, Some(dialect), _) => dialect,
-            (.., Some("count_tokens")) => return reply(200, json!({"input_tokens": 100})),
-            (.., Some("countTokens")) => return reply(200, json!({"totalTokens": 100})),
-            (.., Some("models")) => {
-                let model =
-                    json!({"id": "mock", "object": "model", "created": 1, "owned_by": "us"});
-                return reply(200, json!({"object": "list", "data": [model]}));
-            }
+            (.., Some(body)) => return reply(200, body),
             _ => return reply(404, error(404)),
         };
         let request = seen.json();
@@ -110,6 +109,16 @@ impl Script {
         let say = command.and_then(|command| shell_call(&request, command));
         let say = say.unwrap_or(Say::Text(self.text.as_deref().unwrap_or(REPLY).to_owned()));
         let (whole, events) = dialect.reply(&say, &request);
+        if path.ends_with("/invoke-with-response-stream") {
+            let wrapped =
+                |event: &Value| json!({"bytes": BASE64_STANDARD.encode(event.to_string())});
+            let messages = events.iter().map(|e| services::amazon_message("chunk", &wrapped(e)));
+            return respond(stream, 200, "", messages.collect::<Vec<_>>().concat());
+        }
+        if dialect == Dialect::Ollama && request["stream"] != false {
+            let lines = events.iter().map(|event| format!("{event}\n"));
+            return respond(stream, 200, "", lines.collect::<String>());
+        }
         if request["stream"] != true && !path.ends_with(":streamGenerateContent") {
             return reply(200, whole);
         }

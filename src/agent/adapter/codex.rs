@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::{Answer, ModelError, Place, SetupError};
 use crate::agent::prompt::Prompt;
 use crate::agent::settings::{Settings, from_env};
+use crate::egress::model::meter::Reading;
 use crate::egress::model::usage::Usage;
 use crate::process::channel::Limit;
 use crate::screen::redact;
@@ -97,9 +98,10 @@ impl Codex {
 }
 
 /// As our route counted it. With a subscription there is no route, and only Codex's word.
-fn usage(finished: &Finished, events: &[Value]) -> Option<Usage> {
+fn usage(finished: &Finished, events: &[Value]) -> Option<Reading> {
     let counted = serde_json::from_value::<Usage>(finished.ending.network["tokens"].clone()).ok();
     counted
         .filter(|usage| usage.total > 0)
         .or_else(|| events.iter().rev().find_map(|event| event.get("usage")).map(Usage::read))
+        .map(Reading::from)
 }

@@ -18,9 +18,10 @@ use crate::agent::settings::from_env;
 use crate::config::Config;
 use crate::egress::dial::Dialer;
 use crate::egress::model::client::Pool;
-use crate::egress::model::provider::{Api, ProviderConfig, variable};
+use crate::egress::model::meter::Meter;
+use crate::egress::model::provider::{Api, Provider, ProviderConfig, is_built_in, variable};
 use crate::egress::model::route::Route;
-use crate::egress::model::usage::{Usage, UsageReader};
+use crate::egress::model::usage::{Usage, estimate};
 use crate::policy::models::Models;
 use crate::screen::redact;
 use crate::state::State;
@@ -43,10 +44,12 @@ pub struct Http {
 impl Http {
     pub fn new(provider: &str, config: &Config, state: &State) -> Result<Self, SetupError> {
         let settings = &config.agent;
+        let configured = config.providers.get(provider);
+        let api: Api = configured.and_then(|own| own.api).unwrap_or(Provider::named(provider).api);
         let dialect = match provider {
             "openai" => Dialect::OpenAi,
             "anthropic" => Dialect::Anthropic,
-            _ if config.providers.contains_key(provider) && Api::of(provider) == Api::OpenAi => {
+            _ if (configured.is_some() || is_built_in(provider)) && api.base_path() == "/v1" => {
                 Dialect::Compatible
             }
             "local" => Dialect::Generate,
@@ -56,7 +59,7 @@ impl Http {
         let (model, servers) = if dialect == Dialect::Generate {
             let url = settings.local_url.clone().or_else(|| from_env("LOCAL_LLM_URL"));
             let url = Some(url.ok_or(SetupError::NoLocalUrl)?.parse()?);
-            let server = ProviderConfig { url, key: None };
+            let server = ProviderConfig { url, ..ProviderConfig::default() };
             (String::new(), BTreeMap::from([(provider.to_owned(), server)]))
         } else {
             let model = settings.model.clone().or_else(|| from_env(&model_variable));
@@ -93,11 +96,11 @@ impl Http {
             });
         }
         let usage = match reply["tokensUsed"].as_u64() {
-            Some(total) => Usage { total, ..Usage::default() },
+            Some(total) => Usage { total, ..Usage::default() }.into(),
             None => {
-                let mut reader = UsageReader::default();
-                reader.feed(&body);
-                reader.finish(request_bytes, true).0
+                let mut meter = Meter::default();
+                meter.feed(&body);
+                meter.finish(estimate(request_bytes), true, true)
             }
         };
         let text = if dialect::is_cut_off(&reply) {

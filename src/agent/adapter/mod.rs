@@ -15,7 +15,9 @@ use self::http::Http;
 use super::prompt::Prompt;
 use super::settings::from_env;
 use crate::config::Config;
-use crate::egress::model::usage::{Usage, estimate};
+use crate::egress::model::meter::Reading;
+use crate::egress::model::provider::Provider;
+use crate::egress::model::usage::estimate;
 use crate::egress::model::vault::KeySource;
 use crate::state::State;
 use crate::tools::Launcher;
@@ -44,12 +46,12 @@ pub struct Place<'a> {
 pub struct Answer {
     pub text: Result<String, ModelError>,
     /// `None` if the model may have done the work without saying what it cost.
-    pub usage: Option<Usage>,
+    pub usage: Option<Reading>,
 }
 
 impl From<ModelError> for Answer {
     fn from(error: ModelError) -> Self {
-        Self { usage: error.cost_nothing().then(Usage::default), text: Err(error) }
+        Self { usage: error.cost_nothing().then(Reading::default), text: Err(error) }
     }
 }
 
@@ -57,7 +59,7 @@ impl Adapter {
     pub fn new(config: &Config, state: &State) -> Result<Self, SetupError> {
         let has_key = |name: &&str| {
             config.providers.get(*name).is_some_and(|provider| provider.key.is_some())
-                || KeySource::find(name).is_some()
+                || KeySource::find(&Provider::named(name)).is_some()
         };
         let by_key = || ["openai", "anthropic"].into_iter().find(has_key).unwrap_or("codex").into();
         let named = config.agent.provider.clone().or_else(|| from_env("LLM_PROVIDER"));

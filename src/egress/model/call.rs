@@ -1,4 +1,4 @@
-//! One model call on its way out and back, and its bill.
+//! One call on its way out and back.
 
 use std::io;
 use std::pin::Pin;
@@ -14,14 +14,13 @@ use hyper::{Request, Response, StatusCode};
 use tokio::sync::{mpsc, oneshot};
 
 use super::Refusal;
-use super::budget::Reservation;
+use super::bill::Bill;
 use super::client::ClientError;
+use super::meter::Meter;
 use super::route::Route;
 use super::scrub::Scrubber;
-use super::usage::{Usage, UsageReader};
 use crate::egress::LINGER;
 use crate::egress::gate::Gate;
-use crate::egress::tally::ModelCall;
 use crate::text::with_causes;
 
 /// They describe the provider's connection, or lead away from the route.
@@ -57,44 +56,42 @@ impl hyper::body::Body for Streamed {
     }
 }
 
-/// Settles when dropped, so a call counts however it ends.
-pub struct Bill {
-    gate: Arc<Gate>,
-    reservation: Reservation,
-    record: ModelCall,
-    reader: UsageReader,
+/// Where Google takes the rest of an upload.
+const UPLOAD_URL: &str = "x-goog-upload-url";
+
+/// What is learnt from a reply. Settles when dropped, so a call counts however it ends.
+pub struct Outcome {
+    route: Arc<Route>,
+    bill: Option<Bill>,
+    /// The call may store something, which then is the run's own.
+    creates: bool,
+    meter: Meter,
+    status: Option<u16>,
     chargeable: bool,
     complete: bool,
-    /// How long the count is awaited after the client has left.
-    patience: Duration,
 }
 
-impl Bill {
-    pub fn new(
-        gate: Arc<Gate>,
-        reservation: Reservation,
-        record: ModelCall,
-        streams: bool,
-    ) -> Self {
-        let patience = if streams || !gate.budget.has_cap() { LINGER } else { UNSTREAMED_PATIENCE };
-        let reader = UsageReader::default();
-        Self { gate, reservation, record, reader, chargeable: true, complete: false, patience }
+impl Outcome {
+    pub fn new(route: Arc<Route>, bill: Option<Bill>, creates: bool) -> Self {
+        let meter = Meter::default();
+        Self { route, bill, creates, meter, status: None, chargeable: true, complete: false }
     }
 }
 
-impl Drop for Bill {
+impl Drop for Outcome {
     fn drop(&mut self) {
-        let (gate, mut record) = (&self.gate, std::mem::take(&mut self.record));
-        (record.usage, record.estimated) = if self.chargeable {
-            std::mem::take(&mut self.reader).finish(record.request_bytes, self.complete)
-        } else {
-            (Usage::default(), false)
-        };
-        record.cost_usd = gate.prices.cost(&record.model, record.usage);
-        if let Err(error) = gate.budget.settle(&self.reservation, record.usage.total) {
-            gate.tally.failed(&error);
+        let bill = self.bill.take();
+        let (input, writes_text) = bill.as_ref().map_or((0, false), |b| (b.input, b.writes_text()));
+        let meter = std::mem::take(&mut self.meter);
+        let reading = self.chargeable.then(|| meter.finish(input, writes_text, self.complete));
+        if let Some(id) = reading.as_ref().and_then(|reading| reading.id.as_ref())
+            && self.creates
+        {
+            self.route.remember(id);
         }
-        gate.tally.model_call(record);
+        if let Some(bill) = bill {
+            bill.settle(self.status, reading);
+        }
     }
 }
 
@@ -102,25 +99,26 @@ impl Drop for Bill {
 /// count is in a stream's last event.
 pub async fn forward(
     gate: Arc<Gate>,
-    route: Arc<Route>,
     request: Request<Full<Bytes>>,
-    mut bill: Option<Bill>,
+    mut outcome: Outcome,
+    streams: bool,
 ) -> Result<Response<Streamed>, Refusal> {
     let (head_sender, head) = oneshot::channel();
     let (chunks, body) = mpsc::channel(8);
     tokio::spawn(async move {
         let _busy = gate.busy();
-        let patience = bill.as_ref().map_or(LINGER, |bill| bill.patience);
+        let is_capped = outcome.bill.is_some() && gate.budget.limits().has_cap();
+        let patience = if is_capped && !streams { UNSTREAMED_PATIENCE } else { LINGER };
         let abandoned = async {
             chunks.closed().await;
             tokio::time::sleep(patience).await;
         };
         tokio::select! {
-            () = exchange(&gate, &route, request, &mut bill, head_sender, &chunks) => {}
+            () = exchange(&gate, request, &mut outcome, head_sender, &chunks) => {}
             () = abandoned => {}
         }
         // Before the client sees the end, so that its next call meets the new balance.
-        drop(bill);
+        drop(outcome);
     });
     let head = head.await.map_err(|_| Refusal::upstream("the run is ending".to_owned()))??;
     Ok(head.map(|()| Streamed(body)))
@@ -129,20 +127,18 @@ pub async fn forward(
 /// Sending to a client that has left fails, and is no reason to stop counting.
 async fn exchange(
     gate: &Gate,
-    route: &Route,
     request: Request<Full<Bytes>>,
-    bill: &mut Option<Bill>,
+    outcome: &mut Outcome,
     head: oneshot::Sender<Head>,
     chunks: &Chunks,
 ) {
+    let route = outcome.route.clone();
     let reply = route.pool.send(&gate.dialer, &route.origin, request).await;
-    if let Some(bill) = bill {
-        bill.record.status = reply.as_ref().ok().map(|reply| reply.status().as_u16());
-        bill.chargeable = match &reply {
-            Ok(reply) => reply.status().is_success(),
-            Err(error) => matches!(error, ClientError::Unanswered(_)),
-        };
-    }
+    outcome.status = reply.as_ref().ok().map(|reply| reply.status().as_u16());
+    outcome.chargeable = match &reply {
+        Ok(reply) => reply.status().is_success(),
+        Err(error) => matches!(error, ClientError::Unanswered(_)),
+    };
     let (parts, body) = match reply {
         Ok(reply) => reply.into_parts(),
         Err(error) => {
@@ -151,10 +147,15 @@ async fn exchange(
         }
     };
     let scrubber = route.scrubber();
-    let passed = pass_head(route, &scrubber, parts.status, &parts.headers);
+    let mut passed = pass_head(&route, &scrubber, parts.status, &parts.headers);
+    if let Some(url) = passed.as_mut().ok().and_then(|head| head.headers_mut().get_mut(UPLOAD_URL))
+        && let Some(inside) = url.to_str().ok().and_then(|url| route.upload_url(gate.address, url))
+    {
+        *url = inside;
+    }
     let refused = passed.is_err();
     let _ = head.send(passed);
-    if !refused && let Err(error) = pass_body(body, scrubber, bill, chunks).await {
+    if !refused && let Err(error) = pass_body(body, scrubber, outcome, chunks).await {
         let _ = chunks.send(Err(io::Error::other(error))).await;
     }
 }
@@ -185,19 +186,17 @@ fn pass_head(route: &Route, scrubber: &Scrubber, status: StatusCode, headers: &H
 async fn pass_body(
     mut body: Incoming,
     mut scrubber: Scrubber<'_>,
-    bill: &mut Option<Bill>,
+    outcome: &mut Outcome,
     chunks: &Chunks,
 ) -> hyper::Result<()> {
     while let Some(frame) = body.frame().await {
         let Ok(chunk) = frame?.into_data() else { continue };
-        if let Some(bill) = bill {
-            bill.reader.feed(&chunk);
+        if outcome.bill.is_some() || outcome.creates {
+            outcome.meter.feed(&chunk);
         }
         let _ = chunks.send(Ok(scrubber.feed(chunk))).await;
     }
-    if let Some(bill) = bill {
-        bill.complete = true;
-    }
+    outcome.complete = true;
     let _ = chunks.send(Ok(scrubber.finish())).await;
     Ok(())
 }

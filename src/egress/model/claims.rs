@@ -5,6 +5,8 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::PathBuf;
 
+use crate::policy::models::spend::{Dollars, Spend};
+
 pub struct Claims(pub PathBuf);
 
 pub struct Claim {
@@ -20,27 +22,25 @@ impl Drop for Claim {
 }
 
 impl Claims {
-    /// Claims `tokens`, unless earlier claims cover all that is `left`. Call under the account's lock.
-    pub fn add(&self, tokens: u64, left: u64) -> io::Result<Option<Claim>> {
-        fs::create_dir_all(&self.0)?;
-        if self.total()? >= left {
-            return Ok(None);
-        }
+    /// Call this and [`Claims::total`] under the account's lock.
+    pub fn add(&self, most: Spend) -> io::Result<Claim> {
         let unique = getrandom::u64().map_err(io::Error::other)?;
-        let path = self.0.join(format!("{tokens}.{unique:x}"));
+        let path = self.0.join(format!("{}.{unique:x}.{}", most.tokens, most.cost.0));
         let lock = File::create_new(&path)?;
         lock.lock()?;
-        Ok(Some(Claim { path, _lock: lock }))
+        Ok(Claim { path, _lock: lock })
     }
 
-    fn total(&self) -> io::Result<u64> {
-        let mut total = 0_u64;
+    pub fn total(&self) -> io::Result<Spend> {
+        fs::create_dir_all(&self.0)?;
+        let mut total = Spend::default();
         for entry in fs::read_dir(&self.0)? {
             let path = entry?.path();
-            let tokens = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok());
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            let number = |at| name.split('.').nth(at).and_then(|n| n.parse().ok()).unwrap_or(0);
             match File::open(&path).map(|file| file.try_lock()) {
                 Ok(Err(TryLockError::WouldBlock)) => {
-                    total = total.saturating_add(tokens.unwrap_or(0));
+                    total = total.plus(Spend { tokens: number(0), cost: Dollars(number(2)) });
                 }
                 Ok(Ok(())) => _ = fs::remove_file(&path),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}

@@ -1,12 +1,17 @@
 //! Model routes. The command speaks plain HTTP with a placeholder; the route adds the real key,
 //! speaks TLS to the provider, streams the reply back and counts its tokens.
 
+mod bill;
 pub mod body;
+mod bound;
 pub mod budget;
 mod call;
 mod claims;
 pub mod client;
+pub mod endpoint;
+mod framing;
 pub mod ledger;
+pub mod meter;
 pub mod prices;
 pub mod provider;
 pub mod route;
@@ -32,17 +37,21 @@ use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::spawn_blocking;
 
-use self::body::Body;
-use self::call::{Bill, Streamed};
-use self::provider::{Api, Endpoint, variable};
+use self::bill::Bill;
+use self::body::{Body, model_in_form};
+use self::call::{Outcome, Streamed};
+use self::endpoint::{Call, Endpoint};
+use self::provider::Api;
 use self::route::Route;
 use super::gate::Gate;
-use super::tally::ModelCall;
 use crate::screen::redact;
 use crate::text::with_causes;
 
 /// Twice what Anthropic accepts, and above OpenAI's 50 MB.
 const MAX_REQUEST_BYTES: usize = 64 << 20;
+
+const MAX_MODEL_NAME: usize = 200;
+const ACCOUNT_ACCESS: &str = "to allow it, set `models.account_access = true` in the profile";
 
 /// The supervisor is outside the run's memory cap, so further requests wait their turn.
 static BODY_BYTES: Semaphore = Semaphore::const_new(2 * MAX_REQUEST_BYTES);
@@ -101,7 +110,10 @@ async fn respond(
     };
     Ok(match outcome {
         Ok(response) => response.map(Either::Left),
-        Err(refusal) => refusal.response(Api::of(provider)).map(Either::Right),
+        Err(refusal) => {
+            let api = gate.route(provider).map_or(Api::OpenAi, |route| route.provider.api);
+            refusal.response(api).map(Either::Right)
+        }
     })
 }
 
@@ -125,25 +137,52 @@ async fn pass(
     request: &Parts,
     bytes: Bytes,
 ) -> Result<Response<Streamed>, Refusal> {
-    let (route, endpoint) = judge(gate, provider, path, request)?;
-    let outgoing = route.outgoing(request, path).map_err(Refusal::invalid)?;
-    let (bytes, bill) = if endpoint == Endpoint::Free {
-        (bytes, None)
-    } else {
-        let body = Body::parse(&bytes)
-            .map_err(|error| Refusal::invalid(format!("its body is not a JSON object: {error}")))?;
-        let metered = body.metered(endpoint).map_err(Refusal::invalid)?;
-        screen(gate, provider, bytes.clone()).await?;
-        let record = ModelCall {
-            provider: provider.to_owned(),
-            model: body.model(path),
-            request_bytes: bytes.len(),
-            ..ModelCall::default()
-        };
-        (metered, Some(open_bill(gate, &body, path, record).await?))
-    };
-    let outgoing = Request::from_parts(outgoing, Full::new(bytes));
-    call::forward(gate.clone(), route.clone(), outgoing, bill).await
+    // Groq's SDK adds `/openai/v1` to a base URL, which for all others ends in `/v1`.
+    let path = path.strip_prefix("/v1/openai").filter(|p| p.starts_with("/v1/")).unwrap_or(path);
+    let (route, Call { mut endpoint, name }) = judge(gate, provider, path, request)?;
+    let mut outgoing = route.outgoing(request, path).map_err(Refusal::invalid)?;
+    let (mut sent, mut body, mut model) = (bytes.clone(), None, None);
+    match endpoint {
+        Endpoint::Free | Endpoint::Stored | Endpoint::Account => {}
+        Endpoint::Upload | Endpoint::MediaForm => {
+            if let Some(kind) = request.headers.get(CONTENT_TYPE) {
+                outgoing.headers.insert(CONTENT_TYPE, kind.clone());
+                model = kind.to_str().ok().and_then(|kind| model_in_form(kind, &bytes));
+            }
+        }
+        _ => {
+            let json = Body::parse(if bytes.is_empty() { b"{}" } else { &bytes });
+            let not_json =
+                |error| Refusal::invalid(format!("its body is not a JSON object: {error}"));
+            let json = body.insert(json.map_err(not_json)?);
+            let asks_for_usage = endpoint == Endpoint::Chat && !route.provider.states_usage;
+            sent = json.metered(asks_for_usage).map_err(Refusal::invalid)?;
+            model = json.get("model").or_else(|| json.get("agent"));
+            if json.runs_in_background() {
+                if !route.account_access {
+                    let reason =
+                        format!("a background response cannot be metered; {ACCOUNT_ACCESS}");
+                    return Err(Refusal::invalid(reason + ", or stream it instead"));
+                }
+                endpoint = Endpoint::Job;
+            }
+            screen(gate, provider, bytes.clone()).await?;
+        }
+    }
+    // Adding to a conversation does not make it the run's own.
+    let creates = endpoint.creates() && (endpoint != Endpoint::Conversation || name.is_none());
+    let mut bill = None;
+    if endpoint.is_billed() {
+        let model = name.or(model).unwrap_or_default().chars().take(MAX_MODEL_NAME).collect();
+        let opened = Bill::open(gate, route, endpoint, model, (body.as_ref(), &bytes)).await;
+        bill = Some(opened.map_err(|error| {
+            gate.tally.over_budget(provider, &error);
+            Refusal::stop("token_cap_reached", with_causes(&error))
+        })?);
+    }
+    let streams = body.is_some_and(|body| body.is_streamed(path));
+    let outgoing = Request::from_parts(outgoing, Full::new(sent));
+    call::forward(gate.clone(), outgoing, Outcome::new(route.clone(), bill, creates), streams).await
 }
 
 fn judge<'a>(
@@ -151,13 +190,13 @@ fn judge<'a>(
     provider: &str,
     path: &str,
     request: &Parts,
-) -> Result<(&'a Arc<Route>, Endpoint), Refusal> {
+) -> Result<(&'a Arc<Route>, Call), Refusal> {
     let deny = |status, code, reason: String| {
         let target = format!("{:.20} {:.255}", request.method.as_str(), request.uri.path());
         Refusal { status, code, message: gate.refuse("call", &target, reason, Vec::new()).message }
     };
     let Some(route) = gate.route(provider) else {
-        let reason = "this run has no such model route; see --upstream".to_owned();
+        let reason = "this run has no such model route; see --provider and --upstream".to_owned();
         return Err(deny(StatusCode::NOT_FOUND, "no_route", reason));
     };
     // Any other upgrade, such as h2c, is an offer that the route just does not take up.
@@ -173,15 +212,27 @@ fn judge<'a>(
             message,
         });
     }
-    let Some(endpoint) = route.api.endpoint(&request.method, path) else {
+    let Some(call) = Call::of(&request.method, path) else {
         let reason = "a model route carries only model calls".to_owned();
         return Err(deny(StatusCode::FORBIDDEN, "not_a_model_call", reason));
     };
     if !route.admits(request) {
-        let reason = format!("the key must be the one in {}", variable(provider, "API_KEY"));
+        let reason = format!("the key must be the one in {}", route.key_variable());
         return Err(deny(StatusCode::UNAUTHORIZED, "invalid_api_key", reason));
     }
-    Ok((route, endpoint))
+    let is_own = call.name.as_ref().is_some_and(|name| route.has_stored(name));
+    let objection = match call.endpoint {
+        Endpoint::Stored if !is_own => "this run did not make that",
+        Endpoint::Account => "this reaches the rest of the account",
+        Endpoint::Job => "this starts work that no meter sees",
+        _ => return Ok((route, call)),
+    };
+    if !route.account_access {
+        let reason =
+            format!("a model route carries only model calls, and {objection}; {ACCOUNT_ACCESS}");
+        return Err(deny(StatusCode::FORBIDDEN, "not_a_model_call", reason));
+    }
+    Ok((route, call))
 }
 
 /// On another thread, as a long result would hold up every stream.
@@ -193,24 +244,4 @@ async fn screen(gate: &Arc<Gate>, provider: &str, bytes: Bytes) -> Result<(), Re
     };
     let reason = format!("{problem}, and the profile sets `block_injections`");
     Err(Refusal::stop("injection_blocked", gate.refuse("call", &provider, reason, vec![]).message))
-}
-
-async fn open_bill(
-    gate: &Arc<Gate>,
-    body: &Body<'_>,
-    path: &str,
-    record: ModelCall,
-) -> Result<Bill, Refusal> {
-    if body.runs_in_background() {
-        return Err(Refusal::invalid("a background response cannot be metered; stream it instead"));
-    }
-    // No token is shorter than a byte.
-    let most = body.output_bound().saturating_add(record.request_bytes as u64);
-    match gate.budget.admit(usage::estimate(record.request_bytes), most).await {
-        Ok(reservation) => Ok(Bill::new(gate.clone(), reservation, record, body.is_streamed(path))),
-        Err(error) => {
-            gate.tally.over_budget(&record.provider, &error);
-            Err(Refusal::stop("token_cap_reached", with_causes(&error)))
-        }
-    }
 }

@@ -1,26 +1,34 @@
 //! One provider's route: its upstream, its real key, and the placeholder that stands for it.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::env;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::SocketAddr;
+use std::sync::Mutex;
 
 use hyper::header::{ACCEPT_ENCODING, CONTENT_TYPE, HOST, HeaderMap, HeaderValue};
 use hyper::http::{self, request::Parts};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::client::Pool;
-use super::provider::{Api, ProviderConfig, base_url_variable, variable};
+use super::endpoint::is_version;
+use super::provider::{Api, Provider, ProviderConfig, from_env, is_built_in};
 use super::scrub::Scrubber;
 use super::vault::{self, KeySource};
-use crate::egress::EgressError;
+use crate::egress::{EgressError, lock};
 use crate::policy::models::{Models, Origin};
 use crate::state::State;
 
+/// Every placeholder ends in this. Claude Code knows a key by its last 20 characters, and asks about
+/// each that it has not seen.
+pub const PLACEHOLDER_END: &str = "-real-key-stays-outside";
+/// How many stored things a run is known to have made.
+const MAX_REMEMBERED: usize = 100_000;
+
 /// The request headers that pass, by how they start. Any other could carry a second credential,
 /// or change the method, the host or the framing.
-const PASSED_HEADERS: [&str; 16] = [
+const PASSED_HEADERS: [&str; 19] = [
     "accept",
     "anthropic-",
+    "api-revision",
     "conversation",
     "http-referer",
     "idempotency-key",
@@ -29,41 +37,59 @@ const PASSED_HEADERS: [&str; 16] = [
     "session",
     "thread",
     "user-agent",
+    "x-amzn-bedrock-",
     "x-client-request-id",
     "x-codex-",
     "x-goog-api-client",
+    "x-goog-upload-",
     "x-openai-",
     "x-stainless-",
     "x-title",
 ];
 
 /// Likewise for the query, where Google also takes a key and a method.
-const PASSED_PARAMETERS: [&str; 8] = [
+const PASSED_PARAMETERS: [&str; 14] = [
+    "after",
     "after_id",
     "api-version",
     "before_id",
     "beta",
     "client_version",
+    "include%5B%5D",
     "limit",
+    "order",
     "pageSize",
     "pageToken",
+    "updateMask",
+    "upload_id",
+    "upload_protocol",
 ];
 
 /// Google also answers in forms that the meter and the scrubber cannot read.
 const PASSED_FORMS: [&str; 2] = ["alt=json", "alt=sse"];
 
 pub struct Route {
-    pub provider: String,
-    pub api: Api,
+    pub provider: Provider,
     pub origin: Origin,
     pub placeholder: String,
     pub pool: Pool,
+    /// The profile's `account_access`.
+    pub account_access: bool,
     /// A local server may need none.
     key: Option<SecretString>,
+    /// `None` for `Authorization: Bearer`.
+    key_header: Option<&'static str>,
+    /// Those that hold the placeholder inside.
+    key_variables: Vec<String>,
+    /// The server's path has a version of its own, which takes the place of the client's `/v1`.
+    replaces_version: bool,
+    /// The ids of what the run has stored at the provider.
+    stored: Mutex<HashSet<String>>,
 }
 
 impl Route {
-    /// A route for each provider that has a key or an upstream.
+    /// A route for each provider that has a key or an upstream. They share one placeholder, as some
+    /// share a variable.
     pub fn all(
         models: &Models,
         configured: &BTreeMap<String, ProviderConfig>,
@@ -72,7 +98,15 @@ impl Route {
         let names: BTreeSet<_> = models.providers.iter().chain(models.upstreams.keys()).collect();
         let open =
             |name: &String| Self::open(name, models, configured.get(name), state).transpose();
-        names.into_iter().filter_map(open).collect()
+        let mut routes: Vec<Self> = names.into_iter().filter_map(open).collect::<Result<_, _>>()?;
+        if !routes.is_empty() {
+            let mut random = [0; 16];
+            getrandom::fill(&mut random)
+                .map_err(|error| EgressError::Start(std::io::Error::other(error)))?;
+            let placeholder = format!("ari-placeholder-{}{PLACEHOLDER_END}", hex::encode(random));
+            routes.iter_mut().for_each(|route| route.placeholder.clone_from(&placeholder));
+        }
+        Ok(routes)
     }
 
     fn open(
@@ -81,46 +115,90 @@ impl Route {
         config: Option<&ProviderConfig>,
         state: &State,
     ) -> Result<Option<Self>, EgressError> {
-        let provider = name.to_owned();
-        let unknown = || EgressError::UnknownProvider(name.to_owned());
         let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
-        if !name.bytes().all(plain) || (config.is_none() && Api::default_origin(name).is_none()) {
-            return Err(unknown());
+        if !name.bytes().all(plain) || (config.is_none() && !is_built_in(name)) {
+            return Err(EgressError::UnknownProvider(name.to_owned()));
         }
-        let source = config.and_then(|config| config.key.clone()).or_else(|| KeySource::find(name));
+        let (mut provider, config) = (Provider::named(name), config.cloned().unwrap_or_default());
+        provider.api = config.api.unwrap_or(provider.api);
+        let source = config.key.or_else(|| KeySource::find(&provider));
+        let is_token = matches!(&source, Some(KeySource::Env(place) | KeySource::Credential(place))
+            if provider.tokens.contains(place));
         let key = match (source, models.stored_keys.get(name)) {
             (Some(source), _) => Some(source.fetch(state)),
             (None, stored) => stored.map(|key| vault::admit(key.expose_secret())),
         };
-        let key = key.transpose().map_err(|source| EgressError::Key { provider, source })?;
-        let named = models.upstreams.get(name).or(config.and_then(|config| config.url.as_ref()));
-        let origin = match named.cloned().map_or_else(|| origin_from_env(name), |o| Ok(Some(o)))? {
-            Some(origin) => origin,
-            None if key.is_some() => Api::default_origin(name).ok_or_else(unknown)?,
-            None => return Ok(None),
+        let key = key.transpose();
+        let key = key.map_err(|source| EgressError::Key { provider: name.to_owned(), source })?;
+        let named = models.upstreams.get(name).cloned().or(config.url);
+        let Some((origin, is_whole)) = server(&provider, named, key.is_some())? else {
+            return Ok(None);
         };
-        let mut random = [0; 16];
-        getrandom::fill(&mut random)
-            .map_err(|error| EgressError::Start(std::io::Error::other(error)))?;
+        let has_version = is_whole || origin.path.split('/').any(is_version);
+        // Claude Code and the Azure SDK act on which variable is set. Google's SDK reads only a key.
+        let as_token = is_token && provider.api != Api::Gemini;
         Ok(Some(Self {
-            provider: name.to_owned(),
-            api: Api::of(name),
-            origin,
-            placeholder: format!("ari-placeholder-{}", hex::encode(random)),
+            placeholder: String::new(),
             pool: Pool::default(),
+            account_access: models.account_access == Some(true),
             key,
+            key_header: provider.api.key_header().filter(|_| !is_token && !config.bearer),
+            key_variables: if as_token {
+                provider.tokens.clone()
+            } else {
+                provider.key_variables()
+            },
+            replaces_version: provider.api == Api::OpenAi && has_version,
+            stored: Mutex::default(),
+            origin,
+            provider,
         }))
     }
 
-    pub fn base_url(&self, gateway: SocketAddr) -> String {
-        format!("http://{gateway}/{}{}", self.provider, self.api.base_path())
+    /// A server of the user's own, which takes no key, sends no bill.
+    pub fn is_free(&self) -> bool {
+        self.provider.local_port.is_some() && self.key.is_none()
     }
 
-    pub fn environment(&self, gateway: SocketAddr) -> [(String, String); 2] {
-        [
-            (variable(&self.provider, "API_KEY"), self.placeholder.clone()),
-            (base_url_variable(&self.provider), self.base_url(gateway)),
-        ]
+    pub fn key_variable(&self) -> &str {
+        &self.key_variables[0]
+    }
+
+    fn root(&self, gateway: SocketAddr) -> String {
+        format!("http://{gateway}/{}", self.provider.name)
+    }
+
+    pub fn base_url(&self, gateway: SocketAddr) -> String {
+        self.root(gateway) + self.provider.api.base_path()
+    }
+
+    pub fn environment(&self, gateway: SocketAddr) -> Vec<(String, String)> {
+        let keys = self.key_variables.iter().map(|name| (name.clone(), self.placeholder.clone()));
+        let urls = self.provider.base_url_variables().into_iter();
+        let urls = urls.map(|(name, path)| (name, self.root(gateway) + &path));
+        let settings = self.provider.settings.iter();
+        let settings = settings.filter_map(|name| Some((name.clone(), from_env(name)?)));
+        keys.chain(urls).chain(settings).collect()
+    }
+
+    /// The way through this route to an upload that the provider has opened at `url`. Clients send no
+    /// key with an upload's bytes, so the URL holds the placeholder.
+    pub fn upload_url(&self, gateway: SocketAddr, url: &str) -> Option<HeaderValue> {
+        let (root, rest) = (self.root(gateway), &url[url.find("/upload/")?..]);
+        format!("{root}{rest}&key={}", self.placeholder).parse().ok()
+    }
+
+    /// `id` may start with its collection, as in Google's `files/abc`.
+    pub fn remember(&self, id: &str) {
+        let mut stored = lock(&self.stored);
+        if stored.len() < MAX_REMEMBERED {
+            stored.extend(id.rsplit('/').next().map(str::to_owned));
+        }
+    }
+
+    /// `name` may lead on into the thing, as in `conv_1/items/msg_1`.
+    pub fn has_stored(&self, name: &str) -> bool {
+        name.split('/').next().is_some_and(|id| lock(&self.stored).contains(id))
     }
 
     /// Whether the request shows the placeholder, wherever its SDK puts a key.
@@ -135,9 +213,22 @@ impl Route {
         Scrubber::new(self.key.as_ref().map_or("", ExposeSecret::expose_secret), &self.placeholder)
     }
 
-    /// The request as the provider gets it. `path` has been judged.
+    /// Providers' pages give a URL both with and without the part that their SDK adds.
+    fn upstream_path(&self, path: &str) -> String {
+        let base = &self.origin.path;
+        if let Some(rest) = path.strip_prefix("/v1/").filter(|_| self.replaces_version) {
+            return format!("{base}/{rest}");
+        }
+        let mut base = base.strip_suffix("/v1").or(base.strip_suffix("/v1beta")).unwrap_or(base);
+        if path.starts_with("/openai/") {
+            base = base.strip_suffix("/openai").unwrap_or(base);
+        }
+        format!("{base}{path}")
+    }
+
+    /// The request as the provider gets it, with a JSON body. `path` has been judged.
     pub fn outgoing(&self, request: &Parts, path: &str) -> Result<Parts, http::Error> {
-        let mut target = format!("{}{path}", self.origin.prefix);
+        let mut target = self.upstream_path(path);
         let mut separator = '?';
         for pair in request.uri.query().unwrap_or_default().split(['&', ';']) {
             let name = pair.split_once('=').map_or("", |(name, _)| name);
@@ -154,13 +245,13 @@ impl Route {
             }
         }
         // Read as a form, the body could hold other fields than those that were judged.
-        if request.method == http::Method::POST {
+        if [http::Method::POST, http::Method::PATCH].contains(&request.method) {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }
         // The meter and the scrubber must be able to read the reply.
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         if let Some(key) = &self.key {
-            let (name, scheme) = self.api.key_header();
+            let (name, scheme) = self.key_header.map_or(("authorization", "Bearer "), |h| (h, ""));
             let mut value: HeaderValue = format!("{scheme}{}", key.expose_secret()).parse()?;
             value.set_sensitive(true);
             headers.insert(name, value);
@@ -172,13 +263,24 @@ impl Route {
     }
 }
 
-/// A key that the user's shell pairs with another server must not go to the provider's own.
-fn origin_from_env(provider: &str) -> Result<Option<Origin>, EgressError> {
-    for variable in [base_url_variable(provider), variable(provider, "API_BASE")] {
-        if let Some(url) = env::var_os(&variable).filter(|url| !url.is_empty()) {
-            let origin = url.to_string_lossy().parse();
-            return origin.map(Some).map_err(|source| EgressError::BaseUrl { variable, source });
-        }
+/// Where the route leads, and whether that is a base URL as an SDK would take it, with nothing to add.
+fn server(
+    provider: &Provider,
+    named: Option<Origin>,
+    has_key: bool,
+) -> Result<Option<(Origin, bool)>, EgressError> {
+    if let Some(origin) = named {
+        return Ok(Some((origin, false)));
     }
-    Ok(None)
+    // A key that the user's shell pairs with another server must not go to the provider's own.
+    if let Some((variable, url)) = provider.server_from_env() {
+        let origin: Origin =
+            url.parse().map_err(|source| EgressError::BaseUrl { variable, source })?;
+        let is_bare = origin.path.is_empty();
+        let usual =
+            provider.default_origin().filter(|usual| is_bare && usual.target == origin.target);
+        return Ok(Some((usual.unwrap_or(origin), !is_bare)));
+    }
+    let missing = || EgressError::NoServer(provider.name.clone(), provider.server_variable());
+    has_key.then(|| Ok((provider.default_origin().ok_or_else(missing)?, false))).transpose()
 }

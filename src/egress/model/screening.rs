@@ -72,6 +72,8 @@ fn tool_results(item: &str) -> Vec<String> {
     let results = [&item].into_iter().chain(parts.flatten()).filter_map(|part| {
         match (part["type"].as_str(), part["role"].as_str()) {
             (Some(kind), _) if kind.ends_with("_call_output") => part.get("output"),
+            (Some("function_result"), _) => part.get("result"),
+            _ if part.get("toolResult").is_some() => part["toolResult"].get("content"),
             (Some("tool_result"), _) | (_, Some("tool" | "function")) => part.get("content"),
             _ => part.get("functionResponse").or(part.get("function_response"))?.get("response"),
         }

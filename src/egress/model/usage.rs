@@ -1,10 +1,8 @@
-//! Reads the token counts out of a reply as it passes, in any dialect, streamed or not.
+//! Token counts, and their names in each dialect.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// Past this, an event or an unstreamed reply is passed on unread and its tokens are estimated.
-const MAX_HELD_BYTES: usize = 64 << 20;
 const BYTES_PER_TOKEN: u64 = 4;
 
 /// `cached` and `cache_written` are parts of `input`; `reasoning` is a part of `output`.
@@ -19,158 +17,126 @@ pub struct Usage {
     pub total: u64,
 }
 
+/// What one model did for a call, with the shares that have prices of their own.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Part {
+    /// If it is not the call's own.
+    pub model: Option<String>,
+    pub usage: Usage,
+    /// Of `cache_written`: kept for an hour (Anthropic) or twelve (OpenAI).
+    pub cache_written_long: u64,
+    pub audio_input: u64,
+    pub audio_output: u64,
+    pub image_input: u64,
+    pub image_output: u64,
+}
+
 impl Usage {
     pub fn add(&mut self, other: Self) {
-        *self = self.combine(other, u64::saturating_add);
-    }
-
-    fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
-        let (input, output) = (with(self.input, other.input), with(self.output, other.output));
-        Self {
-            input,
-            cached: with(self.cached, other.cached),
-            cache_written: with(self.cache_written, other.cache_written),
-            output,
-            reasoning: with(self.reasoning, other.reasoning),
-            total: input.saturating_add(output),
-        }
+        *self = Self {
+            input: self.input.saturating_add(other.input),
+            cached: self.cached.saturating_add(other.cached),
+            cache_written: self.cache_written.saturating_add(other.cache_written),
+            output: self.output.saturating_add(other.output),
+            reasoning: self.reasoning.saturating_add(other.reasoning),
+            total: self.total.saturating_add(other.total),
+        };
     }
 
     /// The dialects' field names do not clash, so one reading serves all.
     pub fn read(usage: &Value) -> Self {
-        let sum = |paths: &[&str]| {
-            let counts = paths.iter().filter_map(|path| usage.pointer(path)?.as_u64());
-            counts.fold(0, u64::saturating_add)
-        };
-        let most = |paths: &[&str]| paths.iter().map(|path| sum(&[path])).max().unwrap_or(0);
-        // Anthropic counts its cache beside the input; the others count it within.
-        let input =
-            sum(&["/input_tokens", "/cache_read_input_tokens", "/cache_creation_input_tokens"])
-                .max(sum(&["/prompt_tokens"]))
-                .max(sum(&["/promptTokenCount", "/toolUsePromptTokenCount"]));
+        let (sum, most) = (|paths| sum(usage, paths), |paths| most(usage, paths));
+        // Anthropic and Bedrock count their cache beside the input; the others count it within.
+        let input = sum("/input_tokens /cache_read_input_tokens /cache_creation_input_tokens")
+            .max(sum("/inputTokens /cacheReadInputTokens /cacheWriteInputTokens"))
+            .max(sum("/promptTokenCount /toolUsePromptTokenCount"))
+            .max(sum("/total_input_tokens /total_tool_use_tokens"))
+            .max(most("/prompt_tokens /prompt_eval_count /inputTokenCount"));
         // Some compatible servers show reasoning in the total alone.
-        let output = most(&["/output_tokens", "/completion_tokens"])
-            .max(sum(&["/candidatesTokenCount", "/thoughtsTokenCount"]))
-            .max(most(&["/total_tokens", "/totalTokenCount"]).saturating_sub(input));
+        let output = most("/output_tokens /completion_tokens /outputTokens /outputTokenCount")
+            .max(sum("/eval_count"))
+            .max(sum("/candidatesTokenCount /thoughtsTokenCount"))
+            .max(sum("/total_output_tokens /total_thought_tokens"))
+            .max(most("/total_tokens /totalTokenCount").saturating_sub(input));
         Self {
             input,
-            cached: most(&[
-                "/input_tokens_details/cached_tokens",
-                "/prompt_tokens_details/cached_tokens",
-                "/cache_read_input_tokens",
-                "/cachedContentTokenCount",
-            ]),
-            cache_written: most(&[
-                "/input_tokens_details/cache_write_tokens",
-                "/prompt_tokens_details/cache_write_tokens",
-                "/cache_creation_input_tokens",
-            ]),
+            cached: most(
+                "/input_tokens_details/cached_tokens /prompt_tokens_details/cached_tokens \
+                 /cached_tokens /prompt_cache_hit_tokens /cache_read_input_tokens \
+                 /cacheReadInputTokens /cachedContentTokenCount /total_cached_tokens",
+            ),
+            cache_written: most(
+                "/input_tokens_details/cache_write_tokens /prompt_tokens_details/cache_write_tokens \
+                 /cache_creation_input_tokens /cacheWriteInputTokens",
+            ),
             output,
-            reasoning: most(&[
-                "/output_tokens_details/reasoning_tokens",
-                "/output_tokens_details/thinking_tokens",
-                "/completion_tokens_details/reasoning_tokens",
-                "/thoughtsTokenCount",
-            ]),
+            reasoning: most(
+                "/output_tokens_details/reasoning_tokens /output_tokens_details/thinking_tokens \
+                 /completion_tokens_details/reasoning_tokens /thoughtsTokenCount \
+                 /total_thought_tokens",
+            ),
             total: input.saturating_add(output),
         }
     }
 }
 
+impl Part {
+    pub fn read(usage: &Value) -> Self {
+        // A list of `{label: value, count: N}`, as Google and Bedrock break counts down.
+        let listed = |lists: &str, label: &str, value: &str| {
+            let entries = lists.split(' ').filter_map(|list| usage[list].as_array()).flatten();
+            let is_wanted = |name: &str| name.eq_ignore_ascii_case(value);
+            let wanted = entries.filter(|entry| entry[label].as_str().is_some_and(is_wanted));
+            wanted.map(|entry| most(entry, "/tokenCount /tokens /inputTokens")).max().unwrap_or(0)
+        };
+        let modality = |kind: &str, details: &str, lists: &str| {
+            let named = details.split(' ').map(|all| count(&usage[all][format!("{kind}_tokens")]));
+            named.fold(listed(lists, "modality", kind), u64::max)
+        };
+        let input = |kind| {
+            let details = "input_tokens_details input_token_details prompt_tokens_details";
+            modality(kind, details, "promptTokensDetails input_tokens_by_modality")
+        };
+        let output = |kind| {
+            let details = "output_tokens_details completion_tokens_details";
+            modality(kind, details, "candidatesTokensDetails output_tokens_by_modality")
+        };
+        let long = "/cache_creation/ephemeral_1h_input_tokens \
+            /input_tokens_details/cache_write_tokens_details/ttl_12h_tokens";
+        Self {
+            model: usage["model"].as_str().map(str::to_owned),
+            usage: Usage::read(usage),
+            cache_written_long: most(usage, long).max(listed("cacheDetails", "ttl", "1h")),
+            audio_input: input("audio"),
+            audio_output: output("audio"),
+            image_input: input("image"),
+            image_output: output("image"),
+        }
+    }
+}
+
+/// Lenient servers write and take `2.0` and `"2"`.
+pub fn number(value: &Value) -> Option<f64> {
+    value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()).filter(|n: &f64| *n >= 0.0)
+}
+
+pub fn count(value: &Value) -> u64 {
+    number(value).map_or(0, |count| count.ceil() as u64)
+}
+
+/// `paths` are JSON pointers, with spaces between them.
+fn counts<'a>(usage: &'a Value, paths: &'a str) -> impl Iterator<Item = u64> {
+    paths.split(' ').filter_map(|path| usage.pointer(path)).map(count)
+}
+
+fn sum(usage: &Value, paths: &str) -> u64 {
+    counts(usage, paths).fold(0, u64::saturating_add)
+}
+
+pub fn most(usage: &Value, paths: &str) -> u64 {
+    counts(usage, paths).max().unwrap_or(0)
+}
+
 pub fn estimate(bytes: usize) -> u64 {
     (bytes as u64).div_ceil(BYTES_PER_TOKEN)
-}
-
-/// The places where usage stands. What the model wrote is never searched for it.
-#[derive(Deserialize)]
-struct Report {
-    #[serde(alias = "usageMetadata")]
-    usage: Option<Value>,
-    #[serde(alias = "message")]
-    response: Option<Nested>,
-}
-
-#[derive(Deserialize)]
-struct Nested {
-    usage: Option<Value>,
-}
-
-#[derive(Default)]
-pub struct UsageReader {
-    /// Decided by the first byte, since servers are careless with `Content-Type`.
-    is_json: Option<bool>,
-    /// The unfinished line, or the whole of a JSON reply.
-    held: Vec<u8>,
-    reported: Usage,
-    events: u64,
-    bytes: usize,
-}
-
-impl UsageReader {
-    pub fn feed(&mut self, mut chunk: &[u8]) {
-        self.bytes = self.bytes.saturating_add(chunk.len());
-        let first = chunk.trim_ascii_start().first();
-        self.is_json = self.is_json.or(first.map(|byte| b"{[".contains(byte)));
-        while self.is_json != Some(true)
-            && let Some(end) = memchr::memchr2(b'\n', b'\r', chunk)
-        {
-            self.hold(&chunk[..end]);
-            self.end_line();
-            chunk = &chunk[end + 1..];
-        }
-        self.hold(chunk);
-    }
-
-    fn hold(&mut self, bytes: &[u8]) {
-        let room = MAX_HELD_BYTES - self.held.len();
-        self.held.extend_from_slice(&bytes[..bytes.len().min(room)]);
-    }
-
-    fn end_line(&mut self) {
-        if let Some(data) = self.held.strip_prefix(b"data:") {
-            self.events += 1;
-            if memchr::memmem::find(data, b"\"usage").is_some() {
-                self.note(serde_json::from_slice(data).ok());
-            }
-        }
-        self.held.clear();
-    }
-
-    /// Counts in a stream are running totals.
-    fn note(&mut self, reports: impl IntoIterator<Item = Report>) {
-        for report in reports {
-            if let Some(usage) = report.usage.or_else(|| report.response?.usage) {
-                // Where Anthropic compacts a conversation, only the list of steps counts that.
-                let mut steps = Usage::default();
-                for step in usage["iterations"].as_array().into_iter().flatten() {
-                    steps.add(Usage::read(step));
-                }
-                let counts = [Usage::read(&usage), steps].into_iter();
-                self.reported = counts.fold(self.reported, |a, b| a.combine(b, u64::max));
-            }
-        }
-    }
-
-    /// The usage, and whether part of it is an estimate because the reply did not say.
-    pub fn finish(mut self, request_bytes: usize, complete: bool) -> (Usage, bool) {
-        if self.is_json == Some(true) {
-            let held = std::mem::take(&mut self.held);
-            let reply = held.trim_ascii_start();
-            self.note(serde_json::from_slice(reply).ok());
-            self.note(serde_json::from_slice::<Vec<Report>>(reply).unwrap_or_default());
-        } else {
-            self.end_line();
-        }
-        if complete && self.reported.total > 0 {
-            return (self.reported, false);
-        }
-        let guess = Usage {
-            input: if self.reported.input > 0 { 0 } else { estimate(request_bytes) },
-            // An event carries at least a token, in far more than four bytes.
-            output: if self.events > 0 { self.events } else { estimate(self.bytes) },
-            ..Usage::default()
-        };
-        let usage = self.reported.combine(guess, u64::max);
-        (usage, usage != self.reported)
-    }
 }

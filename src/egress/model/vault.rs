@@ -10,7 +10,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use secrecy::SecretString;
 use serde::Deserialize;
 
-use super::provider::variable;
+use super::provider::{Provider, from_env};
 use crate::screen::redact;
 use crate::state::{State, expand_tilde};
 
@@ -49,12 +49,12 @@ pub enum KeySource {
 
 impl KeySource {
     /// Where a provider's key is when the configuration names no place.
-    pub fn find(provider: &str) -> Option<Self> {
-        let usual = variable(provider, "API_KEY");
-        let other = (provider == "gemini").then(|| "GOOGLE_API_KEY".to_owned());
-        let is_set = |name: &String| env::var_os(name).is_some_and(|value| !value.is_empty());
-        let from_env = [usual.clone()].into_iter().chain(other).find(is_set).map(Self::Env);
-        from_env.or_else(|| credentials()?.join(&usual).exists().then_some(Self::Credential(usual)))
+    pub fn find(provider: &Provider) -> Option<Self> {
+        let places = provider.key_places();
+        let in_env = places.iter().find(|name| from_env(name).is_some()).cloned().map(Self::Env);
+        let is_credential =
+            |name: &String| credentials().is_some_and(|all| all.join(name).exists());
+        in_env.or_else(|| places.into_iter().find(is_credential).map(Self::Credential))
     }
 
     pub fn file(&self, state: &State) -> Option<PathBuf> {

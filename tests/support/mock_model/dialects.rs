@@ -20,6 +20,8 @@ pub enum Dialect {
     Chat,
     Anthropic,
     Gemini,
+    Interactions,
+    Ollama,
 }
 
 type Reply = (Value, Vec<Value>);
@@ -27,9 +29,12 @@ type Reply = (Value, Vec<Value>);
 impl Dialect {
     pub fn of(path: &str) -> Option<Self> {
         match path.rsplit(['/', ':']).next()? {
-            "responses" => Some(Self::Responses),
+            "responses" | "compact" => Some(Self::Responses),
             "completions" => Some(Self::Chat),
-            "messages" => Some(Self::Anthropic),
+            "messages" | "rawPredict" | "streamRawPredict" => Some(Self::Anthropic),
+            "invoke" | "invoke-with-response-stream" => Some(Self::Anthropic),
+            "interactions" => Some(Self::Interactions),
+            "chat" | "generate" => Some(Self::Ollama),
             "generateContent" | "streamGenerateContent" => Some(Self::Gemini),
             _ => None,
         }
@@ -41,11 +46,13 @@ impl Dialect {
             Self::Chat => chat(say, request),
             Self::Anthropic => anthropic(say, request),
             Self::Gemini => gemini(say),
+            Self::Interactions => interaction(say, request),
+            Self::Ollama => ollama(say, request),
         }
     }
 }
 
-fn id(kind: &str) -> String {
+pub fn id(kind: &str) -> String {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     format!("{kind}_{:08}", NEXT.fetch_add(1, Ordering::Relaxed))
 }
@@ -224,4 +231,41 @@ fn gemini(say: &Say) -> Reply {
             (chunk(json!({"text": text}), true), words(text).enumerate().map(piece).collect())
         }
     }
+}
+
+/// The dialects below only ever answer in text.
+fn text_of(say: &Say) -> &str {
+    match say {
+        Say::Text(text) | Say::Code(text) | Say::Call { name: text, .. } => text,
+    }
+}
+
+fn interaction(say: &Say, request: &Value) -> Reply {
+    let started = json!({"id": id("v1"), "model": request["model"], "status": "in_progress"});
+    let usage = json!({
+        "total_input_tokens": 100, "total_cached_tokens": 40, "total_output_tokens": 15,
+        "total_thought_tokens": 5, "total_tokens": 120,
+    });
+    let ended = with(&started, json!({"status": "completed", "usage": usage}));
+    let text = |text| json!({"type": "text", "text": text});
+    let mut events = vec![
+        json!({"event_type": "interaction.created", "interaction": started}),
+        json!({"event_type": "step.start", "index": 0, "step": {"type": "model_output"}}),
+    ];
+    let delta = |word| json!({"event_type": "step.delta", "index": 0, "delta": text(word)});
+    events.extend(words(text_of(say)).map(delta));
+    events.push(json!({"event_type": "step.stop", "index": 0}));
+    events.push(json!({"event_type": "interaction.completed", "interaction": ended}));
+    let step = json!({"type": "model_output", "content": [text(text_of(say))]});
+    (with(&ended, json!({"steps": [step]})), events)
+}
+
+fn ollama(say: &Say, request: &Value) -> Reply {
+    let piece = |text: &str| {
+        let message = json!({"role": "assistant", "content": text});
+        json!({"model": request["model"], "message": message, "response": text, "done": false})
+    };
+    let counts = json!({"done": true, "prompt_eval_count": 100, "eval_count": 20});
+    let events = words(text_of(say)).map(piece).chain([with(&piece(""), counts.clone())]);
+    (with(&piece(text_of(say)), counts), events.collect())
 }

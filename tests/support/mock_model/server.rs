@@ -23,7 +23,7 @@ impl Seen {
     }
 
     pub fn key(&self) -> Option<String> {
-        let names = ["authorization", "x-api-key", "x-goog-api-key"];
+        let names = ["authorization", "x-api-key", "x-goog-api-key", "api-key"];
         let value = names.iter().find_map(|name| self.header(name))?;
         Some(value.trim_start_matches("Bearer ").to_owned())
     }
