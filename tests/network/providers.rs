@@ -158,6 +158,8 @@ fn anthropics_sdk_makes_each_kind_of_call() {
 fn googles_sdk_makes_each_kind_of_call() {
     if has_sdks() {
         sdk("with_google", "gemini", "", &[("GEMINI_API_KEY", KEY)]);
+        let express = [("GOOGLE_API_KEY", KEY), ("GOOGLE_GENAI_USE_VERTEXAI", "true")];
+        sdk("with_vertex", "vertex", "models.account_access = true", &express);
     }
 }
 

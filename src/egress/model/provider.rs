@@ -46,6 +46,8 @@ pub struct Provider {
     pub tokens: Vec<String>,
     /// More variables that name the server, each with what its SDK expects at the end.
     base_urls: BTreeMap<String, String>,
+    /// Inside only: when the first variable is on, the SDK looks for this server in the second.
+    pub base_url_when: BTreeMap<String, String>,
     /// Variables that hold no secret and that the SDK needs. They pass as they are.
     pub settings: Vec<String>,
     /// The server is usually the user's own: a bare host means this port, and calls cost nothing.

@@ -178,7 +178,11 @@ impl Route {
         let urls = urls.map(|(name, path)| (name, self.root(gateway) + &path));
         let settings = self.provider.settings.iter();
         let settings = settings.filter_map(|name| Some((name.clone(), from_env(name)?)));
-        keys.chain(urls).chain(settings).collect()
+        let is_on =
+            |name: &str| from_env(name).is_some_and(|v| v == "1" || v.eq_ignore_ascii_case("true"));
+        let switched = self.provider.base_url_when.iter().filter(|(switch, _)| is_on(switch));
+        let switched = switched.map(|(_, name)| (name.clone(), self.root(gateway)));
+        keys.chain(urls).chain(switched).chain(settings).collect()
     }
 
     /// The way through this route to an upload that the provider has opened at `url`. Clients send no
