@@ -95,6 +95,7 @@ pub fn serve(
     let ui = Ui::open(state, with_ui, &rules.config.gateway, &workspace)?.map(Arc::new);
     // After the fork, so that tools keep the usual limit.
     crate::egress::allow_most_descriptors();
+    crate::sys::process::return_freed_memory();
     // One core is left to the audit writer and the tools.
     let threads =
         std::thread::available_parallelism()?.get().saturating_sub(1).clamp(1, MAX_THREADS);

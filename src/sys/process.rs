@@ -80,6 +80,16 @@ pub fn suspend(target: Pid) -> nix::Result<()> {
     sent
 }
 
+/// Makes glibc hand large blocks back when they are freed. Left alone, it raises the size from
+/// which it does so, and a server then keeps the memory of its busiest moment.
+pub fn return_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it takes two integers, and only tunes the allocator.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
+    }
+}
+
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
     use std::os::unix::process::ExitStatusExt;

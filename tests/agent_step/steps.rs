@@ -207,3 +207,30 @@ fn metrics_count_tokens_and_cost() {
     assert_eq!(sum("ari_model_tokens_total"), TOKENS_PER_REPLY as f64);
     assert_eq!(sum("ari_model_cost_usd_total").round(), TOKENS_PER_REPLY as f64);
 }
+
+#[test]
+fn an_exhausted_tenant_cannot_call_a_tool_directly() {
+    for limit in ["runs_per_hour", "tokens_per_day"] {
+        let fx = Fixture::new();
+        configure(&fx, &format!("[agent.tenants.acme]\n{limit} = 1"));
+        let model = model(&[done()]);
+        let gateway = Gateway::with_openai(&fx, &model);
+        let acme = gateway.server.client(&["--tenant", "acme"]);
+        acme.call("list_dir", json!({})).output();
+        gateway.run_as(&acme.token, &task()).ok();
+        let refused = acme.call("list_dir", json!({})).refused(429, "budget");
+        assert!(refused.head.contains("retry-after"));
+        gateway.server.operator.call("list_dir", json!({})).output();
+        assert_eq!(recorded(&fx, "tool_call"), 2);
+    }
+}
+
+#[test]
+fn the_model_gets_only_the_tools_in_the_tokens_scopes() {
+    let fx = Fixture::new();
+    let model = model(&[write_note()]);
+    let gateway = Gateway::with_openai(&fx, &model);
+    let reader = token(&fx, &["--scope", "agent,tools:read_file"]);
+    gateway.run_as(&reader, &task()).fails(403, "out_of_scope");
+    assert_eq!(recorded(&fx, "tool_call"), 0);
+}

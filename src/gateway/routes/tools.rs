@@ -7,8 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::agent::check_budget;
 use crate::gateway::http::json_reply_holding;
-use crate::gateway::{Answer, Call, Gateway, Route, json_reply};
+use crate::gateway::{Answer, Call, Failure, Gateway, Route, json_reply};
 use crate::screen::Trust;
 use crate::tools::Outcome;
 use crate::tools::registry::Description;
@@ -76,6 +77,9 @@ async fn call(gateway: Arc<Gateway>, call: Call) -> Answer {
     let ToolCall { arguments, source, dry_run } = call.parse()?;
     let trust = source.unwrap_or(call.caller.trust);
     let (gate, caller, name) = (&gateway.gate, &call.caller.lowered_to(trust), &call.parameter);
+    let limits = gate.rules().config.agent.limits(&caller.tenant);
+    let within_budget = check_budget(&gate.state, &caller.tenant, limits);
+    within_budget.map_err(|error| Failure::of_run(&error.into()))?;
     if dry_run {
         let needs_approval = gate.check(caller, name, arguments).await?.needs_approval();
         let checked = Checked { success: true, skipped: true, needs_approval };

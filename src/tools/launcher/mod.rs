@@ -1,6 +1,7 @@
 //! Sandboxed commands for a process that has threads. [`crate::process::Launch`] needs a process
 //! of its own, so a fork server, split off before the first thread, makes one for each [`Job`].
 
+mod capacity;
 mod capture;
 mod server;
 
@@ -25,8 +26,6 @@ use crate::runs::{Denial, RunId};
 use crate::screen::Trust;
 use crate::state::State;
 
-/// Further jobs wait their turn.
-const MAX_RUNNING: usize = 64;
 /// In memory at once. Further jobs that have ended wait with theirs on the disk.
 const MAX_LONG_OUTPUTS: usize = 6;
 
@@ -104,6 +103,7 @@ enum Order {
 #[derive(Clone)]
 pub struct Launcher {
     channel: Arc<Channel>,
+    capacity: usize,
     turns: Arc<Semaphore>,
     long_outputs: Arc<Semaphore>,
     state: State,
@@ -122,9 +122,11 @@ impl Launcher {
             server::serve(theirs, state)
         }
         crate::sys::wipe::on_free(false);
+        let capacity = capacity::jobs();
         Ok(Self {
+            capacity,
             channel: Arc::new(ours),
-            turns: Arc::new(Semaphore::new(MAX_RUNNING)),
+            turns: Arc::new(Semaphore::new(capacity)),
             long_outputs: Arc::new(Semaphore::new(MAX_LONG_OUTPUTS)),
             state: state.clone(),
             kill_switch: Arc::new(super::KillSwitch::new(state)),
@@ -146,7 +148,7 @@ impl Launcher {
     }
 
     pub fn running(&self) -> usize {
-        MAX_RUNNING - self.turns.available_permits()
+        self.capacity - self.turns.available_permits()
     }
 
     /// Runs `job` to its end. Dropping the future ends it: SIGTERM, the grace, then SIGKILL.
