@@ -7,11 +7,13 @@ use bstr::ByteSlice;
 use gix::ObjectId;
 use gix::objs::{CommitRefIter, Find, Kind, TreeRefIter};
 
+use super::index;
 use super::layout::Repository;
-use super::plain::{holds_plain_files, is_plain, object_folders};
+use super::plain::{is_plain, object_folders};
 use crate::workspace::paths::{self, read_regular};
 
-const MAX_INDEX_BYTES: u64 = 2 << 30;
+/// For one object, or the changes that it is stored as. Only settings files and trees are read.
+const MAX_OBJECT_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Version {
@@ -45,7 +47,10 @@ impl Objects {
     fn open(repository: &Repository) -> Option<Self> {
         let hash = hash_kind(repository)?;
         let folders = object_folders(repository.common.join("objects"))?;
-        Some(Self { store: gix::odb::at(&folders[0], hash).ok()?, folders, hash })
+        let alloc_limit_bytes = Some(MAX_OBJECT_BYTES);
+        let options = gix::odb::store::init::Options { alloc_limit_bytes, ..Default::default() };
+        let store = gix::odb::at_opts(&folders[0], hash, None, options).ok()?;
+        Some(Self { store, folders, hash })
     }
 
     fn read(&self, id: ObjectId, kind: Kind) -> Option<Vec<u8>> {
@@ -122,9 +127,9 @@ pub fn with_carriage_returns(content: &[u8]) -> Vec<u8> {
 }
 
 /// None also if the index plainly holds none of `files`: decoding a large one takes long.
-fn read_index(repository: &Repository, files: &[&Path]) -> Option<gix::index::File> {
+fn read_index(repository: &Repository, files: &[&Path]) -> Option<gix::index::State> {
     let path = repository.git_dir.join("index");
-    let raw = read_regular(&path, MAX_INDEX_BYTES).ok()?;
+    let raw = read_regular(&path, index::MAX_BYTES).ok()?;
     let holds = |text: &[u8]| memchr::memmem::find(&raw, text).is_some();
     // Version 4 shortens paths, and a split index (its `link` extension) keeps them elsewhere.
     let spelled_out = raw.get(7).is_some_and(|&version| version < 4) && !holds(b"link\0");
@@ -132,9 +137,5 @@ fn read_index(repository: &Repository, files: &[&Path]) -> Option<gix::index::Fi
     if spelled_out && files.len() <= 32 && !files.iter().any(named) {
         return None;
     }
-    if !holds_plain_files(&repository.git_dir, "sharedindex.") {
-        return None;
-    }
-    let options = gix::index::decode::Options { thread_limit: Some(1), ..Default::default() };
-    gix::index::File::at(path, hash_kind(repository)?, true, options).ok()
+    index::decode_whole(&raw, hash_kind(repository)?, &repository.git_dir)
 }

@@ -4,6 +4,7 @@ pub mod config;
 pub mod credentials;
 pub mod edit;
 pub(super) mod history;
+pub(super) mod index;
 pub(super) mod layout;
 mod plain;
 pub(super) mod refs;

@@ -7,19 +7,14 @@ use gix::index::State;
 use sha2::{Digest, Sha256};
 
 use super::content::read_all;
-
-/// Above the index of a repository with a million files.
-pub const MAX_BYTES: u64 = 256 << 20;
+use crate::workspace::git::index::{MAX_BYTES, decode};
 
 /// `None` for an index that cannot be read whole.
 pub fn parse(bytes: &[u8]) -> Option<State> {
     // An index does not name its hash, but ends with a checksum by it.
     let (body, checksum) = bytes.split_last_chunk::<32>()?;
     let hash = if Sha256::digest(body)[..] == checksum[..] { Kind::Sha256 } else { Kind::Sha1 };
-    let options = gix::index::decode::Options { thread_limit: Some(1), ..Default::default() };
-    let time = std::time::SystemTime::UNIX_EPOCH.into();
-    let (index, _) = State::from_bytes(bytes, time, hash, options).ok()?;
-    index.link().is_none().then_some(index)
+    decode(bytes, hash).filter(|index| index.link().is_none())
 }
 
 /// `git status` rewrites the index without changing what is staged.
