@@ -11,7 +11,7 @@ use crate::workspace::journal::{self, JournalError, Selection};
 
 #[derive(clap::Args)]
 pub struct Target {
-    /// A run (default: the last one in this workspace), then paths (default: all)
+    /// A run (default: the last that changed something here), then paths (default: all)
     #[arg(value_name = "RUN|PATH")]
     words: Vec<OsString>,
     /// Paths that could be mistaken for a run
@@ -21,7 +21,9 @@ pub struct Target {
 
 impl Target {
     pub fn select(&self, state: &State) -> Result<Selection, JournalError> {
-        Selection::from_words(state, &self.words, &self.paths)
+        let selection = Selection::from_words(state, &self.words, &self.paths)?;
+        selection.note.iter().for_each(|note| crate::text::tell(note));
+        Ok(selection)
     }
 }
 
@@ -32,7 +34,7 @@ pub struct Arguments {
     /// Show the changed lines, in git's patch format
     #[arg(short, long)]
     patch: bool,
-    /// List every path, also in large folders and in .git
+    /// List every path, also in large folders, dependency folders and .git
     #[arg(long)]
     all: bool,
     /// Print a version that you saved during the run, by the number that `diff` gives it

@@ -98,6 +98,8 @@ impl Report {
     pub(super) fn close(&mut self, record: &LiveRecord, duration: Duration) {
         self.duration_ms = duration.as_millis();
         (self.denials, self.more_denials) = record.denials();
+        self.flagged
+            .extend(self.changes.review.findings.iter().map(|finding| finding.path.clone()));
     }
 
     /// Redacted.
@@ -135,11 +137,13 @@ impl Report {
             let (more, run) = (self.denials.len() - IN_SUMMARY, &self.start.run);
             lines.push(format!("{more} more denied; `ari-supervise why {run}` lists them"));
         }
-        let review = |path| {
-            format!(
+        lines.extend(self.changes.review.line());
+        let review = |path: &String| match self.changes.review.reason_for(path) {
+            Some(reason) => format!("review {}: {reason}", printable(path)),
+            None => format!(
                 "review before you open its folder, as it can run commands: {}",
                 printable(path)
-            )
+            ),
         };
         lines.extend(self.flagged.iter().take(IN_SUMMARY).map(review));
         if self.flagged.len() > IN_SUMMARY {

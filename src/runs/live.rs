@@ -1,10 +1,12 @@
 //! A run's record as its supervisor writes it.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::Value;
@@ -16,6 +18,9 @@ use crate::state::State;
 
 /// Older records go, unless their run is live or can still be undone.
 const RECORDS_KEPT: usize = 1000;
+/// A workspace's last few stay for a while too, however busy the others are.
+const KEPT_PER_WORKSPACE: usize = 20;
+const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 pub struct LiveRecord {
     /// Locked for as long as the run lives.
@@ -46,8 +51,7 @@ impl LiveRecord {
             let record = Self { file, path: path.clone(), control, denials, overlooked };
             record.append(&Opening { start: start.clone(), moment: Moment::now() }).map(|()| record)
         };
-        // One run in 256 tidies up, since an id ends in random digits.
-        if start.run.as_str().ends_with("00") {
+        if start.run.is_one_in(256) {
             prune(state);
         }
         create().map_err(|source| RunError::Record { path, source })
@@ -106,9 +110,14 @@ impl Drop for LiveRecord {
 
 fn prune(state: &State) {
     let paths = Run::paths(state).unwrap_or_default();
-    for path in &paths[..paths.len().saturating_sub(RECORDS_KEPT)] {
-        let is_needed =
-            |run: Run| run.live || crate::workspace::journal::exists(state, &run.start.run);
+    let mut counts = HashMap::new();
+    for path in paths.iter().rev().skip(RECORDS_KEPT) {
+        let is_needed = |Run { start, live, .. }| {
+            let count = *counts.entry(start.workspace).and_modify(|count| *count += 1).or_insert(1);
+            let is_recent = start.run.time().elapsed().unwrap_or_default() < KEPT_FOR;
+            live || (count <= KEPT_PER_WORKSPACE && is_recent)
+                || crate::workspace::journal::exists(state, &start.run)
+        };
         if !Run::read(path).is_some_and(is_needed) {
             let _ = (fs::remove_file(path), fs::remove_file(path.with_extension("sock")));
         }

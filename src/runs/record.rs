@@ -48,6 +48,12 @@ impl RunId {
         SystemTime::UNIX_EPOCH + Duration::from_millis(millis.unwrap_or(0) + 1)
     }
 
+    /// True of one id in `count`, by its random digits. For chores that runs take turns to do.
+    pub fn is_one_in(&self, count: usize) -> bool {
+        let random = self.0.get(11..).and_then(|digits| usize::from_str_radix(digits, 16).ok());
+        random.is_some_and(|random| random.is_multiple_of(count))
+    }
+
     /// For a plan that is only shown.
     pub fn example() -> Self {
         Self("0".repeat(16))
@@ -152,27 +158,34 @@ pub struct Run {
 impl Run {
     /// The run that the user named, or else the last one in the current workspace.
     pub fn select(state: &State, name: Option<&str>) -> Result<Self, RunError> {
-        let runs = Self::all(state)?;
-        if let Some(name) = name {
-            let found = runs.into_iter().find(|run| run.start.run.as_str() == name);
-            return found.ok_or_else(|| RunError::Unknown(name.to_owned()));
+        match name {
+            Some(name) => Self::find(state, name).ok_or_else(|| RunError::Unknown(name.to_owned())),
+            None => Self::last_of(Self::here(state)?),
         }
-        let here = std::env::current_dir().unwrap_or_default();
+    }
+
+    /// The runs of the nearest workspace that holds the current folder, oldest first. Never empty.
+    pub fn here(state: &State) -> Result<Vec<Self>, RunError> {
+        let (mut runs, here) = (Self::all(state)?, std::env::current_dir().unwrap_or_default());
         let workspace = here
             .ancestors()
             .map(Path::to_string_lossy)
             .find(|folder| runs.iter().any(|run| run.start.workspace == *folder))
             .ok_or_else(|| RunError::NoneHere(here.clone()))?;
-        let (mut live, mut ended): (Vec<_>, Vec<_>) = runs
-            .into_iter()
-            .filter(|run| run.start.workspace == workspace)
-            .partition(|run| run.live);
+        runs.retain(|run| run.start.workspace == workspace);
+        Ok(runs)
+    }
+
+    /// The one that is live, or else the last.
+    pub fn last_of(runs: Vec<Self>) -> Result<Self, RunError> {
+        let (mut live, mut ended): (Vec<_>, Vec<_>) = runs.into_iter().partition(|run| run.live);
         if live.len() > 1 {
             return Err(RunError::Several(
                 live.iter().map(|run| run.start.run.to_string()).collect(),
             ));
         }
-        live.pop().or(ended.pop()).ok_or_else(|| RunError::NoneHere(here.clone()))
+        let nothing = || RunError::NoneHere(std::env::current_dir().unwrap_or_default());
+        live.pop().or(ended.pop()).ok_or_else(nothing)
     }
 
     /// Every recorded run, oldest first.

@@ -6,15 +6,19 @@ mod support;
 
 mod crash;
 mod databases;
+mod dependencies;
 mod diff;
+mod full_disk;
 mod git;
 mod host_writes;
 mod interleaved;
 mod later_changes;
 mod live;
+mod log;
 mod random;
 mod rebuildable;
 mod restore;
+mod retention;
 mod store;
 
 use std::collections::BTreeSet;

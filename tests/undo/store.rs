@@ -60,7 +60,7 @@ fn journals_are_pruned_by_number_and_age() {
     let count = || fx.plain("ls -d ~/.ari/undo/*/ | wc -l").stdout;
     (1..6).for_each(|number| drop(fx.confined(&format!("echo {number} >a")).ok()));
     assert_eq!(count(), "3\n");
-    fx.plain("touch -d '31 days ago' ~/.ari/undo/*/").ok();
+    fx.plain("touch -d '31 days ago' ~/.ari/undo/*/*").ok();
     fx.confined("echo 6 >a").ok();
     assert_eq!(count(), "1\n");
     fx.ari(&["undo"]).ok();

@@ -33,9 +33,7 @@ pub fn routes(ui: &Arc<Ui>) -> Vec<Route> {
 }
 
 fn select(ui: &Ui, call: &Call) -> Result<Selection, Failure> {
-    let run = runs::record(ui, call)?;
-    let flagged = run.history().flagged;
-    Ok(Selection { flagged, live: run.live, id: run.start.run, paths: Vec::new() })
+    Ok(Selection::of(runs::record(ui, call)?))
 }
 
 fn compare(ui: &Ui, call: &Call, wants_patch: &dyn Fn(&str) -> bool) -> Result<Report, Failure> {

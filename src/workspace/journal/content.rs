@@ -84,6 +84,25 @@ impl Contents {
         let _ = fs::unlinkat(&self.folder.0, id.to_string(), AtFlags::empty());
     }
 
+    /// Gives the room back. No record may name this content any more.
+    pub fn release(&self, content: Content) {
+        match content {
+            Content::Alone(id) => self.remove(id),
+            #[cfg(target_os = "linux")]
+            Content::Packed { offset, length } => {
+                let hole = fs::FallocateFlags::PUNCH_HOLE | fs::FallocateFlags::KEEP_SIZE;
+                let _ = fs::fallocate(&self.pack, hole, offset, length);
+            }
+            _ => {}
+        }
+    }
+
+    /// Gives the store's own file a name in the workspace, where there is no room for a copy.
+    pub fn link_to(&self, id: FileId, folder: &Folder, name: &OsStr) -> io::Result<()> {
+        let (store, id) = (&self.folder.0, id.to_string());
+        Ok(folder.call(|folder| fs::linkat(store, &id, folder, name, AtFlags::empty()))?)
+    }
+
     /// Keeps a file that is about to lose its only name, by giving it one here.
     pub fn adopt(&self, id: FileId, from: &Folder, name: &OsStr) -> io::Result<Content> {
         // Otherwise the removal is about to fail, and the extra link would show.
@@ -103,7 +122,12 @@ impl Contents {
 
     pub fn read(&self, content: Content) -> io::Result<Take<File>> {
         match content {
-            Content::Alone(id) => Ok(self.folder.file(id.to_string().as_ref())?.take(u64::MAX)),
+            Content::Alone(id) => match self.folder.file(id.to_string().as_ref()) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                    Err(io::Error::new(error.kind(), "the journal has no copy of it"))
+                }
+                file => Ok(file?.take(u64::MAX)),
+            },
             Content::Cloned(id) => {
                 let snapshot = Folder(self.folder.handle(SNAPSHOT.as_ref())?);
                 Ok(snapshot.file(id.to_string().as_ref())?.take(u64::MAX))

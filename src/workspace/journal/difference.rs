@@ -7,6 +7,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::content::{Content, same_bytes};
+use super::dependencies::Review;
 use super::log::{After, Before, Foreign};
 use super::node::Node;
 use super::store::Store;
@@ -26,6 +27,9 @@ pub struct Summary {
     /// Versions that the host saved during the run, and the run then changed.
     #[serde(skip_serializing_if = "is_zero")]
     pub kept: usize,
+    /// Set at the run's end.
+    #[serde(skip)]
+    pub review: Review,
 }
 
 fn is_zero(count: &usize) -> bool {

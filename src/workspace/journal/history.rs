@@ -24,6 +24,8 @@ pub struct History {
     /// The inode that each file had at the start, by its id.
     pub inodes: Vec<Inode>,
     pub rebuildable: HashSet<OsString>,
+    /// How many paths changed in each of those.
+    pub built: HashMap<OsString, u64>,
     /// When the snapshot began, until it has been narrowed.
     pub snapshot: Option<Time>,
     pub closed: Option<Time>,
@@ -63,6 +65,8 @@ impl History {
                 }
             }
             Record::Rebuildable(path) => drop(self.rebuildable.insert(path)),
+            Record::Built(path, count) => drop(self.built.insert(path, count)),
+            Record::Dropped(id) => drop(self.kept.remove(&id)),
             Record::Closed(time) => self.closed = Some(time),
             Record::Snapshot(time) => self.snapshot = Some(time),
             Record::Sealing => {

@@ -88,6 +88,10 @@ pub enum Record {
     /// The versions that made up a database when the run last found the host's work in it. None if
     /// it changed while they were copied.
     Database(OsString, Vec<FileId>),
+    /// The journal no longer has a copy of this file, which is in the workspace with its old bytes.
+    Dropped(FileId),
+    /// How many paths have changed in a folder of build output.
+    Built(OsString, u64),
 }
 
 /// Appends a value behind its length.

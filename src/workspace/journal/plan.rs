@@ -109,7 +109,7 @@ pub struct Plan<'a> {
     /// The journal of an earlier try that did not finish.
     interrupted: Option<&'a History>,
     rivals: Rivals,
-    force: bool,
+    pub force: bool,
     /// The steps that are files of a database.
     members: BTreeSet<&'a Path>,
 }
@@ -261,7 +261,7 @@ impl<'a> Plan<'a> {
             Verdict::Done
         } else if foreign == Some(Foreign::Added) && before.is_none() {
             Verdict::Hold(Hold::MadeOutside)
-        } else if self.force && !self.was_reached(path) {
+        } else if self.force && (!self.was_reached(path) || self.was_only_seen(path, now)) {
             Verdict::Restore
         } else {
             Verdict::Hold(match foreign {
@@ -289,6 +289,12 @@ impl<'a> Plan<'a> {
             kept.and_then(|kept| same_bytes(kept, tree::file(path)?)).unwrap_or(false)
         };
         expected.looks_like(now) && (expected.is_untouched(now) || bytes.is_none_or(is_equal))
+    }
+
+    /// An earlier try got no further than to note what is here, for lack of room to keep it.
+    fn was_only_seen(&self, path: &Path, now: Option<&Node>) -> bool {
+        let seen = self.interrupted.and_then(|history| history.before(path));
+        seen.zip(now).is_some_and(|(seen, now)| seen.node.is_untouched(now))
     }
 
     fn was_reached(&self, path: &Path) -> bool {

@@ -1,51 +1,74 @@
-//! Folders that a tool can make again, whose old content is therefore not kept.
+//! Build output: folders that a tool can make again, whose old content is therefore not kept.
 //!
 //! The proof is read from the workspace as it was at the start, so nothing that the run writes
 //! can make a folder qualify.
 
-use std::io::{self, Read};
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::io;
 use std::path::Path;
 
 use bstr::ByteSlice;
 use gix::glob::pattern::Case;
 
-use super::content::read_all;
+use super::dependencies::{holds_installed_code, is_in_dependency_folder};
+use super::index;
+use super::log::Record;
+use super::markers::{self, CACHE_TAG};
+use super::start::Start;
 use super::store::Store;
-use super::{index, tree};
+use crate::workspace::git::index::MAX_BYTES as MAX_INDEX_BYTES;
+use crate::workspace::paths::holds;
 
-const CACHE_TAG: &str = "CACHEDIR.TAG";
 const CACHE_SIGNATURE: &[u8] = b"Signature: 8a477f597d28d172789f06886806bc55";
-const VIRTUAL_ENVIRONMENT: &str = "pyvenv.cfg";
+/// For a marker or pointer, and for all the ignore files on the way to a folder together.
+const MAX_TEXT_BYTES: usize = 1 << 20;
+/// How many of a folder's names are looked at for an environment, such as `.tox/py313`.
+const MAX_NAMES: usize = 256;
+/// Bounds the keeper's memory.
+const MAX_COUNTED: usize = 1 << 20;
 
 /// A cheap first look, so that the keeper asks about few folders.
 pub fn is_candidate(folder: &Path) -> bool {
-    let holds = |name| folder.join(name).symlink_metadata().is_ok();
-    folder.ends_with("node_modules") || holds(CACHE_TAG) || holds(VIRTUAL_ENVIRONMENT)
+    folder.join(CACHE_TAG).symlink_metadata().is_ok()
 }
 
 /// Any doubt is a no.
 pub fn is_proven(store: &Store, folder: &Path) -> bool {
-    let start = Start(store);
-    start.has_marker(folder).unwrap_or(false) && start.git_disowns(folder).unwrap_or(false)
+    let proof = Proof(Start(store));
+    !proof.holds_dependencies(folder)
+        && proof.has_marker(folder).unwrap_or(false)
+        && proof.git_disowns(folder).unwrap_or(false)
 }
 
-struct Start<'a>(&'a Store);
+struct Proof<'a>(Start<'a>);
 
-impl Start<'_> {
+impl Proof<'_> {
+    /// uv and tox mark their environments as caches, and the host runs what is in them.
+    fn holds_dependencies(&self, folder: &Path) -> bool {
+        let inner = std::fs::read_dir(folder).into_iter().flatten().flatten().take(MAX_NAMES);
+        let mut inner = inner.filter(|name| name.file_type().is_ok_and(|kind| kind.is_dir()));
+        let is_in_environment = |up: &Path| up != folder && holds_installed_code(up);
+        let scope = &self.0.0.header.scope;
+        holds_installed_code(folder)
+            || is_in_dependency_folder(scope.shorten(folder))
+            || folder.ancestors().take_while(|up| *up != scope.workspace()).any(is_in_environment)
+            || inner.any(|name| holds_installed_code(&name.path()))
+    }
+
     fn has_marker(&self, folder: &Path) -> io::Result<bool> {
-        let manifest = || self.read(&folder.with_file_name("package.json"));
-        Ok((folder.ends_with("node_modules") && manifest()?.is_some())
-            || self.read(&folder.join(VIRTUAL_ENVIRONMENT))?.is_some()
-            || self
-                .read(&folder.join(CACHE_TAG))?
-                .is_some_and(|tag| tag.starts_with(CACHE_SIGNATURE)))
+        let path = folder.join(CACHE_TAG);
+        let Some(node) = self.0.node(&path)? else { return Ok(false) };
+        Ok(self.read(&path)?.is_some_and(|tag| tag.starts_with(CACHE_SIGNATURE))
+            && !markers::is_planted(self.0.0, &path, &node)?)
     }
 
     /// Git ignores the folder and tracks nothing in it.
     fn git_disowns(&self, folder: &Path) -> io::Result<bool> {
         for top in folder.ancestors() {
             let mut git = top.join(".git");
-            let Some(node) = self.node(&git)? else { continue };
+            let Some(node) = self.0.node(&git)? else { continue };
             // A repository of its own may hold work that exists nowhere else.
             if top == folder {
                 return Ok(false);
@@ -61,7 +84,7 @@ impl Start<'_> {
     }
 
     fn is_ignored(&self, top: &Path, git: &Path, folder: &Path) -> io::Result<bool> {
-        // uv, venv and pytest put this in their folders.
+        // pytest, mypy and ruff put this in their folders.
         let own = self.read(&folder.join(".gitignore"))?.unwrap_or_default();
         if own.lines().filter(|line| !line.is_empty() && line[0] != b'#').eq([b"*"]) {
             return Ok(true);
@@ -69,10 +92,14 @@ impl Start<'_> {
         let mut rules = gix::ignore::Search::default();
         let excludes = self.read(&git.join("info/exclude"))?.unwrap_or_default();
         rules.add_patterns_buffer(&excludes, "exclude", None, Default::default())?;
-        let mut path = top.to_owned();
+        let (mut path, mut size) = (top.to_owned(), excludes.len());
         for name in folder.strip_prefix(top).map_err(io::Error::other)? {
             let source = path.join(".gitignore");
             let patterns = self.read(&source)?.unwrap_or_default();
+            size += patterns.len();
+            if size > MAX_TEXT_BYTES {
+                return Err(io::ErrorKind::FileTooLarge.into());
+            }
             rules.add_patterns_buffer(&patterns, source, Some(top), Default::default())?;
             path.push(name);
             let rule = rules.pattern_matching_relative_path(
@@ -88,37 +115,39 @@ impl Start<'_> {
     }
 
     fn is_tracked(&self, top: &Path, git: &Path, folder: &Path) -> io::Result<bool> {
-        let Some(bytes) = self.read(&git.join("index"))? else { return Ok(false) };
+        let path = git.join("index");
+        let Some(bytes) = self.0.read(&path, MAX_INDEX_BYTES)? else {
+            return Ok(self.0.node(&path)?.is_some());
+        };
         let index = index::parse(&bytes).ok_or(io::ErrorKind::InvalidData)?;
         let prefix = [relative(top, folder), b"/"].concat();
         Ok(index.entries().iter().any(|entry| entry.path(&index).starts_with(&prefix)))
     }
 
-    fn node(&self, path: &Path) -> io::Result<Option<super::node::Node>> {
-        let history = &self.0.history;
-        if history.knows(path) {
-            return Ok(history.before(path).map(|before| before.node.clone()));
-        }
-        tree::node(path)
-    }
-
-    /// `None` where no regular file was.
     fn read(&self, path: &Path) -> io::Result<Option<Vec<u8>>> {
-        let Some(node) = self.node(path)?.filter(|node| node.is_file()) else { return Ok(None) };
-        let history = &self.0.history;
-        let kept = history.before(path).and_then(|before| history.kept.get(&before.id));
-        let file = match kept {
-            _ if node.size > index::MAX_BYTES => return Err(io::ErrorKind::FileTooLarge.into()),
-            Some(&content) => self.0.contents.read(content)?,
-            None if tree::node(path)?.is_some_and(|now| now.inode == node.inode) => {
-                tree::file(path)?.take(node.size)
-            }
-            None => return Err(io::Error::other("it has moved")),
-        };
-        read_all(file).map(Some)
+        self.0.read(path, MAX_TEXT_BYTES as u64)
     }
 }
 
 fn relative<'a>(top: &Path, path: &'a Path) -> &'a [u8] {
     path.strip_prefix(top).unwrap_or(path).as_os_str().as_encoded_bytes()
+}
+
+/// Counts the paths that the command changes in each such folder.
+#[derive(Default)]
+pub struct Tally(HashMap<OsString, HashSet<u64>>);
+
+impl Tally {
+    /// Now and then gives a record, so that a kill leaves a count of the right size.
+    pub fn count(&mut self, folders: &HashSet<OsString>, path: &Path) -> Option<Record> {
+        let folder = folders.iter().find(|folder| holds(folder.as_ref(), path))?;
+        let seen = self.0.entry(folder.clone()).or_default();
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(path.as_os_str());
+        (seen.len() < MAX_COUNTED && seen.insert(hash) && seen.len().is_power_of_two())
+            .then(|| Record::Built(folder.clone(), seen.len() as u64))
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = Record> {
+        self.0.iter().map(|(folder, seen)| Record::Built(folder.clone(), seen.len() as u64))
+    }
 }

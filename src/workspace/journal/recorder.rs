@@ -73,6 +73,7 @@ pub struct Recorder {
     unkept: HashSet<Inode>,
     timed: HashSet<OsString>,
     rebuildable: HashSet<OsString>,
+    built: rebuildable::Tally,
     ordinary: HashSet<OsString>,
     tracker: Tracker,
     /// Of the change at hand: whether it can wait, and the paths that hold the host's work.
@@ -92,6 +93,7 @@ impl Drop for Recorder {
     fn drop(&mut self) {
         self.tracker.finish();
         if let Some(log) = &mut self.log {
+            let _ = log.append(&Vec::from_iter(self.built.records()));
             // Without it, the supervisor's last sign of life marks the end.
             let _ = log.append(&[Record::Closed(SystemTime::now().into())]);
         }
@@ -109,6 +111,7 @@ impl Recorder {
             unkept: HashSet::new(),
             timed: HashSet::new(),
             rebuildable: HashSet::new(),
+            built: rebuildable::Tally::default(),
             ordinary: HashSet::new(),
             tracker: Tracker::default(),
             may_wait: false,
@@ -182,7 +185,14 @@ impl Recorder {
         self.may_wait = may_wait;
         self.hosts.clear();
         match self.record(change).and_then(|()| self.expect(change, entry, other)) {
-            Ok(()) => Ok(None),
+            Ok(()) => {
+                if let Some(count) =
+                    self.built.count(&self.rebuildable, other.unwrap_or(entry).path())
+                {
+                    let _ = self.append(count);
+                }
+                Ok(None)
+            }
             Err(Failure { awaited: Some(awaited), .. }) => Ok(Some(awaited)),
             Err(failure) => Err(Refusal::new(action, entry, failure)),
         }

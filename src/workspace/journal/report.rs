@@ -1,14 +1,17 @@
 //! What `diff` says about a run.
 
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::path::Path;
 
 use rustix::fs::FileType;
 use serde::Serialize;
 
+use super::dependencies::Review;
 use super::difference::{Difference, Differences, Summary, Verb, is_in_git};
 use super::log::Foreign;
 use super::node::Node;
+use super::outcome::Outcome;
 use super::patch::{self, Patcher};
 use super::{JournalError, KeptVersion, Selection};
 use crate::progress::Progress;
@@ -46,6 +49,8 @@ pub struct Item {
 pub struct Omissions {
     /// Rebuildable folders.
     pub not_kept: Vec<String>,
+    /// How many paths changed in each.
+    pub not_kept_changes: BTreeMap<String, u64>,
     /// Grants that hold a tool's state. Naming one brings it in.
     pub tool_state: Vec<String>,
     /// What the host saved during the run, and the run then changed.
@@ -66,7 +71,8 @@ impl Omissions {
             |grant: &&Path| differences.below(grant).iter().any(|path| scope.is_tool_state(path));
         let tool_state =
             scope.grants().filter(holds_state).map(|grant| scope.show(grant)).collect();
-        Self { not_kept, tool_state, kept }
+        let built = history.built.iter().map(|(path, count)| (scope.show(path.as_ref()), *count));
+        Self { not_kept, not_kept_changes: built.collect(), tool_state, kept }
     }
 }
 
@@ -83,7 +89,9 @@ impl fmt::Display for Omissions {
             )?;
         }
         for folder in &self.not_kept {
-            writeln!(f, "not kept {}/  (its tool can rebuild it)", printable(folder))?;
+            let count = self.not_kept_changes.get(folder).map(|&count| paths(count) + " changed; ");
+            let (folder, count) = (printable(folder), count.unwrap_or_default());
+            writeln!(f, "not kept {folder}/  ({count}its tool can rebuild it)")?;
         }
         for grant in &self.tool_state {
             writeln!(
@@ -102,8 +110,10 @@ pub struct Report {
     pub live: bool,
     pub summary: Summary,
     pub changes: Vec<Item>,
-    /// Protected names that the run put in folders of its own.
+    /// Protected names that the run put in folders of its own, and the paths in `review`.
     pub flagged: Vec<String>,
+    #[serde(flatten)]
+    pub review: Review,
     #[serde(flatten)]
     pub omissions: Omissions,
 }
@@ -120,6 +130,7 @@ pub fn diff(
         summary: Summary::default(),
         changes: Vec::new(),
         flagged: selection.flagged.clone(),
+        review: Review::default(),
         omissions: Omissions::default(),
     };
     let Some(mut store) = selection.open(state)? else {
@@ -153,8 +164,16 @@ pub fn diff(
         });
     }
     report.summary = differences.count(chosen);
+    report.review = Outcome::of(&differences).review;
+    report.flagged.extend(report.review.findings.iter().map(|finding| finding.path.clone()));
+    // Whoever names a path wants to see what is in it.
+    report.review.dependencies.retain(|_| selection.paths.is_empty());
     report.omissions = Omissions::of(&differences, selection);
     Ok(report)
+}
+
+fn paths(count: u64) -> String {
+    format!("{count} path{}", if count == 1 { "" } else { "s" })
 }
 
 fn kind(node: &Node) -> &'static str {
@@ -198,9 +217,21 @@ fn note(differences: &Differences, path: &Path, difference: &Difference) -> Opti
 }
 
 impl Report {
-    /// A line for each change. `fold` gives large folders and git's files one line each.
+    /// A line for each change. `fold` gives large folders, dependency folders and git's files one
+    /// line each.
     pub fn write_list(&self, out: &mut impl fmt::Write, fold: bool) -> fmt::Result {
-        let mut rest = self.changes.as_slice();
+        let (folders, flagged) =
+            (&self.review.dependencies, HashSet::<_>::from_iter(&self.flagged));
+        let mut counts = vec![0; folders.len()];
+        let mut listed = self.changes.clone();
+        listed.retain(|item| {
+            let holds = |path: &String| folders.iter().position(|one| one.speaks_for(path));
+            let folder = holds(&item.path)
+                .filter(|_| fold && !flagged.contains(&item.path))
+                .filter(|_| item.from.as_ref().is_none_or(|from| holds(from).is_some()));
+            folder.map(|at| counts[at] += 1).is_none()
+        });
+        let mut rest = listed.as_slice();
         while let [item, later @ ..] = rest {
             let folded = if fold && item.git {
                 write_repository(out, rest)?
@@ -212,8 +243,13 @@ impl Report {
             };
             rest = &rest[folded..];
         }
+        for (one, count) in folders.iter().zip(counts).filter(|(_, count)| *count > 0) {
+            let told = one.describe().map(|told| told + "; ").unwrap_or_default();
+            writeln!(out, "packages {}/  ({told}{})", printable(&one.folder), paths(count))?;
+        }
         for path in &self.flagged {
-            writeln!(out, "review   {}  (a tool may run it unasked)", printable(path))?;
+            let reason = self.review.reason_for(path).unwrap_or("a tool may run it unasked");
+            writeln!(out, "review   {}  ({reason})", printable(path))?;
         }
         let Summary { created, changed, moved, removed, .. } = self.summary;
         let live = if self.live { " (still running)" } else { "" };

@@ -11,11 +11,13 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Uid};
 use rustix::io::Errno;
 
-use super::content::copy_with_holes;
+use super::content::{Content, copy_with_holes};
 use super::log::{Before, FileId, Record};
 use super::node::{Node, Time};
 use super::plan::{Plan, Step, Verdict};
+use super::reserve::{is_no_room, unless_full};
 use super::scribe::{Scribe, Threat};
+use super::shortage::Shortage;
 use super::tree::{self, Folder};
 use crate::progress::Progress;
 use crate::sys::handles;
@@ -31,6 +33,7 @@ pub struct Restorer<'a> {
     /// A name of each file that is back already, for its other names to link to.
     placed: HashMap<FileId, &'a Path>,
     progress: Progress,
+    pub shortage: Shortage<'a>,
     pub failures: BTreeMap<&'a Path, io::Error>,
 }
 
@@ -40,7 +43,8 @@ impl<'a> Restorer<'a> {
         let paths = plan.steps.values().filter(|step| step.verdict == Verdict::Restore).count();
         let progress = Progress::new("steps of the undo done", Some(PASSES * paths as u64));
         let (placed, failures) = (intact_names(plan), BTreeMap::new());
-        Self { plan, scribe, spare_name, placed, progress, failures }
+        let shortage = Shortage::new(plan, &scribe.store);
+        Self { plan, scribe, spare_name, placed, progress, shortage, failures }
     }
 
     pub fn run(&mut self) {
@@ -48,12 +52,31 @@ impl<'a> Restorer<'a> {
         let steps: Vec<_> = steps.map(|(path, step)| (*path, step)).collect();
         let sources: HashSet<_> = steps.iter().filter_map(|(_, step)| step.source).collect();
         self.remove_leftovers();
-        self.each(steps.iter(), Self::take_shortcut);
+        // There may be room once the run's files are cleared.
+        self.each(steps.iter(), |this, path, step| unless_full(this.take_shortcut(path, step)));
         self.each(steps.iter().rev(), |this, path, step| {
             this.clear(path, step, sources.contains(path))
         });
         self.each(steps.iter(), Self::place);
+        // A later path may have freed the room that an earlier one lacked.
+        if self.failures.values().any(is_no_room) {
+            let is_waiting = |path: &Path| self.failures.get(path).is_some_and(is_no_room);
+            let is_clear =
+                |step: &Step| step.now.is_none() || step.is_folder_now() == step.wants_folder();
+            let can_go_on = |(path, step): &&(&'a Path, &Step)| {
+                is_waiting(path)
+                    && step.difference.before.is_some()
+                    && is_clear(step)
+                    && !sources.contains(path)
+            };
+            let again: Vec<_> = steps.iter().filter(can_go_on).collect();
+            again.iter().for_each(|(path, _)| drop(self.failures.remove(path)));
+            self.each(again.into_iter(), Self::place);
+        }
         self.each(steps.iter().rev(), Self::finish_folder);
+        if self.scribe.settle().is_ok() {
+            self.shortage.finish(&mut self.scribe.store);
+        }
     }
 
     fn each<'s>(
@@ -147,19 +170,82 @@ impl<'a> Restorer<'a> {
             set_metadata(&folder, name, &before.node)?;
         } else {
             self.keep(&folder, path, Threat::Removal)?;
-            let spare = self.spare_name.clone();
-            let result = self.make(&folder, &spare, before, step.source).and_then(|()| {
-                set_metadata(&folder, &spare, &before.node)?;
-                Ok(folder.call(|folder| fs::renameat(folder, &spare, folder, name))?)
-            });
-            // Renaming one name of a file onto another does nothing.
-            if result.is_err() || before.node.links > 1 {
-                self.remove_spare(&folder);
-            }
-            result?;
+            match self.replace(&folder, name, before, |this, to| {
+                this.make(&folder, to, before, step.source)
+            }) {
+                Err(error) if is_no_room(&error) => {
+                    self.place_on_full_disk(&folder, name, before, step)
+                }
+                result => result,
+            }?;
         }
         self.placed.insert(before.id, path);
         Ok(())
+    }
+
+    fn replace(
+        &mut self,
+        folder: &Folder,
+        name: &OsStr,
+        before: &Before,
+        make: impl FnOnce(&mut Self, &OsStr) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let spare = self.spare_name.clone();
+        let result = make(self, &spare).and_then(|()| {
+            set_metadata(folder, &spare, &before.node)?;
+            Ok(folder.call(|folder| fs::renameat(folder, &spare, folder, name))?)
+        });
+        // Renaming one name of a file onto another does nothing.
+        if result.is_err() || before.node.links > 1 {
+            self.remove_spare(folder);
+        }
+        result
+    }
+
+    /// There is no room for both the old file and the new.
+    fn place_on_full_disk(
+        &mut self,
+        folder: &Folder,
+        name: &OsStr,
+        before: &Before,
+        step: &Step,
+    ) -> io::Result<()> {
+        let (store, size) = (self.plan.differences.store, before.node.size);
+        // What is there now goes first, if that is going to help.
+        if self.shortage.is_one_disk || step.now.as_ref().is_some_and(|now| now.size >= size) {
+            let _ = folder.call(|folder| fs::unlinkat(folder, name, AtFlags::empty()));
+        }
+        self.scribe.settle()?;
+        let copy = |this: &mut Self, to: &OsStr| this.make(folder, to, before, step.source);
+        let error = match self.with_room(size, |this| this.replace(folder, name, before, copy)) {
+            Err(error) if is_no_room(&error) && self.shortage.is_one_disk => error,
+            result => return result,
+        };
+        // The journal's copy becomes the file.
+        let Some(kept @ Content::Alone(id)) = self.plan.differences.kept(before) else {
+            return Err(error);
+        };
+        let link = |_: &mut Self, to: &OsStr| store.contents.link_to(id, folder, to);
+        self.with_room(0, |this| this.replace(folder, name, before, link))?;
+        let _ = self.with_room(0, |_| store.add_to_log(Record::Dropped(before.id)));
+        store.contents.release(kept);
+        Ok(())
+    }
+
+    /// Tries again for as long as room can be made for `bytes` in the workspace.
+    fn with_room(
+        &mut self,
+        bytes: u64,
+        action: impl Fn(&mut Self) -> io::Result<()>,
+    ) -> io::Result<()> {
+        loop {
+            match action(self) {
+                Err(error)
+                    if is_no_room(&error)
+                        && self.shortage.make_room_to_restore(&mut self.scribe.store, bytes) => {}
+                result => return result,
+            }
+        }
     }
 
     fn make(
@@ -203,7 +289,7 @@ impl<'a> Restorer<'a> {
             return Ok(());
         }
         self.keep(folder, path, Threat::Removal)?;
-        Ok(folder.call(|folder| fs::mkdirat(folder, name, Mode::RWXU))?)
+        self.with_room(0, |_| Ok(folder.call(|folder| fs::mkdirat(folder, name, Mode::RWXU))?))
     }
 
     fn finish_folder(&mut self, path: &'a Path, step: &Step) -> io::Result<()> {
@@ -214,6 +300,18 @@ impl<'a> Restorer<'a> {
     }
 
     fn keep(&mut self, folder: &Folder, path: &Path, threat: Threat) -> io::Result<()> {
+        while !self.shortage.given_up.contains(path) {
+            match self.record(folder, path, threat) {
+                Err(error)
+                    if is_no_room(&error)
+                        && self.shortage.make_room_to_keep(&mut self.scribe.store, path) => {}
+                result => return result.map(|()| self.shortage.note_kept(path, threat)),
+            }
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, folder: &Folder, path: &Path, threat: Threat) -> io::Result<()> {
         let store = &mut self.scribe.store;
         if let Some(parent) = path.parent()
             && !store.history.folder_times.contains_key(parent.as_os_str())

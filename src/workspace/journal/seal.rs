@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::authors::{AUTHORS, Authors, AuthorsFile, Claim};
+use super::dependencies::is_in_dependency_folder;
 use super::history::{History, is_below};
 use super::log::{After, Foreign, Record};
 use super::node::{Node, Time};
@@ -82,12 +83,17 @@ pub fn seal(scribe: &mut Scribe, end: Option<Time>) -> io::Result<()> {
     let is_open = |node: &Node| {
         authors.as_ref().is_none_or(|authors| authors.claims.get(&node.inode) == Some(&Claim::Open))
     };
-    let (mut old, new): (Vec<_>, Vec<_>) = nodes
-        .into_iter()
-        .partition(|(path, _)| scribe.store.history.before(path.as_ref()).is_some());
-    old.extend(new);
+    // The budget goes first to the user's own files that were edited.
+    let mut nodes = Vec::from_iter(nodes);
+    nodes.sort_by_cached_key(|(path, _)| {
+        let (path, store) = (Path::new(path), &scribe.store);
+        (
+            is_in_dependency_folder(store.header.scope.shorten(path)),
+            store.history.before(path).is_none(),
+        )
+    });
     let mut budget = if scribe.store.busy { 0 } else { COPY_BUDGET };
-    for (path, node) in old {
+    for (path, node) in nodes {
         let late = !node.is_folder() && is_open(&node) && end.is_some_and(|end| node.touched > end);
         let cost = node.size.max(COPY_COST);
         let mut copy = None;

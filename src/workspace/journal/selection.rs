@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::difference::Differences;
 use super::store::{Header, Store};
-use super::{JournalError, exists, quota, seal};
+use super::{JournalError, exists, last_change, outcome, quota, seal};
 use crate::runs::{Run, RunId};
 use crate::state::State;
 
@@ -20,18 +20,28 @@ pub struct Selection {
     pub flagged: Vec<String>,
     /// Absolute. None means everything.
     pub paths: Vec<PathBuf>,
+    /// Says which run was chosen, if there was another to think of.
+    pub note: Option<String>,
 }
 
 impl Selection {
-    /// With no name, the last run in the current workspace.
-    pub fn new(state: &State, name: Option<&str>, paths: &[PathBuf]) -> Result<Self, JournalError> {
+    /// With no name, the last run that changed something in the current workspace.
+    fn new(state: &State, name: Option<&str>, paths: &[PathBuf]) -> Result<Self, JournalError> {
         let paths = paths.iter().map(|path| absolute(path)).collect::<Result<_, _>>()?;
         let is_undo = |header: &Header| header.undoes.is_some() && Some(header.id.as_str()) == name;
         if let Some(undo) = name.and_then(|_| Header::all(state).into_iter().find(is_undo)) {
-            return Ok(Self { id: undo.id, live: false, flagged: Vec::new(), paths });
+            return Ok(Self { id: undo.id, live: false, flagged: Vec::new(), paths, note: None });
         }
-        let run = Run::select(state, name)?;
-        Ok(Self { flagged: run.history().flagged, live: run.live, id: run.start.run, paths })
+        let (run, note) = match name {
+            Some(_) => (Run::select(state, name)?, None),
+            None => last_change::choose(state)?,
+        };
+        Ok(Self { paths, note, ..Self::of(run) })
+    }
+
+    pub fn of(run: Run) -> Self {
+        let flagged = run.history().flagged;
+        Self { flagged, live: run.live, id: run.start.run, paths: Vec::new(), note: None }
     }
 
     /// `[RUN] [PATH...]` as typed, and the paths that followed `--`.
@@ -68,7 +78,7 @@ impl Selection {
     }
 
     pub(super) fn complete(&self, store: Store) -> Result<Store, JournalError> {
-        seal::complete(store).map_err(|error| self.unreadable(error))
+        seal::complete(store).and_then(outcome::conclude).map_err(|error| self.unreadable(error))
     }
 
     fn unreadable(&self, source: std::io::Error) -> JournalError {
@@ -105,14 +115,19 @@ impl Selection {
 /// By the letter: the path may be gone, or a link by now.
 fn absolute(path: &Path) -> Result<PathBuf, JournalError> {
     let bad = |source| JournalError::BadPath { path: path.to_owned(), source };
+    std::path::absolute(path).map(|path| by_the_letter(&path)).map_err(bad)
+}
+
+/// Without `..`, whatever links there may be.
+pub fn by_the_letter(path: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
-    for part in std::path::absolute(path).map_err(bad)?.components() {
+    for part in path.components() {
         match part {
             Component::ParentDir => drop(plain.pop()),
             part => plain.push(part),
         }
     }
-    Ok(plain)
+    plain
 }
 
 /// The user may reach the workspace through a link. The result only picks among recorded paths.

@@ -10,7 +10,9 @@ use nix::poll::{PollFd, PollFlags, poll};
 use super::authors::{Authors, AuthorsFile};
 use super::difference::{Differences, Summary};
 use super::log::Record;
+use super::outcome::Outcome;
 use super::quota::{self, Quota, Settings};
+use super::reserve::Reserve;
 use super::scribe::Scribe;
 use super::seal::{self, HEARTBEAT_MILLIS};
 use super::store::{Header, Store};
@@ -96,8 +98,9 @@ impl Journal {
         if let Some(scribe) = slot {
             return Ok(scribe);
         }
+        Reserve::of(&self.state).restock();
         let store = Store::create(&self.state, self.header.clone())?;
-        let quota = Quota::new(self.settings.clone(), &store.folder);
+        let quota = Quota::new(self.settings.clone(), &store);
         Ok(slot.insert(Scribe::new(store, Some(quota))))
     }
 }
@@ -157,9 +160,11 @@ fn act(
 fn finish(mut scribe: Scribe) -> io::Result<Summary> {
     scribe.copies.cancel(&scribe.store.contents);
     scribe.store.log.drop_torn_tail()?;
+    scribe.store.mark_alive();
+    scribe.store.reserve = Some(Reserve::of(&scribe.store.state));
     seal::seal(&mut scribe, None)?;
     let differences = Differences::of(&scribe.store);
-    let summary = differences.summary();
+    let mut summary = differences.summary();
     if differences.all.is_empty()
         && summary.not_kept == 0
         && super::versions::replaced(&scribe.store.history).next().is_none()
@@ -167,7 +172,9 @@ fn finish(mut scribe: Scribe) -> io::Result<Summary> {
     {
         quota::discard(&scribe.store.folder)?;
     } else {
+        summary.review = Outcome::of(&differences).review;
         scribe.prune();
     }
+    scribe.store.reserve.iter().for_each(Reserve::make_room_to_end);
     Ok(summary)
 }

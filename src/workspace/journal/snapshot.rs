@@ -103,7 +103,14 @@ fn changes(store: &Store, taken: Time) -> io::Result<Vec<Record>> {
     let mut records = Vec::from_iter(history.closed.map(Record::Closed));
     each_name(store, |_, _, path, node| {
         if history.rebuildable.contains(path.as_os_str()) {
-            records.extend((node.touched >= taken).then(|| Record::Rebuildable(path.into())));
+            let mut count = u64::from(node.touched >= taken);
+            tree::walk(path, Closed::Skip, |folder, name, _| {
+                let Some(node) = folder.glance(name)? else { return Ok(false) };
+                count += u64::from(node.touched >= taken);
+                Ok(node.is_folder())
+            })?;
+            let built = [Record::Rebuildable(path.into()), Record::Built(path.into(), count)];
+            records.extend(built.into_iter().filter(|_| count > 0));
             return Ok(false);
         }
         let was_there = history.before(path).is_some();

@@ -2,6 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -11,8 +12,10 @@ use serde::{Deserialize, Serialize};
 use super::content::{Contents, read_all};
 use super::history::History;
 use super::log::{self, Log, Record};
+use super::reserve::{Reserve, is_no_room};
 use super::scope::Scope;
 use super::tree::Folder;
+use crate::atomic::{self, Durability};
 use crate::runs::RunId;
 use crate::state::{State, make_private_folder};
 
@@ -57,6 +60,7 @@ pub fn folders(root: &Path) -> Vec<PathBuf> {
 }
 
 pub struct Store {
+    pub state: State,
     pub folder: PathBuf,
     pub header: Header,
     pub history: History,
@@ -66,6 +70,8 @@ pub struct Store {
     lock: File,
     /// Another process is writing this journal.
     pub busy: bool,
+    /// Set once the command is gone, so that it cannot use up the room that this frees.
+    pub reserve: Option<Reserve>,
 }
 
 impl Store {
@@ -82,7 +88,7 @@ impl Store {
             lock.lock()?;
             let bytes = postcard::to_extend(&header, FORMAT.to_vec()).map_err(io::Error::other)?;
             lock.write_all(&bytes)?;
-            Self::assemble(folder.clone(), header, log, lock)
+            Self::assemble(state, header, log, lock)
         });
         made.inspect_err(|_| drop(fs::remove_dir_all(&folder)))
     }
@@ -93,7 +99,8 @@ impl Store {
         let busy = is_locked(&lock)?;
         let header = Header::read(&folder)?;
         let log = OpenOptions::new().read(true).append(true).open(folder.join(LOG))?;
-        let mut store = Self { busy, ..Self::assemble(folder, header, log, lock)? };
+        let mut store = Self { busy, ..Self::assemble(state, header, log, lock)? };
+        store.reserve = Some(Reserve::of(state));
         store.catch_up()?;
         if !busy && store.history.sealed.is_none() {
             store.log.drop_torn_tail()?;
@@ -101,10 +108,11 @@ impl Store {
         Ok(store)
     }
 
-    fn assemble(folder: PathBuf, header: Header, log: File, lock: File) -> io::Result<Self> {
+    fn assemble(state: &State, header: Header, log: File, lock: File) -> io::Result<Self> {
+        let (state, folder) = (state.clone(), root(state).join(header.id.as_str()));
         let contents = Contents::open(Folder(File::open(&folder)?.into()))?;
         let (history, log) = (History::default(), Log::new(log));
-        Ok(Self { folder, header, history, contents, log, lock, busy: false })
+        Ok(Self { state, folder, header, history, contents, log, lock, busy: false, reserve: None })
     }
 
     /// Reads what the keeper has appended.
@@ -115,23 +123,31 @@ impl Store {
     /// A journal that another process is writing takes the records in memory only.
     pub fn append(&mut self, records: Vec<Record>) -> io::Result<()> {
         if !self.busy {
-            self.log.append(&records)?;
+            match self.reserve.as_ref().map(|reserve| reserve.retry(|| self.log.append(&records))) {
+                // What the run left can be surveyed again, once there is room.
+                Some(Err(error)) if is_no_room(&error) && is_seal(&records) => self.busy = true,
+                Some(result) => result?,
+                None => self.log.append(&records)?,
+            }
             self.log.skip_to_end()?;
         }
         records.into_iter().for_each(|record| self.history.apply(record));
         Ok(())
     }
 
+    /// For a sealed journal that is being read. The history in memory stays as it is.
+    pub fn add_to_log(&self, record: Record) -> io::Result<()> {
+        Log::new(self.log.file.try_clone()?).append(&[record])
+    }
+
     /// Replaces all the records in one step.
     pub fn rewrite(&mut self, records: Vec<Record>) -> io::Result<()> {
         if !self.busy {
-            let (draft, mut options) = (self.folder.join("log.draft"), OpenOptions::new());
-            let file = options.read(true).append(true).create(true).mode(0o600).open(&draft)?;
-            file.set_len(0)?;
-            let mut log = Log::new(file);
-            log.append(&records).and_then(|()| log.skip_to_end())?;
-            fs::rename(draft, self.folder.join(LOG))?;
-            self.log = log;
+            let fill = |draft: &File| Log::new(draft.try_clone()?).append(&records);
+            let folder = File::open(&self.folder)?;
+            let log = atomic::replace_at(folder.as_fd(), LOG.as_ref(), Durability::OldOrNew, fill)?;
+            self.log = Log::new(log);
+            self.log.skip_to_end()?;
         }
         self.history = History::default();
         records.into_iter().for_each(|record| self.history.apply(record));
@@ -148,6 +164,16 @@ impl Store {
         let sign = if self.header.undoes.is_some() { &self.log.file } else { &self.lock };
         sign.metadata()?.modified()
     }
+}
+
+fn is_seal(records: &[Record]) -> bool {
+    matches!(records.last(), Some(Record::Sealed(_)))
+}
+
+/// When the journal's run ended, or last showed that it lives.
+pub fn last_written(folder: &Path) -> Option<SystemTime> {
+    let header = fs::metadata(folder.join(HEADER)).or_else(|_| fs::metadata(folder));
+    header.and_then(|header| header.modified()).ok()
 }
 
 /// Takes the lock if it is free.

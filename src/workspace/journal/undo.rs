@@ -8,12 +8,14 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::json;
 
+use super::dependencies::listed;
 use super::difference::Differences;
 use super::history::History;
 use super::log::Record;
 use super::node::Time;
 use super::plan::{Hold, Plan, Verdict};
 use super::report::Omissions;
+use super::reserve::{Reserve, unless_full};
 use super::restore::{self, Restorer};
 use super::rivals::Rivals;
 use super::scribe::Scribe;
@@ -60,6 +62,8 @@ pub struct Undone {
     /// Paths that needed nothing.
     pub already: usize,
     pub left: Vec<Left>,
+    /// Files of the run's that this undo replaced and had no room to keep.
+    pub discarded: Vec<String>,
     #[serde(flatten)]
     pub omissions: Omissions,
 }
@@ -84,6 +88,7 @@ pub fn undo(
         restored: Vec::new(),
         already: 0,
         left: Vec::new(),
+        discarded: Vec::new(),
         omissions: Omissions::default(),
     };
     let Some(mut store) = store else { return selection.without_journal(state).map(|()| undone) };
@@ -105,9 +110,9 @@ pub fn undo(
         return Ok(undone);
     }
 
-    let chain = Chain::open(state)?;
+    let (chain, reserve) = (Chain::open(state)?, Reserve::of(state));
     let record = |action, details| {
-        chain.append(&[Event::new(action, &options.actor, options.trust, details)])
+        reserve.record(&chain, &[Event::new(action, &options.actor, options.trust, details)])
     };
     let own_id = match &interrupted {
         Some(own) => own.header.id.clone(),
@@ -116,13 +121,15 @@ pub fn undo(
     let (named, force) = (selection.paths.len(), options.force);
     record("undo_started", json!({"run": id, "undo": own_id, "named": named, "force": force}))?;
     let header = Header { id: own_id.clone(), undoes: Some(id.clone()), ..store.header.clone() };
-    let own = interrupted.map_or_else(|| Store::create(state, header), Ok);
+    let own =
+        interrupted.map_or_else(|| reserve.retry(|| Store::create(state, header.clone())), Ok);
     own.and_then(|own| carry_out(&plan, &times, own, &mut undone)).map_err(JournalError::Keep)?;
-    let (restored, left) = (undone.restored.len(), undone.left.len());
+    let (restored, left, lost) = (undone.restored.len(), undone.left.len(), undone.discarded.len());
     record(
         "undo_finished",
-        json!({"run": id, "undo": own_id, "restored": restored, "left": left}),
+        json!({"run": id, "undo": own_id, "restored": restored, "left": left, "discarded": lost}),
     )?;
+    reserve.restock();
     undone.undo = Some(own_id);
     Ok(undone)
 }
@@ -133,13 +140,20 @@ fn find_interrupted(state: &State, run: &RunId) -> io::Result<Option<Store>> {
     Ok(store.filter(|store| store.history.sealed.is_none() && !store.busy))
 }
 
-fn carry_out(plan: &Plan, times: &[FolderTime], own: Store, undone: &mut Undone) -> io::Result<()> {
+fn carry_out(
+    plan: &Plan,
+    times: &[FolderTime],
+    mut own: Store,
+    undone: &mut Undone,
+) -> io::Result<()> {
+    own.reserve = Some(Reserve::of(&own.state));
     let mut scribe = Scribe::new(own, None);
     let now = times.iter().filter_map(|time| Some(Record::FolderTime(time.path.into(), time.now?)));
-    scribe.store.append(now.collect())?;
+    unless_full(scribe.store.append(now.collect()))?;
     let mut restorer = Restorer::new(plan, &mut scribe);
     restorer.run();
     let scope = &plan.differences.store.header.scope;
+    undone.discarded = restorer.shortage.lost().map(|path| scope.show(path)).collect();
     let failures = restorer.failures.iter().map(|(path, error)| Left {
         path: scope.show(path),
         hold: None,
@@ -251,6 +265,10 @@ impl fmt::Display for Undone {
         }
         for left in &self.left {
             writeln!(f, "left alone  {}: {}", printable(&left.path), printable(&left.reason))?;
+        }
+        if !self.discarded.is_empty() {
+            let names = listed(&Vec::from_iter(self.discarded.iter().map(printable)), 5);
+            writeln!(f, "The disk had no room to keep what the run wrote in {names}.")?;
         }
         self.omissions.fmt(f)?;
         match count {

@@ -81,7 +81,8 @@ impl Scene {
     }
 
     fn selection(&self) -> Selection {
-        Selection { id: self.run.clone(), live: false, flagged: Vec::new(), paths: Vec::new() }
+        let (flagged, paths, note) = Default::default();
+        Selection { id: self.run.clone(), live: false, flagged, paths, note }
     }
 
     fn undo(&self) {
@@ -196,13 +197,11 @@ fn a_live_run_shows_its_changes_and_a_killed_supervisors_can_be_undone() {
 
 #[test]
 fn a_rebuildable_folder_is_not_copied_and_no_room_is_a_refusal() {
-    let script = "mkdir -p .git node_modules; echo node_modules > .gitignore; echo {} > package.json; \
-        seq 200000 > node_modules/large";
+    let script = "mkdir -p .git target; echo target > .gitignore; seq 200000 > target/large; \
+        echo 'Signature: 8a477f597d28d172789f06886806bc55' > target/CACHEDIR.TAG";
     let settings = Settings { max_size: Bytes(256 << 10), ..Settings::default() };
     let scene = Scene::new(script);
-    scene
-        .during(&settings, || assert!(scene.shell("rm node_modules/large; echo x > new")))
-        .unwrap();
+    scene.during(&settings, || assert!(scene.shell("rm target/large; echo x > new"))).unwrap();
     assert_eq!(scene.listed(), ["created new"]);
 
     // Clones need no room.
