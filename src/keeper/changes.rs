@@ -47,7 +47,7 @@ impl Changes {
         let (reason, flag) = match self.zones.of(path) {
             Zone::Supervised => return Ok(Zone::Supervised),
             Zone::Private => {
-                let objection = self.private.objection(action, path);
+                let objection = self.private.names.objection(action, path);
                 return objection.map_or(Ok(Zone::Private), |denial| Err(self.refuse(denial)));
             }
             Zone::State => ("it belongs to the supervisor, and no grant opens it", Vec::new()),
@@ -56,11 +56,13 @@ impl Changes {
                 self.denials.record(Denial::routine(action, path));
                 return Err(Errno::EACCES);
             }
-            Zone::Closed if self.duties.shares_host && self.private.means_tmp(path) => (
+            Zone::Closed if self.duties.shares_host && self.private.names.means_tmp(path) => (
                 "this host allows no private /tmp; use $TMPDIR",
                 vec!["--write".into(), "/tmp".into()],
             ),
-            Zone::Closed => return Err(self.refuse(self.private.outside_the_grants(action, path))),
+            Zone::Closed => {
+                return Err(self.refuse(self.private.names.outside_the_grants(action, path)));
+            }
         };
         let (action, target) = (action.into(), path.to_string_lossy().into());
         self.denials.record(Denial {

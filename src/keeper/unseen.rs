@@ -21,20 +21,24 @@ impl Changes {
         let denial = match self.zones.of(&first_missing) {
             Zone::Private => self
                 .private
+                .names
                 .objection("create", &first_missing)
-                .and(self.private.objection("create", &path)),
-            Zone::Closed => Some(self.private.outside_the_grants(action, &path)),
+                .and(self.private.names.objection("create", &path)),
+            Zone::Closed => Some(self.private.names.outside_the_grants(action, &path)),
             Zone::Supervised | Zone::State => None,
         };
         // Otherwise it would have failed on the host too.
         let needed = if action == "create" { path.parent().unwrap_or(&path) } else { &path };
-        if let Some(mut denial) = denial.filter(|_| self.private.is_on_host(needed)) {
+        if let Some(mut denial) = denial.filter(|_| self.private.names.is_on_host(needed)) {
             if action == "remove" {
-                denial.flag = self.private.outside_the_grants(action, &path).flag;
+                denial.flag = self.private.names.outside_the_grants(action, &path).flag;
             }
-            denial.action =
-                if action == "create" && self.private.is_on_host(&path) { "write" } else { action }
-                    .into();
+            denial.action = if action == "create" && self.private.names.is_on_host(&path) {
+                "write"
+            } else {
+                action
+            }
+            .into();
             self.denials.record(denial);
         }
     }

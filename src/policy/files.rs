@@ -191,16 +191,23 @@ impl Grants<'_> {
         // An environment's `python` is a link, so its real path says nothing about the packages.
         let own_folder = program.parent().filter(|folder| program::is_in_environment(folder));
         for folder in program::folders(search_path).chain(own_folder.map(Path::to_owned)) {
-            // The system's folders hold thousands of links, too many to read at each launch.
-            let is_users = folder.starts_with(&self.files.home);
-            if !is_within(&folder, &self.files.tools) {
-                self.add_tools(program::libraries(&folder, &self.files.home));
-                self.add_tools([folder.clone()]);
-            } else if !is_users {
+            let is_known = |path: &Path, files: &Files| is_within(path, &files.tools);
+            let is_users = |path: &Path, files: &Files| path.starts_with(&files.home);
+            if is_known(&folder, &self.files) && !is_users(&folder, &self.files) || !folder.exists()
+            {
                 continue;
             }
-            if !is_within(&folder, &self.files.write) {
-                program::links_out_of(&folder).for_each(|link| self.add_installation(&link));
+            let Ok(real) = self.real(&folder) else { continue };
+            if !is_known(&real, &self.files) {
+                self.add_tools(program::libraries(&folder, &self.files.home));
+                self.files.tools.push(real.clone());
+            } else if !is_users(&real, &self.files) {
+                continue;
+            }
+            // Not for the system's folders, whose thousands of links would slow every launch.
+            if !is_within(&real, &self.files.write) {
+                let links = program::links_out_of(&real, &self.files.tools);
+                links.iter().for_each(|link| self.add_installation(link));
             }
         }
         self.add_installation(program);

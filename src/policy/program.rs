@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use nix::unistd::{AccessFlags, access};
 
 use super::PolicyError;
+use crate::workspace::is_within;
 
 /// Searches as a shell does, from the folder that the command will start in.
 pub fn find(name: &OsStr, search_path: &OsStr, from: &Path) -> Result<PathBuf, PolicyError> {
@@ -79,13 +80,14 @@ pub fn libraries(folder: &Path, home: &Path) -> Vec<PathBuf> {
     present.map(|part| prefix.join(part)).collect()
 }
 
-/// The links in `folder` that lead out of it. If one dangled inside, a shell would pass it over
-/// and run another program of the same name.
-pub fn links_out_of(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+/// The programs in `folder` that are links to a place outside it and `known`. If one dangled
+/// inside, a shell would pass it over and run another program of the same name.
+pub fn links_out_of(folder: &Path, known: &[PathBuf]) -> Vec<PathBuf> {
     let entries = folder.read_dir().into_iter().flatten().flatten();
     let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
-    let leads_out = |link: &PathBuf| link.read_link().is_ok_and(|to| to.iter().count() > 1);
-    links.map(|link| link.path()).filter(move |link| leads_out(link) && is_program(link))
+    let leads_out = |to: PathBuf| to.iter().count() > 1 && !is_within(&to, known);
+    let links = links.map(|link| link.path()).filter(|link| link.read_link().is_ok_and(leads_out));
+    links.filter(|link| is_program(link)).collect()
 }
 
 fn is_program(path: &Path) -> bool {

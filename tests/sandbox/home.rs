@@ -81,6 +81,17 @@ fn folders_in_tmp_that_only_lead_to_the_workspace_take_no_new_name() {
 }
 
 #[test]
+fn explain_tells_what_is_refused_from_what_is_kept() {
+    let fx = Fixture::new();
+    for (name, answer) in
+        [("report.md", "add --write"), (".zshrc", "may run"), (".tool", "stays private")]
+    {
+        let said = fx.ari(&["profile", "explain", "write", text(&fx.home.join(name))]).stdout;
+        assert!(said.contains(answer), "{name}: {said}");
+    }
+}
+
+#[test]
 fn a_protected_name_inside_a_tools_own_checkout_is_state() {
     let script =
         "mkdir -p ~/.tool/repo/.vscode; touch ~/.tool/repo/.envrc ~/.tool/repo/.vscode/tasks.json";

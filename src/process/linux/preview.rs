@@ -11,6 +11,7 @@ use crate::runs::RunId;
 use crate::sandbox::Step;
 use crate::sandbox::linux::host::Host;
 use crate::sandbox::linux::plan::{Plan, Right, Zone};
+use crate::sandbox::linux::private_names::PrivateNames;
 use crate::text::printable;
 use crate::workspace::Survey;
 use crate::workspace::protect::Guard;
@@ -86,7 +87,10 @@ impl Preview for Planned {
                 (false, "it belongs to the supervisor, and no grant opens it".into())
             }
             Some((_, Zone::Private)) => {
-                (false, "a change there stays private to the sandbox".into())
+                let names = PrivateNames::new(&self.plan.view, files, Vec::new());
+                let objection = names.objection("write", path);
+                let private = || "a change there stays private to the sandbox".into();
+                (false, objection.map_or_else(private, |it| format!("{}; add --write", it.reason)))
             }
             Some((_, Zone::Closed)) | None => {
                 (false, "it is outside the write grants; add --write".into())

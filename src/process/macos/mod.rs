@@ -30,10 +30,11 @@ use crate::sandbox::macos::layout::Item;
 use crate::sandbox::macos::plan::Plan;
 pub use crate::sandbox::macos::preview::preview_macos as preview_here;
 use crate::sandbox::private::PrivateRoot;
+use crate::sandbox::store::Session;
 use crate::sys;
 use crate::text::shell_word;
-use crate::workspace::Survey;
 use crate::workspace::journal::Journal;
+use crate::workspace::{Survey, is_within};
 
 const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
 
@@ -69,7 +70,8 @@ pub(super) struct Sandbox {
     caps: Caps,
     may_lack_undo: bool,
     unreadable_config: Option<String>,
-    _held: (PrivateRoot, File),
+    notices: Vec<String>,
+    _held: (PrivateRoot, File, Session),
 }
 
 impl Sandbox {
@@ -82,9 +84,17 @@ impl Sandbox {
     ) -> Result<(Self, Channel), LaunchError> {
         check_host()?;
         let Prepared { policy, run, terminal, store, .. } = *prepared;
-        let cache_store = &store.caches();
-        let mut plan =
-            Plan::new(policy, survey, run, cache_store, handover.network.address().port());
+        let is_home_granted = [&policy.files.read, &policy.files.write]
+            .iter()
+            .any(|grants| is_within(&policy.files.home, grants));
+        // A stand-in can only be shown in the private home folder.
+        let is_at_home = |file: &std::path::PathBuf| {
+            file.canonicalize().is_ok_and(|real| real.starts_with(&policy.files.home))
+        };
+        if !is_home_granted && policy.files.git_conditions_on_home.iter().all(is_at_home) {
+            survey.masks.spell_out_home(&policy.files);
+        }
+        let mut plan = Plan::new(policy, survey, run, store, handover.network.address().port());
         let (profile, layout) = (plan.profile()?, &mut plan.layout);
         let prompt = prepared
             .prompt_file
@@ -101,11 +111,11 @@ impl Sandbox {
         let invocation = prepared.invocation(&places, survey, egress);
         let caps = Caps::new(&policy.limits, sys::memory::total().step("look at this host")?);
         let lock =
-            caches::prepare(&layout.caches, cache_store).step("prepare the private caches")?;
+            caches::prepare(&layout.caches, &store.caches()).step("prepare the private caches")?;
         // A signal between making the folder and the fork would leave nobody to remove it.
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).step("block signals")?;
         let root = PrivateRoot::create(&layout.root)?;
-        layout.build()?;
+        let (session, notices) = layout.build()?;
 
         let (files, may_lack_undo) =
             (&policy.files, policy.accepted_gaps.contains(&Guarantee::Undo));
@@ -130,7 +140,8 @@ impl Sandbox {
                 caps,
                 may_lack_undo,
                 unreadable_config,
-                _held: (root, lock),
+                notices,
+                _held: (root, lock, session),
             },
             channel,
         ))
@@ -147,13 +158,14 @@ impl Sandbox {
             self.may_lack_undo.then(|| Guarantee::Undo.to_string()).into_iter().collect();
     }
 
-    pub fn notices(&self, _: &Files) -> Option<String> {
-        self.unreadable_config.as_ref().map(|config| {
+    pub fn notices(&self, _: &Files) -> Vec<String> {
+        let unreadable = self.unreadable_config.as_ref().map(|config| {
             format!(
                 "git cannot work with {config}, which holds a credential and is hidden whole on macOS; \
                  move the credential to a helper, or add --read {config}"
             )
-        })
+        });
+        self.notices.iter().cloned().chain(unreadable).collect()
     }
 
     /// The keeper sees them all.

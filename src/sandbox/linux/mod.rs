@@ -9,6 +9,7 @@ pub mod layout;
 pub mod mounts;
 pub mod namespaces;
 pub mod plan;
+pub mod private_names;
 pub mod privileges;
 mod public;
 pub mod syscalls;

@@ -45,8 +45,8 @@ pub fn build(view: &View) -> Result<(Mounted, Session, Vec<String>), ApplyError>
     .step("mount the private folders")?;
     let memory = locate(staging).step("open the private folders")?;
     let mut session = Session::open(&view.store)?;
-    let caches =
-        Caches::open(view, staging, session.is_alone).step("prepare the private caches")?;
+    let caches = Caches::open(view, staging, session.is_alone)
+        .step("prepare the private caches (`ari-supervise home clear` empties them)")?;
     let hosts = view.stored.iter().map(|folder| &folder.host).chain([&view.temporary]);
     let covered = hosts.filter_map(|path| Some((path.clone(), locate(path).ok()?))).collect();
 

@@ -156,8 +156,13 @@ mod tests {
             ..Files::default()
         };
         let survey = Survey::take(&files).unwrap();
-        let plan =
-            Plan::new(&Policy { files, ..Policy::default() }, &survey, &RunId::example(), &top, 1);
+        let plan = Plan::new(
+            &Policy { files, ..Policy::default() },
+            &survey,
+            &RunId::example(),
+            &crate::sandbox::store::Store::at(top.clone()),
+            1,
+        );
         let told = |process: u32, report: &str, tag: &str| {
             let report = report.replace('~', workspace.to_str().unwrap());
             let message =

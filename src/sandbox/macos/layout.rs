@@ -1,5 +1,6 @@
 //! The run's private folders. Nothing can be mounted, so the private home folder holds links to
-//! what is granted, and copies of the settings without their credentials.
+//! what is granted, and copies of the settings without their credentials. It lasts from run to run,
+//! in the workspace's store.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -9,10 +10,12 @@ use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use super::caches::Cache;
+use super::names;
 use super::rule::Filter;
-use crate::policy::{Files, Policy};
+use crate::policy::{Files, Policy, literal_pattern};
 use crate::runs::RunId;
 use crate::sandbox::private::{cache_name, moved};
+use crate::sandbox::store::{self, Session, Store};
 use crate::sandbox::{ApplyError, Step, settings};
 use crate::state::make_private_folder;
 use crate::workspace::is_within;
@@ -39,26 +42,30 @@ pub enum Item {
 
 #[derive(Debug)]
 pub struct Layout {
-    /// Holds all the others, and is removed after the run.
+    /// Holds what ends with the run.
     pub root: PathBuf,
+    store: Store,
     pub home: PathBuf,
     pub temporary: PathBuf,
     pub prompt_file: PathBuf,
     pub variables: Vec<(OsString, PathBuf)>,
-    /// What the root holds at the start. None lies below another.
+    /// What the root and the home folder hold at the start. None lies below another.
     pub items: BTreeMap<PathBuf, Item>,
     pub caches: Vec<Cache>,
 }
 
 impl Layout {
-    pub fn new(policy: &Policy, masks: &Masks, run: &RunId, cache_store: &Path) -> Self {
+    pub fn new(policy: &Policy, masks: &Masks, run: &RunId, store: &Store) -> Self {
         let files = &policy.files;
         let is_granted =
             |path: &Path| is_within(path, &files.read) || is_within(path, &files.write);
         let shared = Path::new(TEMPORARY);
         let root =
             if is_granted(shared) { &files.state } else { shared }.join(format!("ari-{run}"));
-        let (home, temporary) = (root.join("home"), root.join("tmp"));
+        // A login's stand-in holds this run's placeholder, which another run must not replace.
+        let has_login = policy.logins.iter().any(|(path, _)| masks.shown(path).is_some());
+        let home = if has_login { root.join("home") } else { store.home() };
+        let temporary = root.join("tmp");
         let mut layout = Self {
             home: if is_granted(&files.home) { files.home.clone() } else { home.clone() },
             variables: SCRATCH_VARIABLES
@@ -68,6 +75,7 @@ impl Layout {
             prompt_file: root.join("prompt"),
             items: BTreeMap::new(),
             caches: Vec::new(),
+            store: store.clone(),
             root,
         };
 
@@ -85,7 +93,7 @@ impl Layout {
                 moves.push((folder.to_owned(), private));
             }
         }
-        layout.furnish(policy, masks, &moves, cache_store);
+        layout.furnish(policy, masks, &moves, &store.caches());
         layout
     }
 
@@ -155,11 +163,31 @@ impl Layout {
     /// What the command may change, and the host never uses.
     pub fn private_folders(&self) -> Vec<PathBuf> {
         let caches = self.caches.iter().map(|cache| cache.private.clone());
-        [self.root.clone()].into_iter().chain(caches).collect()
+        let home = Some(self.store.home()).filter(|stored| *stored == self.home);
+        [self.root.clone()].into_iter().chain(home).chain(caches).collect()
     }
 
-    /// Fills the root, which is new and empty.
-    pub fn build(&self) -> Result<(), ApplyError> {
+    /// The names in the private home folder by which a program means the host's: all but dot-names,
+    /// and the protected ones.
+    pub(super) fn users_names(&self, files: &Files) -> Vec<Filter> {
+        if self.home == files.home {
+            return Vec::new();
+        }
+        let top = names::any_names(names::depth(&self.home));
+        // `sed -i` makes its draft of a dot-file beside it.
+        let drafts = Filter::regex(format!("{top}/sed{}$", "[0-9A-Za-z]".repeat(6)));
+        let others = Filter::Subpath(self.home.clone()).and(Filter::regex(top + "/[^./]"));
+        let start = literal_pattern(&files.home) + "/";
+        let protected = files.protect.iter().filter_map(|pattern| pattern.strip_prefix(&start));
+        let plain =
+            protected.filter(|name| name.starts_with('.') && !name.contains(['*', '?', '[', '\\']));
+        let protected = plain.map(|name| Filter::Subpath(self.home.join(name)));
+        [others.unless(drafts)].into_iter().chain(protected).collect()
+    }
+
+    /// Fills the root, which is new and empty, and the home folder. Hold the session for the run.
+    /// Also gives lines for the summary.
+    pub fn build(&self) -> Result<(Session, Vec<String>), ApplyError> {
         let folders = self.items.keys().filter_map(|path| path.parent());
         for folder in
             folders.chain([&*self.home, &self.temporary]).filter(|it| it.starts_with(&self.root))
@@ -167,7 +195,7 @@ impl Layout {
             make_private_folder(folder).step_on("make", folder)?;
         }
         // Every folder is there by now, so nothing is made through a link.
-        for (path, item) in &self.items {
+        for (path, item) in self.items.iter().filter(|(path, _)| path.starts_with(&self.root)) {
             let mut new = File::options();
             new.write(true).create_new(true).mode(0o600);
             match item {
@@ -176,7 +204,18 @@ impl Layout {
             }
             .step_on("make", path)?;
         }
-        Ok(())
+        let folders = self.store.folders();
+        let stored = self.items.iter().filter_map(|(path, item)| {
+            let item = match item {
+                Item::Link(target) => store::Item::Link(target.into()),
+                Item::File(content) => store::Item::Copy(content.clone()),
+            };
+            Some((path.strip_prefix(&folders).ok()?.to_owned(), item))
+        });
+        let mut session = Session::open(&self.store)?;
+        let notices =
+            session.lay_out(stored.chain([("home".into(), store::Item::Folder)]).collect())?;
+        Ok((session, notices))
     }
 }
 

@@ -1,6 +1,6 @@
 //! All that will be applied for one run on macOS, as plain data.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::guarded::Guarded;
 use super::layout::{Layout, supervisors_folders};
@@ -8,6 +8,7 @@ use super::network;
 use super::rule::{Filter, Object, Reason, Rule, Rules, Unquotable};
 use crate::policy::Policy;
 use crate::runs::{Guarantee, RunId};
+use crate::sandbox::store::Store;
 use crate::workspace::Survey;
 use crate::workspace::protect::Outline;
 
@@ -55,6 +56,8 @@ const READ: Reason = files("it is in a read grant");
 const WRITE: Reason = files("it is in a write grant");
 const STATE: Reason = files("it belongs to the supervisor, and no grant opens it");
 const PRIVATE: Reason = files("it is private to the sandbox");
+const USERS: Reason =
+    files("the host would never see it; name the path in your real home folder in --write");
 const CLONE: Reason = files("a folder's clone would bring along what is hidden in it");
 pub const OUTSIDE: Reason = files("it is outside the grants").yielding();
 
@@ -68,16 +71,10 @@ pub struct Plan {
 
 impl Plan {
     /// `gateway` is the proxy's port.
-    pub fn new(
-        policy: &Policy,
-        survey: &Survey,
-        run: &RunId,
-        cache_store: &Path,
-        gateway: u16,
-    ) -> Self {
+    pub fn new(policy: &Policy, survey: &Survey, run: &RunId, store: &Store, gateway: u16) -> Self {
         let (files, masks) = (&policy.files, &survey.masks);
         let (layout, outline) =
-            (Layout::new(policy, masks, run, cache_store), Outline::new(files, survey));
+            (Layout::new(policy, masks, run, store), Outline::new(files, survey));
         let (mut rules, guarded) = (Rules::default(), Guarded::new(files, &outline));
         let trees = |paths: &[PathBuf]| Vec::from_iter(paths.iter().cloned().map(Filter::Subpath));
         let literal = |path: &str| Filter::Literal(path.into());
@@ -106,6 +103,7 @@ impl Plan {
         rules.deny(EVERYTHING, STATE, state);
         let private = layout.private_folders();
         rules.allow(EVERYTHING, PRIVATE, trees(&private));
+        rules.deny(WRITING, USERS, layout.users_names(files));
         rules.deny("file-clone", CLONE, [Filter::Folder]);
         guarded.hold_in_place(masks, &private, &mut rules);
         network::add(&policy.network, gateway, &layout.root, &mut rules);
@@ -125,8 +123,40 @@ impl Plan {
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use super::*;
     use crate::policy::Files;
+
+    #[test]
+    fn the_home_folder_keeps_dot_names_and_takes_no_others() {
+        let scratch = tempfile::tempdir().unwrap();
+        let top = scratch.path().canonicalize().unwrap();
+        let (home, store) = (top.join("home"), Store::at(top.join("state")));
+        let workspace = home.join("project");
+        [&workspace, &store.caches()].iter().for_each(|it| std::fs::create_dir_all(it).unwrap());
+        let files = Files {
+            write: vec![workspace.clone()],
+            protect: vec![format!("{}/.zshrc", crate::policy::literal_pattern(&home))],
+            state: top.join("state"),
+            home,
+            workspace,
+            ..Files::default()
+        };
+        let survey = Survey::take(&files).unwrap();
+        let policy = Policy { files, ..Policy::default() };
+        let mut plan = Plan::new(&policy, &survey, &RunId::example(), &store, 1);
+        for (name, expected) in [(".tool/state", true), ("report.md", false), (".zshrc", false)] {
+            let rule = plan.deciding("file-write-create", Object::at(&store.home().join(name)));
+            assert_eq!(rule.unwrap().allows, expected, "{name}");
+        }
+        plan.layout.temporary = top.clone();
+        drop(plan.layout.build().unwrap());
+        std::fs::write(plan.layout.home.join(".state"), "kept").unwrap();
+        drop(plan.layout.build().unwrap());
+        assert_eq!(store.kept_in(&store.home()), [store.home().join(".state")]);
+        assert_eq!(store.home().join("project").read_link().unwrap(), policy.files.workspace);
+    }
 
     #[test]
     fn a_grant_of_tmp_opens_no_other_runs_private_folder() {
@@ -143,7 +173,7 @@ mod tests {
         let survey = Survey::take(&files).unwrap();
         files.write.push("/private/tmp".into());
         let policy = Policy { files, ..Policy::default() };
-        let plan = Plan::new(&policy, &survey, &RunId::example(), &top, 1);
+        let plan = Plan::new(&policy, &survey, &RunId::example(), &Store::at(top), 1);
         for (path, expected) in [
             (&*plan.layout.prompt_file, true),
             (Path::new("/private/tmp/ari-notes/a"), true),

@@ -24,7 +24,7 @@ struct Planned {
 /// Paths are looked up on this host, whatever its system.
 pub fn preview_macos(grounds: Grounds) -> Result<Box<dyn Preview>, LaunchError> {
     let Grounds { policy, survey, store } = grounds;
-    let plan = Plan::new(&policy, &survey, &RunId::example(), &store.caches(), SOME_PORT);
+    let plan = Plan::new(&policy, &survey, &RunId::example(), &store, SOME_PORT);
     Ok(Box::new(Planned { profile: plan.profile()?, plan }))
 }
 
