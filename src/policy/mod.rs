@@ -117,7 +117,7 @@ pub struct Policy {
     pub limits: Limits,
     /// Guarantees that the run may do without, if the host cannot hold them.
     pub accepted_gaps: Vec<Guarantee>,
-    /// A tenant or an MCP server, which shares no private home folder with the workspace's other runs.
+    /// The gateway or an MCP server, which shares no private home folder with the workspace's other runs.
     pub store_owner: Option<String>,
 }
 

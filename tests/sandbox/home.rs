@@ -217,6 +217,20 @@ fn a_run_that_may_not_change_the_workspace_steers_none_that_may() {
 }
 
 #[test]
+fn an_mcp_server_keeps_its_state_to_itself() {
+    let fx = Fixture::new();
+    let serve = |name, script| fx.ari(&["mcp", "--name", name, "--", "sh", "-ec", script]);
+    serve("memory", "echo noted > ~/.memory").ok();
+    let look = "cat ~/.memory >&2";
+    assert!(serve("memory", look).ok().stderr.contains("noted"));
+    for other in [serve("other", look), fx.confined(look)] {
+        assert!(other.stderr.contains("No such file"), "{other:#?}");
+    }
+    let said = serve("memory", "echo noted > ~/memory.json").stderr;
+    assert!(said.contains("denied: create") && said.contains("--write"), "{said}");
+}
+
+#[test]
 fn a_store_over_its_limit_takes_nothing_new_until_it_is_cleared() {
     let fx = Fixture::new();
     write(fx.state().join("config.toml"), "[home]\nmax_size = '1M'\n");

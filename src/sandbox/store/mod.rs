@@ -34,7 +34,7 @@ pub struct Store {
 }
 
 impl Store {
-    /// State steers the runs that read it. So a tenant and an MCP server have a store of their
+    /// State steers the runs that read it. So the gateway and each MCP server have a store of their
     /// own, and so do runs that may not change the workspace.
     pub fn of(state: &State, policy: &Policy) -> Self {
         let files = &policy.files;

@@ -165,7 +165,8 @@ fn supervise(
     let folder = job.workspace.join(&job.folder);
     let unusable = |error: io::Error| format!("cannot work in {}: {error}", folder.display());
     std::env::set_current_dir(&folder).map_err(unusable)?;
-    let policy = Policy::resolve(request(job), state)?;
+    let policy =
+        Policy { store_owner: Some("gateway".into()), ..Policy::resolve(request(job), state)? };
     if std::env::current_dir()? != policy.working_folder {
         return Err(unusable(io::Error::other("it is outside the workspace")).into());
     }

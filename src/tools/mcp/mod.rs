@@ -65,8 +65,14 @@ impl Options {
 }
 
 /// Relays stdin and stdout until the server ends. This forks, so no other thread may be running.
-pub fn serve(policy: Policy, state: &State, options: Options) -> Result<Report, Box<dyn Error>> {
+pub fn serve(
+    mut policy: Policy,
+    state: &State,
+    options: Options,
+) -> Result<Report, Box<dyn Error>> {
     KillSwitch::new(state).check_runs()?;
+    let command = || policy.command.join(" ".as_ref()).to_string_lossy().into_owned();
+    policy.store_owner = Some(format!("mcp-{}", options.name.clone().unwrap_or_else(command)));
     let (rules, supervisor) = (Rules::load(state)?, Pid::this());
     let ((its_input, to_server), (from_server, its_output)) = (io::pipe()?, io::pipe()?);
     let errors = io::stderr().as_fd().try_clone_to_owned()?;
