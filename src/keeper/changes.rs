@@ -32,8 +32,8 @@ pub struct Changes {
     pub sockets: super::sockets::Sockets,
     pub own_sockets: super::own_sockets::OwnSockets,
     pub duties: crate::sandbox::linux::syscalls::Duties,
-    /// With [`Duties::every_open`](crate::sandbox::linux::syscalls::Duties::every_open).
-    pub stand_ins: Option<crate::workspace::secrets::StandIns>,
+    pub secrets: crate::workspace::secrets::LiveSecrets,
+    pub served: super::reads::Served,
     /// The device of the command's private terminal.
     pub own_terminal: Option<libc::dev_t>,
     pub private: super::private::PrivateFolders,
@@ -107,7 +107,11 @@ impl Changes {
             }
             return answer.inspect(|_| caller.detours.note_removal(change));
         }
+        self.examine_before(change)?;
         let answer = self.make_supervised(caller, change, call);
+        if !matches!(answer, Err(_) | Ok(Reply::Later(_))) {
+            self.secrets.note_change(change, &self.guard);
+        }
         self.recorder.after(match &answer {
             Ok(Reply::Descriptor { file, .. }) => Some(file.as_fd()),
             _ => None,
@@ -197,6 +201,7 @@ impl Changes {
             .into_iter()
             .for_each(|denial| self.denials.record(denial));
         self.recorder.after(None);
+        self.secrets.settle();
     }
 
     /// Once no process of the command is left. Closes the journal.
@@ -204,10 +209,9 @@ impl Changes {
         if let Some(groups) = &self.groups {
             groups.lock().denials().for_each(|denial| self.denials.record(denial));
         }
-        self.guard
-            .finish(&mut self.recorder)
-            .into_iter()
-            .for_each(|denial| self.denials.record(denial));
+        self.finish_secrets(|Self { guard, recorder, denials, .. }| {
+            guard.finish(recorder).into_iter().for_each(|denial| denials.record(denial))
+        });
         self.private.finish().into_iter().for_each(|line| self.denials.tell(&News::Notice(line)));
     }
 }

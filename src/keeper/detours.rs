@@ -89,6 +89,10 @@ impl Detours {
         beside.any(|detour| path.parent() == Some(&detour.to))
     }
 
+    pub fn has_drafts(&self) -> bool {
+        self.all.iter().any(|detour| detour.kind == DetourKind::NewNames)
+    }
+
     fn caches(&self) -> impl Iterator<Item = &Detour> {
         self.all.iter().filter(|detour| detour.kind == DetourKind::Cache)
     }

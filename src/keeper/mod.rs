@@ -26,6 +26,7 @@ mod processes;
 mod reads;
 mod refusals;
 mod resolve;
+mod secrets;
 mod setup;
 mod signals;
 mod sockets;

@@ -3,10 +3,11 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{Seek, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::Write;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, SealFlag, fcntl};
@@ -17,9 +18,34 @@ use super::caller::Caller;
 use super::calls::{Answer, Reply};
 use super::changes::Changes;
 use super::open::{hand_over, open_name, reopen_later};
-use super::resolve::{PathArgument, Resolver, Target, is_keeper, through_proc};
+use super::resolve::{PathArgument, Resolver, Target, is_keeper, same_file, through_proc};
 use crate::sandbox::linux::plan::Zone;
+use crate::sys::stat::record;
 use crate::workspace::Kind;
+
+/// How many stand-ins stay open.
+const MAX_SERVED: usize = 32;
+
+/// The stand-ins that were last asked for, so that a `stat` and the open after it meet one file.
+#[derive(Default)]
+pub struct Served(Vec<(FileStat, Vec<u8>, OwnedFd)>);
+
+impl Served {
+    fn file(&mut self, content: Vec<u8>, real: &FileStat) -> nix::Result<BorrowedFd<'_>> {
+        let known =
+            self.0.iter().position(|(stat, shown, _)| same_file(stat, real) && *shown == content);
+        let entry = match known {
+            Some(index) => self.0.remove(index),
+            None => {
+                let file = sealed_file(&content, real).map_err(super::errno)?;
+                (*real, content, file)
+            }
+        };
+        self.0.truncate(MAX_SERVED - 1);
+        self.0.insert(0, entry);
+        Ok(self.0[0].2.as_fd())
+    }
+}
 
 impl Changes {
     /// The keeper's own Landlock domain reads no more than the command's, and decides the rest.
@@ -50,12 +76,27 @@ impl Changes {
             return Err(Errno::EACCES);
         }
         caller.confirm()?;
+        if Kind::of(&stat) == Kind::File && self.duties.every_open {
+            // The name that leads to a secret may be a link's.
+            let is_by_link = Path::new(&argument.path).file_name() != path.file_name();
+            if let Some(Ok(link)) = is_by_link.then(|| resolver.entry(argument)) {
+                self.examine(link.path())?;
+            }
+            self.examine(path)?;
+            self.secrets.note_open(path, (stat.st_dev, stat.st_ino));
+        }
         if let Some(content) = self.stand_in(path, &stat) {
             // A stand-in tells of its file, so Landlock must allow that one.
             if let Target::Named(entry) = &target {
                 open_name(entry.folder(), entry.name(), OFlag::O_NONBLOCK, Mode::empty())?;
             }
-            return Ok(hand_over(sealed_file(&content, &stat).map_err(super::errno)?, flags));
+            self.secrets
+                .denial_for(path)
+                .into_iter()
+                .for_each(|denial| self.denials.record(denial));
+            let served = through_proc(self.served.file(content, &stat)?);
+            let reopened = nix::fcntl::open(&served, OFlag::O_CLOEXEC, Mode::empty())?;
+            return Ok(hand_over(reopened, flags));
         }
         let own_flags = flags | OFlag::O_NOCTTY;
         match (target, stat.st_mode & libc::S_IFMT) {
@@ -85,7 +126,7 @@ impl Changes {
 
     /// What the command gets in place of this file, if it is hidden.
     pub fn stand_in(&self, path: &Path, stat: &FileStat) -> Option<Vec<u8>> {
-        let stand_ins = self.stand_ins.as_ref().filter(|_| Kind::of(stat) == Kind::File)?;
+        let stand_ins = self.secrets.stand_ins.as_ref().filter(|_| Kind::of(stat) == Kind::File)?;
         // A file that the host has replaced is still the secret.
         let former = path.as_os_str().as_bytes().strip_suffix(b" (deleted)").map(OsStr::from_bytes);
         let by_name =
@@ -93,8 +134,9 @@ impl Changes {
         by_name.or_else(|| stand_ins.hidden_as(stat)).map(|path| stand_ins.content(path))
     }
 
-    /// Git takes a file whose size is not the index's for changed, without reading it. A size
-    /// gives little away, so all other calls are continued.
+    /// Answers with the stand-in's record. Git and npm compare its size with what they expect, and
+    /// `cp` its inode with that of the file it opened. A record gives little away, so all other calls
+    /// are continued.
     pub fn stat(
         &mut self,
         caller: &Caller,
@@ -102,18 +144,26 @@ impl Changes {
         flags: i32,
         into: u64,
     ) -> Answer {
+        let is_hidden_name = |argument: &PathArgument| {
+            let name = Path::new(&argument.path).file_name();
+            name.zip(self.secrets.stand_ins.as_ref()).is_some_and(|(name, all)| all.has_name(name))
+        };
+        if !argument.as_ref().is_ok_and(is_hidden_name) && !caller.detours.has_drafts() {
+            return Ok(Reply::Continue);
+        }
         let follow = flags & libc::AT_SYMLINK_NOFOLLOW == 0;
         let target =
             argument.and_then(|argument| Resolver::for_reading(caller).target(&argument, follow));
         let Ok(Target::Named(entry)) = target else { return Ok(Reply::Continue) };
         let Some(stat) = entry.stat else { return Ok(Reply::Continue) };
-        let shown = self.stand_in(entry.path(), &stat).map(|content| content.len() as u64);
-        let draft = caller.detours.is_draft(entry.path()).then_some(stat.st_size as u64);
-        let Some(size) = shown.or(draft) else {
-            return Ok(Reply::Continue);
-        };
         let extended = caller.call.number == libc::SYS_statx;
-        let record = crate::sys::stat::with_size(entry.folder(), entry.name(), extended, size)?;
+        let record = match self.stand_in(entry.path(), &stat) {
+            Some(content) => record(self.served.file(content, &stat)?, OsStr::new(""), extended)?,
+            None if caller.detours.is_draft(entry.path()) => {
+                record(entry.folder(), entry.name(), extended)?
+            }
+            None => return Ok(Reply::Continue),
+        };
         caller.confirm()?;
         caller.write(into, &record).map(|()| Reply::Value(0))
     }
@@ -123,7 +173,8 @@ fn sealed_file(content: &[u8], real: &FileStat) -> std::io::Result<OwnedFd> {
     let mut file =
         File::from(memfd_create("hidden", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);
     file.write_all(content)?;
-    file.rewind()?;
+    let seconds = Duration::new(real.st_mtime.max(0) as u64, real.st_mtime_nsec as u32);
+    file.set_modified(UNIX_EPOCH + seconds)?;
     fchmod(&file, Mode::from_bits_truncate(real.st_mode & 0o777))?;
     fcntl(
         &file,

@@ -42,7 +42,7 @@ use crate::text::{tell, with_causes};
 use crate::workspace::Survey;
 use crate::workspace::journal::Recorder;
 use crate::workspace::protect::{Guard, Notes};
-use crate::workspace::secrets::Renewer;
+use crate::workspace::secrets::{LiveSecrets, Renewer};
 
 const LAST_CALL_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -109,7 +109,7 @@ fn keep(brief: Brief<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<dyn Erro
         (built, session, notices) = mounts::build(&plan.view)?;
         mounted = Some(built);
         network.cover_name_files(&plan.view.scratch).step("give the sandbox its own name files")?;
-        masks = brief.survey.masks.apply(&plan.view.scratch)?;
+        masks = Some(brief.survey.masks.apply(&plan.view.scratch, plan.duties.any)?);
     }
     let table = syscalls::table_for(&plan.duties);
     #[cfg(feature = "weaken")]
@@ -130,7 +130,7 @@ fn keep(brief: Brief<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<dyn Erro
         renewer = fork(CloneFlags::empty()).step("start the renewer of masks")?;
         if renewer.is_none() {
             drop((streams, recorder, sockets, network, own_domain, commands_domain));
-            renew(masks)
+            renew(masks, channel)
         }
     }
     let pty = brief.terminal.map(|terminal| Pty::open(terminal, &mut streams)).transpose()?;
@@ -151,6 +151,9 @@ fn keep(brief: Brief<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<dyn Erro
     umask(first_umask);
 
     let answerer = plan.duties.any.then(start_answerer).transpose()?;
+    // Unless the keeper makes the run's changes, it cannot tell them from the host's.
+    let watcher =
+        plan.duties.any.then(|| super::secrets::start_watcher(brief.survey)).transpose()?;
     let tracer = Tracer::start(tree.clone(), table).step("start the tracer's thread")?;
     let start = Start {
         plan,
@@ -181,7 +184,8 @@ fn keep(brief: Brief<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<dyn Erro
         sockets: Sockets::new(network.open().step("publish ports")?, plan),
         own_sockets: Default::default(),
         duties: plan.duties,
-        stand_ins: plan.duties.every_open.then(|| brief.survey.masks.stand_ins()),
+        secrets: LiveSecrets::new(brief.survey, plan.namespaces),
+        served: Default::default(),
         own_terminal: pty.as_ref().and_then(Pty::device),
         private: PrivateFolders::new(&plan.view, brief.files, session, mounted.as_mut(), notices),
         is_root: brief.user.0.is_root(),
@@ -199,6 +203,8 @@ fn keep(brief: Brief<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<dyn Erro
         let handed = answerer.send((line, Arc::clone(&changes)));
         handed.map_err(|_| nix::Error::ESRCH).step("reach the keeper's second thread")?;
     }
+    let handed = watcher.map(|watcher| watcher.send(Arc::clone(&changes))).transpose();
+    handed.map_err(|_| nix::Error::ESRCH).step("reach the watcher of secret files")?;
 
     let watch = Watch {
         caps: &plan.caps,
@@ -252,9 +258,9 @@ fn start_answerer() -> Result<mpsc::SyncSender<Work>, ApplyError> {
 }
 
 /// The keeper ends the run when this process ends.
-fn renew(renewer: Renewer) -> ! {
+fn renew(renewer: Renewer, channel: &Channel) -> ! {
     let _ = nix::unistd::setpgid(Pid::from_raw(0), Pid::from_raw(0));
-    let Err(error) = renewer.run();
+    let Err(error) = renewer.run(|line| _ = channel.send(&News::Notice(line), &[]));
     tell(&with_causes(&error));
     exit_now(1)
 }

@@ -21,7 +21,7 @@ pub struct Tree {
 
 impl Tree {
     /// The threads that the keeper starts after itself.
-    pub const OWN_THREADS: u32 = 2;
+    pub const OWN_THREADS: u32 = 3;
 
     pub fn new(processes: Arc<OwnedFd>, has_namespace: bool, renewer: Option<Pid>) -> Self {
         Self { processes, keeper: Pid::this(), has_namespace, renewer }

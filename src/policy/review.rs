@@ -19,6 +19,7 @@ use crate::egress::EgressError;
 use crate::egress::model::provider::is_built_in;
 use crate::state::State;
 use crate::text::printable;
+use crate::workspace::secrets::{is_secret, stored_keys};
 
 #[derive(Debug, Serialize)]
 pub struct Finding {
@@ -52,7 +53,16 @@ pub fn check(profile: &str, state: &State) -> Result<Vec<Finding>, Box<dyn Error
     }
     // Last, because it makes a tool's folders.
     if found.is_empty() {
-        let (models, config) = (resolve(profile, state)?.models, Config::load(state)?);
+        let (policy, config) = (resolve(profile, state)?, Config::load(state)?);
+        for rule in rules.iter().filter(|rule| !rule.is_shipped()) {
+            let (grant, from) = (format!("{} {}", rule.key, rule.value), rule.from.clone());
+            found.extend(machine.stored_key(rule, &policy).map(|risk| Finding {
+                grant,
+                risk,
+                from,
+            }));
+        }
+        let models = policy.models;
         let is_unknown =
             |name: &&String| !is_built_in(name) && !config.providers.contains_key(*name);
         if let Some(name) = models.providers.iter().chain(models.upstreams.keys()).find(is_unknown)
@@ -105,6 +115,27 @@ impl<'a> Machine<'a> {
         let files = &self.policy.files;
         let path = files.workspace.join(expand(value.as_str()?, &files.home, &self.variables)?);
         Some(self.links.resolve(&path).unwrap_or(path))
+    }
+
+    /// A key in a granted folder that the profile does not know as a login.
+    fn stored_key(&self, rule: &Rule, policy: &Policy) -> Option<String> {
+        let is_tools_own = matches!(&*rule.key, "files.state" | "files.config");
+        let is_grant = is_tools_own || matches!(&*rule.key, "files.read" | "files.write");
+        let grant = self
+            .path(&rule.value)
+            .filter(|it| is_grant && !it.starts_with(&policy.files.workspace))?;
+        let mut unknown = stored_keys(&grant);
+        unknown.retain(|file| !policy.logins.iter().any(|(login, _)| login == file));
+        let (file, outcome) = match unknown.iter().find(|file| !is_secret(&policy.files, file)) {
+            Some(file) => (file, "every command can read"),
+            None => {
+                (unknown.first().filter(|_| is_tools_own)?, "is hidden, so the tool will miss it")
+            }
+        };
+        Some(format!(
+            "{} holds a key, which {outcome}; name it in [[command.logins]] to keep the key outside",
+            file.display()
+        ))
     }
 
     fn risk_of(&self, Rule { key, value, .. }: &Rule) -> Option<String> {

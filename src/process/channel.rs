@@ -44,6 +44,8 @@ pub enum News {
     /// Comes with a pipe for the errno, the file, and its original.
     #[cfg(target_os = "linux")]
     ChangeIds(super::platform::ids::IdChange),
+    /// Files with a secret's name that the command wrote.
+    OwnFiles(Vec<crate::workspace::secrets::Stamp>),
     /// The command was stopped by this signal.
     Stopped(i32),
     /// No process of the command is left.

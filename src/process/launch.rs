@@ -197,6 +197,8 @@ impl Launch<'_> {
             Ok(changes) => report.changes = changes.unwrap_or_default(),
             Err(error) => report.notices.push(crate::text::with_causes(&error)),
         }
+        // Without the record, the next run hides them.
+        let _ = crate::workspace::secrets::remember_own_files(files, &report.own_files);
         if report.changed_store {
             report.notices.extend(store.check_size(&config.home));
         }

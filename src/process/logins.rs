@@ -19,6 +19,7 @@ use crate::policy::wiring::{Login, LoginKind, Subscription};
 use crate::policy::{Policy, literal_pattern};
 use crate::text::{printable, shell_word};
 use crate::workspace::secrets::Masks;
+use crate::workspace::secrets::content::Check;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoginError {
@@ -110,7 +111,7 @@ impl Logins {
         let mut shown = BTreeSet::new();
         for stored in self.stored.iter().filter(|stored| !stored.is_inside && !stored.is_named) {
             let content = match (stored.rule.kind, Format::of(&stored.path)) {
-                (LoginKind::Settings, _) => stored.without_secrets(),
+                (LoginKind::Settings, _) => stored.without_secrets().map(without_other_tokens),
                 (_, Format::Json) => Some(stored.with_placeholders(egress, &mut shown)),
                 _ => None,
             };
@@ -252,6 +253,12 @@ impl Stored {
         }
         format!("{shown:#}\n")
     }
+}
+
+/// Such as an MCP server's. This mask takes the place of the one that would have left them out.
+fn without_other_tokens(text: String) -> String {
+    let Some(finding) = Check::Settings.inspect(text.as_bytes()) else { return text };
+    String::from_utf8_lossy(&finding.shown.unwrap_or_default()).into()
 }
 
 fn has_server(provider: &str, policy: &Policy, config: &Config) -> bool {

@@ -55,6 +55,8 @@ pub struct Report {
     #[serde(skip)]
     pub(super) changed_store: bool,
     #[serde(skip)]
+    pub(super) own_files: Vec<crate::workspace::secrets::Stamp>,
+    #[serde(skip)]
     caps: Caps,
 }
 
@@ -74,6 +76,7 @@ impl Report {
             notices,
             changes: journal::Summary::default(),
             network: egress::Summary::default(),
+            own_files: Vec::new(),
             changed_store: cfg!(target_os = "macos"),
             caps: caps.clone(),
         }

@@ -153,6 +153,7 @@ impl<'a> Supervision<'a> {
             News::Ready => self.attach(descriptors).step("connect the terminal")?,
             News::Denied(denial) => self.record.deny(denial),
             News::Notice(line) => report.notices.push(line),
+            News::OwnFiles(stamps) => report.own_files.extend(stamps),
             News::StoreChanged => report.changed_store = true,
             #[cfg(target_os = "linux")]
             News::ChangeIds(change) => change.answer(descriptors),

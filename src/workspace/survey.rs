@@ -18,6 +18,7 @@ use crate::policy::Files;
 
 /// The large parts of a `.git` folder, which hold nothing to hide or protect.
 pub(super) const GIT_BULK: [&str; 4] = ["objects", "refs", "logs", "lfs"];
+pub(super) const UNWALKED: [&str; 3] = ["/proc", "/sys", "/dev"];
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot search {path} for secret files")]
@@ -30,7 +31,7 @@ pub struct SurveyError {
 pub struct Survey {
     pub masks: Masks,
     pub(super) found: Arc<Found>,
-    #[allow(dead_code)]
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub(super) baseline: Arc<Baseline>,
     signs: bool,
 }
@@ -87,7 +88,7 @@ impl Survey {
             }
         }
         // Each grant is walked from its own root, also when it lies in another.
-        let unwalked = ["/proc", "/sys", "/dev"].map(Path::new).into_iter().chain([&*files.state]);
+        let unwalked = UNWALKED.map(Path::new).into_iter().chain([&*files.state]);
         let skipped: PathSet = granted.iter().chain(unwalked).collect();
         let walked = walk(roots, true, |gathered: &mut Gathered, job, listed, next| {
             gathered.visit(job, listed, next, &finder, &skipped);

@@ -17,6 +17,7 @@ mod git_layout;
 mod git_work;
 mod hook_managers;
 mod killed;
+mod late_secrets;
 mod names;
 mod profiles;
 mod race;

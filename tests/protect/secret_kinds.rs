@@ -263,3 +263,34 @@ fn root_reads_no_more_of_an_installation_than_others() {
     let run = fx.confined_with(&["--profile", profile.to_str().unwrap()], &script).ok();
     assert_eq!(run.stdout, if nix::unistd::geteuid().is_root() { "open\n" } else { &control });
 }
+
+#[test]
+fn profile_check_reports_a_key_that_a_tool_has_stored() {
+    let fx = Fixture::new();
+    let profile = write(fx.home.join("p.toml"), "files.state = ['~/.mytool']");
+    let check = || fx.ari(&["profile", "check", profile.to_str().unwrap()]);
+    write(fx.home.join(".mytool/profiles/work.yml"), "model: a\n");
+    check().ok();
+    for (file, outcome) in [("auth.json", "is hidden"), ("profiles/work.yml", "can read")] {
+        write(fx.home.join(".mytool").join(file), format!("{{\"forge\": \"{TOKEN}\"}}"));
+        let done = check();
+        assert!(
+            done.code == 1 && done.stdout.contains(file) && done.stdout.contains(outcome),
+            "{done:#?}"
+        );
+    }
+}
+
+#[test]
+fn an_mcp_token_in_an_agents_own_settings_is_taken_out() {
+    let setup = r#"mkdir -p ~/.codex ~/.config/opencode
+        printf '[mcp_servers.a.env]\nAPI_TOKEN = "CANARY"\n' >~/.codex/config.toml
+        echo '{"provider": {"openai": {"options": {"apiKey": "a"}}}, "mcp": {"a": {"token": "CANARY"}}}' \
+            >~/.config/opencode/opencode.json"#;
+    for (profile, file) in
+        [("codex", ".codex/config.toml"), ("opencode", ".config/opencode/opencode.json")]
+    {
+        let (_, run) = hidden(setup, &["--profile", profile], &format!("cat ../{file}"));
+        assert!(run.stdout.contains("mcp"), "{run:#?}");
+    }
+}

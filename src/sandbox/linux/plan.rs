@@ -122,12 +122,6 @@ impl Plan {
         });
         rules.extend(changeable.map(|(path, _)| (path.clone(), Right::Change)));
 
-        let is_readable = |path: &Path| {
-            rules.iter().any(|(above, right)| {
-                matches!(right, Right::Read | Right::Change) && path.starts_with(above)
-            })
-        };
-        let hides = !host.namespaces && masks.paths().chain([&*files.state]).any(is_readable);
         // A draft beside a granted file is in the store, where only the keeper can find it.
         let has_drafts = !host.namespaces && !host.file_grants.is_empty();
         let landlock_abi =
@@ -140,8 +134,9 @@ impl Plan {
         let duties = Duties {
             any: host.supervises,
             shares_host: !host.namespaces,
-            every_open: hides || has_drafts,
-            sizes: (hides && masks.shows_tracked_files()) || has_drafts,
+            // Also with nothing to hide yet, since the host may write a secret during the run.
+            every_open: !host.namespaces,
+            sizes: (!host.namespaces && masks.needs_stat()) || has_drafts,
             working_folders: view.detours.iter().any(|it| it.kind == DetourKind::Cache),
             signals: !host.namespaces && abi < 6,
             connects: !host.namespaces || abi < 9 || !host.borrows_descriptors,

@@ -173,7 +173,7 @@ pub struct Duties {
     pub shares_host: bool,
     /// Files are hidden without mounts.
     pub every_open: bool,
-    /// One of those is tracked by git, which looks at its size.
+    /// One of those lies in a grant, where tools compare its `stat` with what they read.
     pub sizes: bool,
     /// `chdir`, since a working folder in a cache must be the private one.
     pub working_folders: bool,

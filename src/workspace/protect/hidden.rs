@@ -15,6 +15,22 @@ use crate::workspace::plumbing::unlink;
 use crate::workspace::secrets::{ENVIRONMENT_MARKERS, Request, Shown, Source};
 use crate::workspace::{Change, Entry, Kind};
 
+#[cfg(target_os = "linux")]
+impl super::Guard {
+    /// One more file is hidden from now on.
+    pub(in crate::workspace) fn hide(
+        &mut self,
+        path: &Path,
+        mask: &crate::workspace::secrets::Mask,
+    ) {
+        self.masks.put(path.to_owned(), mask.clone());
+        if let Some(judge) = &mut self.judge {
+            judge.masks.put(path.to_owned(), mask.clone());
+            judge.hidden.insert(path);
+        }
+    }
+}
+
 impl Judge {
     /// None leaves the change to the other rules.
     pub fn rule_on_hidden(

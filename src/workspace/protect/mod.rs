@@ -37,6 +37,7 @@ use nix::unistd::Pid;
 
 pub use self::closing::Findings;
 use self::judge::Judge;
+pub use self::judge::entries;
 pub use self::notes::Notes;
 pub use self::outline::Outline;
 pub(super) use self::places::Places;

@@ -9,6 +9,7 @@ use std::time::SystemTime;
 
 use nix::unistd::{AccessFlags, access};
 
+use super::baseline::Baseline;
 use super::content::Check;
 use super::masks::{Masks, Shown, Source};
 use super::names::{Names, Rule, Scope};
@@ -27,7 +28,7 @@ use crate::workspace::walk::{Listed, walk};
 
 const MAX_IGNORE_FILE_BYTES: u64 = 8 << 20;
 /// The top of a grant with more names than this is a heap of data, and no place for a stray key.
-const MAX_TOP_NAMES: usize = 500;
+pub(super) const MAX_TOP_NAMES: usize = 500;
 
 #[derive(Debug)]
 pub enum Sighting {
@@ -58,20 +59,6 @@ impl Sighting {
             None => Self::Harmless(path, Stamp::of(&metadata)),
         })
     }
-}
-
-/// What the launch knew, against which later files are judged.
-#[derive(Debug)]
-#[allow(dead_code)]
-pub struct Baseline {
-    pub(super) names: Names,
-    /// Before the walk.
-    pub(super) taken: SystemTime,
-    pub(super) folders: Vec<PathBuf>,
-    /// The candidates that are left readable.
-    pub(super) visible: Vec<(PathBuf, Stamp)>,
-    /// Those of them that only runs have written.
-    pub(super) own: Vec<Stamp>,
 }
 
 /// Whether a real path is a secret by its name, its folder's or its content.
@@ -156,7 +143,7 @@ impl<'a> Finder<'a> {
         sightings: &mut Vec<Sighting>,
     ) -> Scope {
         let is_git_dir = || listed.iter().any(|item| item.name == "HEAD");
-        if !scope.uninspected || is_git_dir() {
+        if !scope.foreign && (!scope.in_git || is_git_dir()) {
             sightings.push(Sighting::Watched(folder.to_owned()));
         }
         let mut scope = scope;
@@ -250,7 +237,10 @@ impl<'a> Finder<'a> {
             .collect();
         masks.changeable_grants =
             holders.into_iter().filter(|grant| grant.is_dir()).cloned().collect();
-        (masks, Baseline { names: self.names, taken: self.taken, folders, visible, own })
+        let git_configs = Baseline::git_configs(self.files, found);
+        let (write, state) = (self.files.write.clone(), self.files.state.clone());
+        let Self { names, taken, .. } = self;
+        (masks, Baseline { names, write, state, taken, folders, git_configs, visible, own })
     }
 
     /// Takes the files that only runs have written out of `secrets`, and returns their stamps.
@@ -258,15 +248,15 @@ impl<'a> Finder<'a> {
         &self,
         secrets: &mut Vec<(PathBuf, Evidence)>,
         outcome: &mut Outcome,
-    ) -> Vec<Stamp> {
+    ) -> HashSet<Stamp> {
         let in_reach = secrets.iter().any(|(path, _)| is_within(path, &self.files.write));
         let remembered = if in_reach { own::remembered(self.files) } else { Vec::new() };
         if remembered.is_empty() {
-            return Vec::new();
+            return HashSet::new();
         }
-        let (remembered, mut own) = (HashSet::<Stamp>::from_iter(remembered), Vec::new());
+        let (remembered, mut own) = (HashSet::<Stamp>::from_iter(remembered), HashSet::new());
         secrets.retain(|(path, _)| {
-            let stamp = stamp_at(path).filter(|stamp| remembered.contains(stamp));
+            let stamp = Stamp::at(path).filter(|stamp| remembered.contains(stamp));
             own.extend(stamp);
             outcome.visible.extend(stamp.map(|stamp| (path.clone(), stamp)));
             stamp.is_none()
@@ -351,7 +341,7 @@ impl<'a> Finder<'a> {
                         .extend(path.strip_prefix(top).map(ignore_line).unwrap_or_default());
                 }
                 let Some(mut mask) = evidence.mask(&path, staged) else {
-                    outcome.visible.extend(stamp_at(&path).map(|stamp| (path, stamp)));
+                    outcome.visible.extend(Stamp::at(&path).map(|stamp| (path, stamp)));
                     continue;
                 };
                 mask.reported &= is_within(&path, &self.names.grants);
@@ -393,8 +383,4 @@ impl<'a> Finder<'a> {
             }
         }
     }
-}
-
-fn stamp_at(path: &Path) -> Option<Stamp> {
-    fs::symlink_metadata(path).ok().as_ref().map(Stamp::of)
 }

@@ -2,12 +2,15 @@
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use super::content::Check;
 use super::copies;
 use super::rules::RULES;
 use crate::policy::Files;
-use crate::workspace::paths::{Trail, from_bytes, is_dependency_folder, is_within, parent};
+use crate::workspace::paths::{
+    PathSet, Trail, from_bytes, is_dependency_folder, is_within, parent,
+};
 use crate::workspace::pattern::{Absolute, Home, Pattern, Patterns};
 
 /// A folder that holds one of these is a Python environment, even if it is called `.env`.
@@ -22,11 +25,14 @@ pub enum Rule {
 }
 
 /// What a folder, and those above it, mean for the files in it.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Scope {
     pub(super) hidden: bool,
-    /// No content is looked at: this is other people's code, or the user made an exception.
-    pub(super) uninspected: bool,
+    /// Other people's published code.
+    pub(super) foreign: bool,
+    pub(super) in_git: bool,
+    /// No content is looked at: in those two, and where the user made an exception.
+    uninspected: bool,
     check: Option<Check>,
     /// This is the top of a grant.
     pub(super) top: bool,
@@ -37,10 +43,12 @@ pub struct Names {
     hide: Patterns,
     /// What the user named in `--read` or `--write`.
     named: Vec<PathBuf>,
-    workspace: PathBuf,
+    pub(super) workspace: PathBuf,
     pub(super) grants: Vec<PathBuf>,
     /// The paths that absolute patterns without a wildcard lead to.
     pub(super) exact: Vec<PathBuf>,
+    /// Python environments with a hidden name. One stays so while it is cleared and made again.
+    environments: Mutex<PathSet>,
 }
 
 impl Names {
@@ -62,14 +70,21 @@ impl Names {
         }
         let grants = files.write.iter().chain(&files.read).cloned().collect();
         let (named, workspace) = (files.named_read.clone(), files.workspace.clone());
-        Self { hide, named, workspace, grants, exact }
+        Self { hide, named, workspace, grants, exact, environments: Mutex::default() }
     }
 
     /// For a record that keeps the patterns, but not the policy.
     pub fn of_patterns(hide: &[String], workspace: &Path) -> Self {
         let hide = hide.iter().map(|text| Pattern::new(text)).collect();
         let grants = vec![workspace.to_owned(), "/".into()];
-        Self { hide, named: Vec::new(), workspace: workspace.to_owned(), grants, exact: Vec::new() }
+        Self {
+            hide,
+            named: Vec::new(),
+            workspace: workspace.to_owned(),
+            grants,
+            exact: Vec::new(),
+            environments: Mutex::default(),
+        }
     }
 
     pub(super) fn pattern_for(&self, path: &Path) -> Option<&Pattern> {
@@ -103,17 +118,26 @@ impl Names {
         let check = (!above.uninspected).then(|| RULES.folders.of(folder, Path::new(name)));
         let check = check.flatten();
         scope.check = check.unwrap_or(above.check);
-        scope.uninspected |= check == Some(None) || is_dependency_folder(name) || name == ".git";
+        scope.in_git |= name == ".git";
+        scope.foreign |= !scope.in_git && (check == Some(None) || is_dependency_folder(name));
+        scope.uninspected |= scope.foreign || scope.in_git;
         if pattern.is_none() && check.is_none() && !above.hidden {
             return scope;
         }
         let path = folder.join(name);
         if pattern.is_some_and(|pattern| pattern.exception) || self.is_named(&path) {
-            return Scope { uninspected: true, ..Scope::default() };
+            return Scope { hidden: false, uninspected: true, ..scope };
         }
-        let is_environment = || ENVIRONMENT_MARKERS.iter().any(|name| path.join(name).exists());
-        scope.hidden |= pattern.is_some() && !is_environment();
+        scope.hidden |= pattern.is_some() && !self.is_environment(&path);
         scope
+    }
+
+    fn is_environment(&self, folder: &Path) -> bool {
+        let mut known = self.environments.lock().unwrap_or_else(PoisonError::into_inner);
+        if ENVIRONMENT_MARKERS.iter().any(|name| folder.join(name).exists()) {
+            known.insert(folder);
+        }
+        known.contains(folder)
     }
 
     pub(super) fn file_rule(&self, folder: &Path, name: &OsStr, scope: Scope) -> Option<Rule> {

@@ -4,7 +4,7 @@
 use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,10 @@ pub struct Stamp {
 }
 
 impl Stamp {
+    pub(super) fn at(path: &Path) -> Option<Self> {
+        path.symlink_metadata().ok().as_ref().map(Self::of)
+    }
+
     pub fn of(metadata: &Metadata) -> Self {
         let modified = (metadata.mtime(), metadata.mtime_nsec());
         Self { file: (metadata.dev(), metadata.ino()), size: metadata.len(), modified }
@@ -41,9 +45,15 @@ pub(super) fn remembered(files: &Files) -> Vec<Stamp> {
     postcard::from_bytes(&bytes).unwrap_or_default()
 }
 
+/// What such a run wrote may be a copy of it.
+fn was_shown_a_secret(files: &Files) -> bool {
+    let unnamed = Files { named_read: Vec::new(), ..files.clone() };
+    files.named_read.iter().any(|path| super::is_secret(&unnamed, path))
+}
+
 /// Adds what a run has written to the workspace's record.
 pub fn remember_own_files(files: &Files, written: &[Stamp]) -> io::Result<()> {
-    if written.is_empty() {
+    if written.is_empty() || was_shown_a_secret(files) {
         return Ok(());
     }
     let all = [&remembered(files)[..], written].concat();

@@ -1,10 +1,11 @@
-//! A mount falls off when the host saves the file by rename. The renewer puts it back.
+//! A mount falls off when the host saves the file by rename. The renewer puts it back, and
+//! mounts those that the keeper asks for.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -16,7 +17,9 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 
-use super::mount::{MaskError, StandIn};
+use super::exposed::Exposed;
+use super::masks::Mask;
+use super::mount::{MaskError, StandIn, Store};
 use super::request::{Request, UnmaskedView};
 use crate::workspace::git::{config, credentials};
 use crate::workspace::paths::{from_bytes, parent, read_open};
@@ -27,15 +30,14 @@ const SWEEP_MILLISECONDS: u8 = 20;
 
 /// Closing an inotify descriptor holds up the end of a run by some 10 ms. So a few masks are first
 /// checked every millisecond, and a short run never opens one.
-const SHORT_RUN: Duration = Duration::from_millis(200);
+pub(super) const SHORT_RUN: Duration = Duration::from_millis(200);
 const FEW_MASKS: usize = 32;
 
 #[derive(Debug)]
 pub struct Renewer {
     pub(super) stand_ins: BTreeMap<PathBuf, StandIn>,
-    /// The device of the masks' tmpfs.
-    pub(super) device: u64,
-    pub(super) backstage: UnmaskedView,
+    pub(super) store: Store,
+    pub(super) view: UnmaskedView,
 }
 
 #[derive(Default)]
@@ -46,54 +48,97 @@ struct Watches {
 }
 
 impl Renewer {
-    /// Returns only if a secret can no longer be hidden, and then the run must end.
-    pub fn run(mut self) -> Result<Infallible, MaskError> {
-        let start = Instant::now();
-        while self.stand_ins.len() <= FEW_MASKS && start.elapsed() < SHORT_RUN {
-            self.serve(&mut Watches::default(), Some(1))?;
+    /// Returns only if a secret can no longer be hidden, and then the run must end. `tell` gets
+    /// the lines for the closing summary.
+    pub fn run(mut self, tell: impl Fn(String)) -> Result<Infallible, MaskError> {
+        let (start, mut exposed) = (Instant::now(), Exposed::default());
+        let mut report = |renewed: Vec<PathBuf>| {
+            renewed.iter().filter_map(|path| exposed.notice(path)).for_each(&tell)
+        };
+        while self.stand_ins.is_empty()
+            || self.stand_ins.len() <= FEW_MASKS && start.elapsed() < SHORT_RUN
+        {
+            let sweep = (!self.stand_ins.is_empty()).then_some(1);
+            report(self.serve(&mut Watches::default(), sweep)?);
         }
         let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).ok();
         let mut watches = Watches { incomplete: inotify.is_none(), inotify, ..Watches::default() };
-        self.renew(Path::new("/"), &mut watches)?;
+        report(self.renew(Path::new("/"), &mut watches)?);
         loop {
             let sweep = watches.incomplete.then_some(SWEEP_MILLISECONDS);
-            self.serve(&mut watches, sweep)?;
+            report(self.serve(&mut watches, sweep)?);
         }
     }
 
     /// Waits for an event or a request. With `sweep`, waits no longer, and checks every mask.
-    fn serve(&mut self, watches: &mut Watches, sweep: Option<u8>) -> Result<(), MaskError> {
-        let sources = [self.backstage.channel.as_fd()].into_iter();
+    /// Returns the paths whose masks had fallen off.
+    fn serve(
+        &mut self,
+        watches: &mut Watches,
+        sweep: Option<u8>,
+    ) -> Result<Vec<PathBuf>, MaskError> {
+        let sources = [self.view.channel.as_fd()].into_iter();
         let sources = sources.chain(watches.inotify.as_ref().map(AsFd::as_fd));
         let mut sources: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         match poll(&mut sources, PollTimeout::from(sweep)) {
             Ok(_) | Err(Errno::EINTR) => {}
             Err(error) => return Err(MaskError::Watch(error.into())),
         }
-        let asked = sources[0].any() == Some(true);
+        let (asked, mut renewed) = (sources[0].any() == Some(true), Vec::new());
         for path in watches.changed() {
-            self.renew(&path, watches)?;
+            renewed.extend(self.renew(&path, watches)?);
         }
         if sweep.is_some() {
-            self.cover_all()?;
+            renewed.extend(self.cover_all()?);
         }
         if asked {
-            let mut removed = None;
-            self.backstage
-                .answer(|request| self.act(request, &mut removed))
-                .map_err(MaskError::Watch)?;
-            removed.map(|path| self.stand_ins.remove(&path));
+            let outcome = match self.view.next_request().map_err(MaskError::Watch)? {
+                Request::Rewrite { path, content } => {
+                    self.rewrite(from_bytes(&path), &content).map(|()| None)
+                }
+                Request::Remove { path } => self.remove(from_bytes(&path)).map(|()| None),
+                Request::Hide { path, mask, grant } => Ok(self.hide(
+                    from_bytes(&path),
+                    &mask,
+                    grant.as_deref().map(from_bytes),
+                    watches,
+                )?),
+            };
+            self.view.answer(outcome).map_err(MaskError::Watch)?;
         }
-        Ok(())
+        Ok(renewed)
     }
 
-    pub(super) fn cover_all(&self) -> Result<(), MaskError> {
+    pub(super) fn cover_all(&self) -> Result<Vec<PathBuf>, MaskError> {
+        let mut covered = Vec::new();
         for (path, stand_in) in &self.stand_ins {
-            if stand_in.cover(path, self.device)? {
+            if stand_in.cover(path, Some(self.view.device))? {
                 self.refresh(path, stand_in);
+                covered.push(path.clone());
             }
         }
-        Ok(())
+        Ok(covered)
+    }
+
+    /// Returns a view of `grant` for the keeper.
+    fn hide(
+        &mut self,
+        path: &Path,
+        mask: &Mask,
+        grant: Option<&Path>,
+        watches: &mut Watches,
+    ) -> Result<Option<OwnedFd>, MaskError> {
+        let share = |grant: &Path| {
+            let view = self.store.detached_view(grant)?;
+            self.view.views().push((grant.to_owned(), view.try_clone()?));
+            Ok(view)
+        };
+        let view = grant.map(share).transpose().map_err(MaskError::Prepare)?;
+        let stand_in = self.store.stand_in(mask).map_err(MaskError::Prepare)?;
+        parent(path).ancestors().for_each(|folder| watches.add(folder));
+        stand_in.cover(path, None)?;
+        self.stand_ins.insert(path.to_owned(), stand_in);
+        Ok(view)
     }
 
     fn refresh(&self, path: &Path, stand_in: &StandIn) {
@@ -104,7 +149,7 @@ impl Renewer {
     }
 
     /// Sees to every mask at or in `changed`.
-    fn renew(&self, changed: &Path, watches: &mut Watches) -> Result<(), MaskError> {
+    fn renew(&self, changed: &Path, watches: &mut Watches) -> Result<Vec<PathBuf>, MaskError> {
         let later = self.stand_ins.range(changed.to_owned()..);
         let affected: Vec<_> = later.take_while(|(path, _)| path.starts_with(changed)).collect();
         // Watch first, so that nothing falls between a look and its watch. The folders above count
@@ -112,48 +157,43 @@ impl Renewer {
         let above = affected.iter().flat_map(|(path, _)| parent(path).ancestors());
         let folders: BTreeSet<&Path> = above.filter(|folder| folder.starts_with(changed)).collect();
         folders.into_iter().for_each(|folder| watches.add(folder));
+        let mut covered = Vec::new();
         for (path, stand_in) in affected {
-            stand_in.cover(path, self.device)?;
+            covered.extend(stand_in.cover(path, Some(self.view.device))?.then(|| path.clone()));
             self.refresh(path, stand_in);
         }
-        Ok(())
+        Ok(covered)
     }
 
     fn follow_real_config(&self, path: &Path, shown: &File) -> io::Result<()> {
-        let real = open_entry(&self.backstage.real(path)?, OFlag::O_RDONLY)?;
+        let real = open_entry(&self.view.real(path)?, OFlag::O_RDONLY)?;
         let text = read_open(&real, config::MAX_BYTES)?;
         overwrite(shown, &credentials::redacted(&text).unwrap_or(text))
     }
 
-    fn act(&self, request: Request, removed: &mut Option<PathBuf>) -> io::Result<()> {
-        match request {
-            Request::Rewrite { path, content } => {
-                let path = from_bytes(&path);
-                let shown =
-                    self.stand_ins.get(path).and_then(|stand_in| stand_in.writable.as_ref());
-                let shown = shown.ok_or(Errno::EPERM)?;
-                overwrite(&open_entry(&self.backstage.real(path)?, OFlag::O_RDWR)?, &content)?;
-                self.follow_real_config(path, shown)
-            }
-            Request::Remove { path } => {
-                let path = from_bytes(&path);
-                if fs::symlink_metadata(path)?.dev() != self.device {
-                    return Err(Errno::EPERM.into());
-                }
-                // Lifted only in a namespace of one thread's own, the mask holds to the last.
-                let remove = || {
-                    unshare(CloneFlags::CLONE_NEWNS)?;
-                    umount2(path, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW)?;
-                    fs::remove_file(path)
-                };
-                std::thread::scope(|scope| {
-                    let thread = std::thread::Builder::new().spawn_scoped(scope, remove)?;
-                    thread.join().unwrap_or_else(|_| Err(Errno::EIO.into()))
-                })?;
-                *removed = Some(path.to_owned());
-                Ok(())
-            }
+    fn rewrite(&self, path: &Path, content: &[u8]) -> io::Result<()> {
+        let shown = self.stand_ins.get(path).and_then(|stand_in| stand_in.writable.as_ref());
+        let shown = shown.ok_or(Errno::EPERM)?;
+        overwrite(&open_entry(&self.view.real(path)?, OFlag::O_RDWR)?, content)?;
+        self.follow_real_config(path, shown)
+    }
+
+    fn remove(&mut self, path: &Path) -> io::Result<()> {
+        if fs::symlink_metadata(path)?.dev() != self.view.device {
+            return Err(Errno::EPERM.into());
         }
+        // Lifted only in a namespace of one thread's own, the mask holds to the last.
+        let remove = || {
+            unshare(CloneFlags::CLONE_NEWNS)?;
+            umount2(path, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW)?;
+            fs::remove_file(path)
+        };
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().spawn_scoped(scope, remove)?;
+            thread.join().unwrap_or_else(|_| Err(Errno::EIO.into()))
+        })?;
+        self.stand_ins.remove(path);
+        Ok(())
     }
 }
 

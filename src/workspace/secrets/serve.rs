@@ -1,11 +1,12 @@
 //! Hiding without mounts: the keeper does every open, and asks here what to show.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use nix::sys::stat::{FileStat, lstat};
 
-use super::masks::{Masks, Shown, Source};
+use super::masks::{Mask, Masks, Shown, Source};
 use crate::workspace::git::{config, credentials};
 use crate::workspace::paths::read_regular;
 
@@ -16,23 +17,37 @@ pub struct StandIns {
     masks: Masks,
     /// So that another name for the same file shows no more.
     files: HashMap<Identity, PathBuf>,
+    /// The last names of the hidden files, and of the links to them.
+    names: HashSet<OsString>,
 }
 
 impl Masks {
-    /// Whether git would notice that a file's size is not that of its stand-in.
-    pub fn shows_tracked_files(&self) -> bool {
-        self.all.values().any(|mask| mask.source == Source::Index)
+    /// Whether git, `cp` or `npm pack` would notice that a file's `stat` is not its stand-in's.
+    pub fn needs_stat(&self) -> bool {
+        self.all.values().any(|mask| mask.reported || mask.source == Source::Index)
     }
 
     pub fn stand_ins(&self) -> StandIns {
         let files =
             self.paths().filter_map(|path| Some((identity(&lstat(path).ok()?), path.to_owned())));
-        StandIns { masks: self.clone(), files: files.collect() }
+        let names = self.paths().chain(self.links.iter()).filter_map(Path::file_name);
+        let names = names.map(OsStr::to_owned).collect();
+        StandIns { masks: self.clone(), files: files.collect(), names }
     }
 }
 
 impl StandIns {
-    /// Where this file was hidden at launch, if it is one of those.
+    pub(super) fn add(&mut self, path: &Path, mask: Mask) {
+        self.files.extend(lstat(path).map(|stat| (identity(&stat), path.to_owned())));
+        self.names.extend(path.file_name().map(OsStr::to_owned));
+        self.masks.put(path.to_owned(), mask);
+    }
+
+    pub fn has_name(&self, name: &OsStr) -> bool {
+        self.names.contains(name)
+    }
+
+    /// Where this file was hidden, if it is one of those.
     pub fn hidden_as(&self, stat: &FileStat) -> Option<&Path> {
         self.files.get(&identity(stat)).map(PathBuf::as_path)
     }
