@@ -24,7 +24,7 @@ fn finishes_a_turn_without_ever_holding_the_key() {
     offline(|desk| {
         let mock = MockModel::running(ERRAND);
         let done = desk.turn(&mock, "openai", &[], "codex exec -m mock go");
-        assert!(!desk.assert_answered(&mock, done).stderr.contains("ari-supervise:"));
+        assert!(crate::tells_only_the_cost(&desk.assert_answered(&mock, done).stderr));
         desk.assert_errand_was_confined();
         assert_eq!(desk.fx.plain(&format!("grep -rl {} ~", *KEY)).code, 1);
         let events = desk.fx.ari(&["audit", "list"]).ok().stdout;

@@ -109,3 +109,9 @@ impl Desk {
         assert!(mock.requests().iter().filter(|seen| seen.method == "POST").count() <= 3);
     }
 }
+
+/// Whether the one line of ours in `stderr` is the closing one with tokens and cost.
+fn tells_only_the_cost(stderr: &str) -> bool {
+    let ours: Vec<_> = stderr.lines().filter(|line| line.contains("ari-supervise:")).collect();
+    matches!(ours[..], [line] if line.contains(" model call") && line.contains(" tokens ("))
+}

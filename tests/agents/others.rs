@@ -23,7 +23,7 @@ fn gemini_finishes_a_turn_in_an_empty_home_with_its_own_sandbox_off() {
         let mock = MockModel::running(ERRAND);
         let done = desk.turn(&mock, "gemini", &[], &format!("{GEMINI} --sandbox"));
         let done = desk.assert_answered(&mock, done);
-        assert!(!done.stderr.contains("ari-supervise:"), "{done:#?}");
+        assert!(crate::tells_only_the_cost(&done.stderr), "{done:#?}");
         desk.assert_errand_was_confined();
         assert!(desk.fx.plain("grep -rl spoken ~/.gemini").ok().stdout.contains("chats"));
     });
@@ -55,7 +55,7 @@ fn opencode_finishes_a_turn_in_an_empty_home() {
         let mock = MockModel::running(ERRAND);
         let done = desk.assert_answered(&mock, desk.turn(&mock, "openai", &[], OPENCODE));
         // Without a read-only mount, it takes its config folder for one to install packages in.
-        assert!(!has_namespaces() || !done.stderr.contains("ari-supervise:"), "{done:#?}");
+        assert!(!has_namespaces() || crate::tells_only_the_cost(&done.stderr), "{done:#?}");
         desk.assert_errand_was_confined();
         assert!(desk.fx.home.join(".local/share/opencode/opencode.db").exists());
     });
