@@ -2,8 +2,15 @@
 
 import sys
 
+from gateway.api.default import (
+    call_write_file,
+    get_health,
+    list_tools,
+    send_message,
+    verify_chain,
+)
+
 from gateway import AuthenticatedClient, models
-from gateway.api.default import call_write_file, get_health, list_tools, send_message, verify_chain
 
 client = AuthenticatedClient(f"http://127.0.0.1:{sys.argv[1]}", sys.argv[2])
 assert get_health.sync(client=client).status == "healthy"

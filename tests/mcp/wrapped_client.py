@@ -16,8 +16,8 @@ folder = Path(sys.argv[2])
 asked: list[str] = []
 
 
-async def allow(_: Any, question: Any) -> Any:
-    asked.append(question.message)
+async def allow(context: Any, params: Any) -> Any:
+    asked.append(params.message)
     return types.ElicitResult(action="accept", content={"allow": True})
 
 
