@@ -8,6 +8,7 @@ use super::Run;
 use super::record::Line;
 use crate::state::State;
 use crate::text::{printable, tell, with_causes};
+use crate::workspace::journal::Review;
 use crate::workspace::protect::{Findings, Notes};
 
 /// A keeper that has lost its supervisor needs far less to end the run.
@@ -41,6 +42,9 @@ fn finish(state: &State, notes: &Notes) -> io::Result<()> {
     let review = |path| format!("review, as it can run commands: {}", printable(path));
     let told =
         denials.iter().map(|denial| format!("denied: {denial}")).chain(flagged.iter().map(review));
+    // The journal has these itself, so they need no place in the record.
+    let found = Review::of_run(state, notes.run()).findings.into_iter();
+    let told = told.chain(found.map(|it| format!("review {}: {}", printable(&it.path), it.reason)));
     for line in told.take(LINES_TOLD) {
         tell(&format!("run {} was killed; {line}", printable(notes.run())));
     }

@@ -155,8 +155,8 @@ fn the_review_outlasts_a_kill_and_later_changes() {
     let mut run = fx.confined_command(&[], script).spawn().unwrap();
     crate::support::wait_until("it has written", || fx.workspace.join("done").exists());
     run.kill().and_then(|()| run.wait()).unwrap();
-    crate::support::wait_until("the run has ended", || {
-        fx.ari(&["diff", "--json"]).json()["live"] == false
+    crate::support::wait_until("the next run tells of it", || {
+        fx.confined("true").ok().stderr.contains("was killed; review node_modules/.bin/sh")
     });
     for _ in 0..2 {
         assert_eq!(fx.ari(&["diff", "--json"]).ok().json()["flagged"][0], "node_modules/.bin/sh");

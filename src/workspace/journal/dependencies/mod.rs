@@ -19,8 +19,11 @@ use super::content::{read_all, same_bytes};
 use super::difference::Differences;
 use super::log::Foreign;
 use super::node::Node;
+use super::outcome::Outcome;
 use super::start::Start;
+use super::store;
 use super::tree::{self, Closed, Folder};
+use crate::state::State;
 use crate::text::printable;
 use crate::workspace::paths::{DEPENDENCY_FOLDERS, names};
 
@@ -90,6 +93,11 @@ impl Review {
         python::review(&mut reviewer, &rest);
         vendor::review(&mut reviewer, &rest);
         reviewer.finish()
+    }
+
+    /// Empty for a run with no journal.
+    pub fn of_run(state: &State, run: &str) -> Self {
+        Outcome::in_folder(state, &store::root(state).join(run)).unwrap_or_default().review
     }
 
     pub fn reason_for(&self, path: &str) -> Option<&str> {
