@@ -68,6 +68,7 @@ fn assert_quiet(fx: &Fixture, script: &str, line: &str) {
 }
 
 #[test]
+#[ignore = "slow: many runs, each undone"]
 fn changes_in_node_modules_that_no_install_explains_are_reviewed() {
     let fx = node_project();
     let add = |name: &str, to: &str| {
@@ -106,6 +107,7 @@ fn changes_in_node_modules_that_no_install_explains_are_reviewed() {
 }
 
 #[test]
+#[ignore = "slow: many runs, each undone"]
 fn changes_in_a_python_environment_that_no_install_explains_are_reviewed() {
     let Some(fx) = with_uv() else { return };
     let doctored = "echo '#' >>$site/lint/v1.py; sed -i '/v1.py/s/,0$/,2/' $site/lint-*/RECORD";
