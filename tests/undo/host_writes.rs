@@ -123,14 +123,19 @@ fn a_log_that_the_hosts_app_holds_open_stays() {
 
 #[test]
 fn the_apps_lines_are_kept_when_the_run_empties_a_log_that_both_hold_open() {
-    let fx = prepared("echo old >log");
-    let mut log = File::options().append(true).open(fx.workspace.join("log")).unwrap();
-    let mut live = Live::start(&fx);
-    live.run("exec 3>>log");
-    log.write_all(b"app\n").unwrap();
-    live.run(": >log");
-    live.end().ok();
-    assert_eq!(kept_versions(&fx), ["old\napp\n"]);
+    for (is_first, change) in [(true, ": >log"), (false, ": >log"), (false, "rm log")] {
+        let fx = prepared("echo old >log");
+        let open = || File::options().append(true).open(fx.workspace.join("log")).unwrap();
+        let early = is_first.then(open);
+        let mut live = Live::start(&fx);
+        live.run("exec 3>>log");
+        let mut log = early.unwrap_or_else(open);
+        log.write_all(b"app\n").unwrap();
+        live.run(change);
+        live.end().ok();
+        assert_eq!(kept_versions(&fx), ["old\napp\n"]);
+        assert_eq!(fx.ari(&["diff"]).stdout.contains("perhaps your"), !is_first);
+    }
 }
 
 #[test]

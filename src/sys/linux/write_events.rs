@@ -18,16 +18,19 @@ pub enum Event {
     Written,
     /// The last descriptor or mapping of one open for writing has gone.
     Closed,
+    /// The same, of one open for reading.
+    ReaderClosed,
     /// The watch's last event.
     Ended,
     /// Events were lost, of any watch.
     Overflow,
 }
 
-const EVENTS: [(Mask, Event); 5] = [
+const EVENTS: [(Mask, Event); 6] = [
     (Mask::IN_OPEN, Event::Opened),
     (Mask::IN_MODIFY, Event::Written),
     (Mask::IN_CLOSE_WRITE, Event::Closed),
+    (Mask::IN_CLOSE_NOWRITE, Event::ReaderClosed),
     (Mask::IN_IGNORED, Event::Ended),
     (Mask::IN_Q_OVERFLOW, Event::Overflow),
 ];
@@ -59,7 +62,7 @@ impl WriteEvents {
             let watch = self.inotify.add_watch(&through_proc(folder.0), Mask::IN_CLOSE_WRITE);
             self.folders.extend(watch.map(|watch| (folder.1.to_owned(), watch)));
         }
-        let mask = Mask::IN_OPEN | Mask::IN_MODIFY | Mask::IN_CLOSE_WRITE;
+        let mask = Mask::IN_OPEN | Mask::IN_MODIFY | Mask::IN_CLOSE;
         Ok(self.inotify.add_watch(&through_proc(file), mask)?)
     }
 

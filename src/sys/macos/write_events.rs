@@ -11,6 +11,7 @@ pub enum Event {
     Opened,
     Written,
     Closed,
+    ReaderClosed,
     Ended,
     Overflow,
 }

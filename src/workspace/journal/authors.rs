@@ -63,6 +63,8 @@ pub enum Claim {
     Shared,
     /// The host wrote the file after the command had closed it, and before its state was noted.
     Overwritten,
+    /// Like `Open`, but it was written while another program had it open, to read or to write.
+    Doubtful,
 }
 
 /// Variants are stored by position: add new ones at the end.
@@ -111,8 +113,12 @@ impl Authors {
         match self.claims.get(&node.inode) {
             Some(Claim::Left(stamp)) => stamp.fits(node),
             Some(Claim::Open) => true,
-            Some(Claim::Shared | Claim::Overwritten) | None => false,
+            Some(Claim::Shared | Claim::Overwritten | Claim::Doubtful) | None => false,
         }
+    }
+
+    pub fn is_doubtful(&self, node: &Node) -> bool {
+        self.claims.get(&node.inode) == Some(&Claim::Doubtful)
     }
 
     /// For a node at a path that is on record: neither the run's work nor what the run found.

@@ -57,8 +57,10 @@ fn use_versions(store: &mut Store) {
         return;
     }
     let start = store.history.clone();
-    let latest: BTreeMap<&Path, &Version> =
-        versions::replaced(&start).map(|(_, version)| (version.path.as_ref(), version)).collect();
+    let latest: BTreeMap<&Path, &Version> = versions::replaced(&start)
+        .filter(|(_, version)| !version.is_doubtful)
+        .map(|(_, version)| (version.path.as_ref(), version))
+        .collect();
     let mut repositories = Repositories::new(&start);
     for (path, version) in latest {
         let git = repositories.membership(path);

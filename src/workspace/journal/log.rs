@@ -38,6 +38,8 @@ pub struct Version {
     pub content: Option<Content>,
     /// When it was still there.
     pub seen: Time,
+    /// It may be the run's own, so `undo` does not go back to it.
+    pub is_doubtful: bool,
 }
 
 /// Beyond the number of any file that a run finds.

@@ -32,6 +32,10 @@ struct OpenFile {
     own_opens: u32,
     /// Someone else may have it open, so the count alone does not settle it.
     has_company: bool,
+    /// Opens that were not the keeper's and have not closed as readers, and whether a write came
+    /// during one. The kernel does not say whose it was.
+    others: u32,
+    is_doubtful: bool,
     may_be_closed: bool,
     /// Set once the host is known to have had a hand in it.
     lost: Option<Claim>,
@@ -97,12 +101,18 @@ impl OpenFiles {
             writers: 1,
             own_opens: 0,
             has_company,
+            others: 0,
+            is_doubtful: false,
             may_be_closed,
             lost,
             hosts,
         };
         self.files.insert(inode, open);
         lost.unwrap_or(Claim::Open)
+    }
+
+    pub fn is_doubtful(&self, inode: Inode) -> bool {
+        self.files.get(&inode).is_some_and(|open| open.is_doubtful && open.lost.is_none())
     }
 
     pub fn contains(&self, inode: Inode) -> bool {
@@ -157,8 +167,16 @@ impl OpenFiles {
                 (Event::Ended, _) => _ = self.watches.remove(&watch),
                 (Event::Written, _) if excused == Some(inode) => {}
                 (Event::Opened, Some(open)) if open.own_opens > 0 => open.own_opens -= 1,
-                (Event::Opened, Some(open)) => open.has_company = true,
-                (Event::Written, Some(open)) if open.writers > 0 => {}
+                (Event::Opened, Some(open)) => {
+                    (open.has_company, open.others) = (true, open.others + 1)
+                }
+                (Event::ReaderClosed, Some(open)) => {
+                    open.others = open.others.saturating_sub(1);
+                    open.is_doubtful &= open.others > 0;
+                }
+                (Event::Written, Some(open)) if open.writers > 0 => {
+                    open.is_doubtful |= open.others > 0
+                }
                 (Event::Closed, Some(open)) => {
                     if open.writers == 0 {
                         claims.push((inode, Some(*open.lost.get_or_insert(Claim::Shared))));
@@ -186,16 +204,16 @@ impl OpenFiles {
 
     /// A writer that outlasts the command's is the host.
     pub fn decide(&mut self, inode: Inode, claims: &mut Claims) {
-        let is_doubtful = |open: &OpenFile| open.writers == 0 && open.lost.is_none();
+        let is_undecided = |open: &OpenFile| open.writers == 0 && open.lost.is_none();
         self.settle(inode, claims);
         for pause in CLOSE_PATIENCE {
-            if !self.files.get(&inode).is_some_and(is_doubtful) {
+            if !self.files.get(&inode).is_some_and(is_undecided) {
                 return;
             }
             std::thread::sleep(pause);
             self.settle(inode, claims);
         }
-        if let Some(open) = self.files.get_mut(&inode).filter(|open| is_doubtful(open)) {
+        if let Some(open) = self.files.get_mut(&inode).filter(|open| is_undecided(open)) {
             open.lost = Some(Claim::Shared);
             claims.push((inode, Some(Claim::Shared)));
         }
@@ -207,14 +225,14 @@ impl OpenFiles {
         self.files.values_mut().for_each(|open| open.may_be_closed = true);
         self.settle_all(claims);
         // The keeper itself may still hold what it opened for a command that was killed.
-        let is_doubtful = |open: &OpenFile| open.has_company && open.lost.is_none();
+        let is_undecided = |open: &OpenFile| open.has_company && open.lost.is_none();
         for pause in CLOSE_PATIENCE {
-            if self.files.values().any(is_doubtful) {
+            if self.files.values().any(is_undecided) {
                 std::thread::sleep(pause);
                 self.settle_all(claims);
             }
         }
-        let shared = self.files.iter().filter(|(_, open)| is_doubtful(open));
+        let shared = self.files.iter().filter(|(_, open)| is_undecided(open));
         claims.extend(shared.map(|(inode, _)| (*inode, Some(Claim::Shared))));
         self.catch_up(claims);
     }

@@ -181,7 +181,8 @@ impl Recorder {
             Change::Link { from: Some(from), to } => ("link", from, Some(to)),
         };
         let entries = [Some(entry), other].into_iter().flatten();
-        self.tracker.catch_up(entries.filter_map(|entry| Some(Node::of(&entry.stat?).inode)));
+        self.tracker
+            .catch_up(change, entries.filter_map(|entry| Some(Node::of(&entry.stat?).inode)));
         self.may_wait = may_wait;
         self.hosts.clear();
         match self.record(change).and_then(|()| self.expect(change, entry, other)) {

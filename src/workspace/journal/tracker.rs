@@ -76,18 +76,34 @@ pub struct Tracker {
     written: usize,
     open: OpenFiles,
     targets: Vec<Target>,
+    /// The call in progress would destroy this file, which the host may have written.
+    doubted: Option<Inode>,
 }
 
 impl Tracker {
     /// Brings the claims up to date, and settles those on the files that are about to change.
-    pub fn catch_up(&mut self, inodes: impl Iterator<Item = Inode>) {
+    pub fn catch_up(&mut self, change: &Change, inodes: impl Iterator<Item = Inode>) {
+        self.end_doubt();
         self.with_open_files(|open, claims| {
             open.catch_up(claims);
             inodes.for_each(|inode| open.decide(inode, claims));
         });
+        let destroyed = match *change {
+            Change::Open { entry, flags, .. } if flags.contains(OFlag::O_TRUNC) => entry.stat,
+            Change::Remove { entry } | Change::Rename { to: entry, exchange: false, .. } => {
+                entry.stat
+            }
+            _ => None,
+        };
+        self.doubted =
+            destroyed.map(|stat| Node::of(&stat).inode).filter(|it| self.open.is_doubtful(*it));
+        self.doubted
+            .into_iter()
+            .for_each(|inode| self.note(Fact::Claim(inode, Some(Claim::Doubtful))));
     }
 
     pub fn expect(&mut self, mut target: Target) {
+        self.end_doubt();
         let is_new_to_us =
             |old: &Node| !self.authors.is_claimed(old) && !self.open.contains(old.inode);
         if target.role == Role::Written && target.old.as_ref().is_some_and(is_new_to_us) {
@@ -102,6 +118,7 @@ impl Tracker {
     /// Notes what the expected changes left. `opened` is the descriptor that the command gets.
     /// Returns the files that are new.
     pub fn observe(&mut self, opened: Option<BorrowedFd>) -> Vec<Inode> {
+        self.end_doubt();
         let mut created = Vec::new();
         if self.targets.is_empty() {
             return created;
@@ -198,6 +215,13 @@ impl Tracker {
             self.written = 0;
         }
         is_due
+    }
+
+    /// Its bytes are kept by now, or else the call is not made.
+    fn end_doubt(&mut self) {
+        if let Some(inode) = self.doubted.take() {
+            self.note(Fact::Claim(inode, Some(Claim::Open)));
+        }
     }
 
     fn opened(&mut self, inode: Inode, file: BorrowedFd, entry: &Entry, opening: Opening) {

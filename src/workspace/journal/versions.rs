@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
+use super::authors::AuthorsFile;
 use super::content::{Content, SMALL};
 use super::difference::is_in_git;
 use super::history::History;
@@ -105,7 +106,16 @@ impl Scribe {
             None if self.version_of(path, node).is_some() => return Ok(()),
             None => {
                 let (id, seen) = (self.version_id(path, node), SystemTime::now().into());
-                Version { id, path: path.into(), node: node.clone(), content: None, seen }
+                let authors = self.authors.as_mut().map(AuthorsFile::catch_up).transpose()?;
+                let is_doubtful = authors.is_some_and(|authors| authors.is_doubtful(node));
+                Version {
+                    id,
+                    path: path.into(),
+                    node: node.clone(),
+                    content: None,
+                    seen,
+                    is_doubtful,
+                }
             }
         };
         if node.is_file() {
@@ -182,6 +192,8 @@ pub struct KeptVersion {
     pub saved_at: String,
     /// It lies in a `.git` folder.
     pub git: bool,
+    /// The command and another program had it open, and either may have written it.
+    pub doubtful: bool,
     /// Prints its bytes.
     pub command: String,
 }
@@ -200,6 +212,7 @@ impl KeptVersion {
                 number,
                 saved_at: humantime::format_rfc3339_seconds(saved_at).to_string(),
                 git: is_in_git(version.path.as_ref()),
+                doubtful: version.is_doubtful,
                 command: format!("ari-supervise diff {} --kept {number}", store.header.id),
             }
         };
@@ -210,7 +223,11 @@ impl KeptVersion {
 impl fmt::Display for KeptVersion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (path, command) = (printable(&self.path), &self.command);
-        writeln!(f, "kept     {path}  (your version, which the run changed; `{command}` prints it)")
+        let whose = if self.doubtful { "perhaps your" } else { "your" };
+        writeln!(
+            f,
+            "kept     {path}  ({whose} version, which the run changed; `{command}` prints it)"
+        )
     }
 }
 
