@@ -5,6 +5,7 @@
 //! so a call that fails, or a crash at any point, leaves it true.
 
 mod authors;
+mod concurrent_runs;
 mod content;
 mod copies;
 mod database;
@@ -29,9 +30,7 @@ mod report;
 mod repository;
 mod reserve;
 mod restore;
-mod rivals;
 mod scope;
-mod scribe;
 mod seal;
 mod selection;
 mod server;
@@ -44,6 +43,7 @@ mod tree;
 mod undo;
 mod versions;
 mod wire;
+mod writer;
 
 use std::io;
 use std::os::unix::net::UnixStream;

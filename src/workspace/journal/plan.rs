@@ -9,13 +9,13 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use super::concurrent_runs::ConcurrentRuns;
 use super::content::{Content, same_bytes};
 use super::difference::{Difference, Differences};
 use super::history::History;
 use super::log::{Before, Foreign};
 use super::node::Node;
 use super::repository::{Membership, Repositories};
-use super::rivals::Rivals;
 use super::tree::{self, Folder};
 use super::{database, index};
 use crate::progress::Progress;
@@ -108,7 +108,7 @@ pub struct Plan<'a> {
     pub steps: BTreeMap<&'a Path, Step<'a>>,
     /// The journal of an earlier try that did not finish.
     interrupted: Option<&'a History>,
-    rivals: Rivals,
+    concurrent: ConcurrentRuns,
     pub force: bool,
     /// The steps that are files of a database.
     members: BTreeSet<&'a Path>,
@@ -119,11 +119,11 @@ impl<'a> Plan<'a> {
         differences: &'a Differences<'a>,
         chosen: BTreeSet<&'a Path>,
         interrupted: Option<&'a History>,
-        rivals: Rivals,
+        concurrent: ConcurrentRuns,
         force: bool,
     ) -> Self {
         let (steps, members) = Default::default();
-        let mut plan = Self { differences, steps, interrupted, rivals, force, members };
+        let mut plan = Self { differences, steps, interrupted, concurrent, force, members };
         plan.add_with_dependencies(chosen);
         let (databases, split) = (plan.databases(), plan.split_repositories());
         while plan.hold_repositories(&split) | plan.hold_databases(&databases) | plan.spread_holds()
@@ -190,7 +190,7 @@ impl<'a> Plan<'a> {
                 step.verdict = self.judge(path, &step);
             }
             let is_contested =
-                || !self.force && self.rivals.changed(path, difference.before.is_some());
+                || !self.force && self.concurrent.changed(path, difference.before.is_some());
             if step.verdict == Verdict::Restore
                 && !differences.all.contains_key(path)
                 && self.is_unchanged(path, &step)

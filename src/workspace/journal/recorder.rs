@@ -16,9 +16,9 @@ use super::log::{Log, Record};
 use super::node::{Inode, Node};
 use super::rebuildable;
 use super::scope::Scope;
-use super::scribe::Threat;
 use super::tracker::{Target, Tracker};
 use super::wire::{self, Reply, Request};
+use super::writer::PendingChange;
 use super::{database, repository};
 use crate::runs::{Denial, Guarantee};
 use crate::workspace::{Change, Entry, Kind};
@@ -202,13 +202,13 @@ impl Recorder {
     fn record(&mut self, change: &Change) -> Result<(), Failure> {
         match *change {
             Change::Open { entry, .. } if entry.stat.is_some() => {
-                self.keep(entry, Threat::Write, false)
+                self.keep(entry, PendingChange::Write, false)
             }
             Change::Open { entry, .. }
             | Change::Make { entry, .. }
             | Change::Symlink { entry, .. }
             | Change::Link { from: None, to: entry } => self.create(entry),
-            Change::Metadata { entry } => self.keep(entry, Threat::Metadata, false),
+            Change::Metadata { entry } => self.keep(entry, PendingChange::Metadata, false),
             Change::Remove { entry } => self.remove(entry, false),
             Change::Rename { from, to, exchange } => self.rename(from, to, exchange),
             Change::Link { from: Some(from), to } => {
@@ -263,7 +263,7 @@ impl Recorder {
         }
         if database::is_sibling(path) {
             // The supervisor keeps the rest of the database with it.
-            return self.keep(entry, Threat::Write, false);
+            return self.keep(entry, PendingChange::Write, false);
         }
         self.append(Record::Before(path.into(), None))?;
         if repository::is_position_name(path) {
@@ -276,7 +276,7 @@ impl Recorder {
 
     fn remove(&mut self, entry: &Entry, below: bool) -> Result<(), Failure> {
         self.note_folder_time(entry)?;
-        self.keep(entry, Threat::Removal, below)
+        self.keep(entry, PendingChange::Removal, below)
     }
 
     fn rename(&mut self, from: &Entry, to: &Entry, exchange: bool) -> Result<(), Failure> {
@@ -300,11 +300,11 @@ impl Recorder {
 
     /// `from` is about to get the name `to`.
     fn send_to(&mut self, from: &Entry, to: &Entry, below: bool) -> Result<(), Failure> {
-        let threat = if self.follows(to)? { Threat::Move } else { Threat::Write };
-        self.keep(from, threat, below)
+        let pending = if self.follows(to)? { PendingChange::Move } else { PendingChange::Write };
+        self.keep(from, pending, below)
     }
 
-    fn keep(&mut self, entry: &Entry, threat: Threat, below: bool) -> Result<(), Failure> {
+    fn keep(&mut self, entry: &Entry, pending: PendingChange, below: bool) -> Result<(), Failure> {
         let path = entry.path();
         let file = entry.stat.filter(|_| entry.kind() == Some(Kind::File));
         let unkept = file.is_some_and(|stat| self.unkept.contains(&Node::of(&stat).inode));
@@ -316,11 +316,11 @@ impl Recorder {
         } else if !self.follows(entry)? {
             // A package manager may have linked one of the user's files into its folder.
             file.is_some_and(|stat| stat.st_nlink > 1)
-                && threat == Threat::Write
+                && pending == PendingChange::Write
                 && is_below(&self.rebuildable, path)
         } else if below {
             let whole = self.whole.contains(path.as_os_str()) || is_below(&self.whole, path);
-            !whole || threat == Threat::Write || may_be_hosts
+            !whole || pending == PendingChange::Write || may_be_hosts
         } else {
             !self.knows(path) || may_be_hosts
         };
@@ -330,7 +330,7 @@ impl Recorder {
         self.begin()?;
         // The supervisor judges by the same facts. Any that it lacks make it keep more.
         let _ = self.tracker.flush();
-        let request = Request::Keep { path: path.into(), threat, below, may_wait: self.may_wait };
+        let request = Request::Keep { path: path.into(), pending, below, may_wait: self.may_wait };
         if self.ask(&request, Some(entry.folder()))?.0.is_hosts {
             self.hosts.push(path.into());
         }

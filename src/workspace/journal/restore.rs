@@ -16,9 +16,9 @@ use super::log::{Before, FileId, Record};
 use super::node::{Node, Time};
 use super::plan::{Plan, Step, Verdict};
 use super::reserve::{is_no_room, unless_full};
-use super::scribe::{Scribe, Threat};
 use super::shortage::Shortage;
 use super::tree::{self, Folder};
+use super::writer::{JournalWriter, PendingChange};
 use crate::progress::Progress;
 use crate::sys::handles;
 
@@ -27,7 +27,7 @@ const PASSES: u64 = 4;
 
 pub struct Restorer<'a> {
     plan: &'a Plan<'a>,
-    scribe: &'a mut Scribe,
+    writer: &'a mut JournalWriter,
     /// New content is made under this name, then renamed into place.
     spare_name: OsString,
     /// A name of each file that is back already, for its other names to link to.
@@ -38,13 +38,13 @@ pub struct Restorer<'a> {
 }
 
 impl<'a> Restorer<'a> {
-    pub fn new(plan: &'a Plan<'a>, scribe: &'a mut Scribe) -> Self {
+    pub fn new(plan: &'a Plan<'a>, writer: &'a mut JournalWriter) -> Self {
         let spare_name = format!(".ari-undo-{}", plan.differences.store.header.id).into();
         let paths = plan.steps.values().filter(|step| step.verdict == Verdict::Restore).count();
         let progress = Progress::new("steps of the undo done", Some(PASSES * paths as u64));
         let (placed, failures) = (intact_names(plan), BTreeMap::new());
-        let shortage = Shortage::new(plan, &scribe.store);
-        Self { plan, scribe, spare_name, placed, progress, shortage, failures }
+        let shortage = Shortage::new(plan, &writer.store);
+        Self { plan, writer, spare_name, placed, progress, shortage, failures }
     }
 
     pub fn run(&mut self) {
@@ -74,8 +74,8 @@ impl<'a> Restorer<'a> {
             self.each(again.into_iter(), Self::place);
         }
         self.each(steps.iter().rev(), Self::finish_folder);
-        if self.scribe.settle().is_ok() {
-            self.shortage.finish(&mut self.scribe.store);
+        if self.writer.settle().is_ok() {
+            self.shortage.finish(&mut self.writer.store);
         }
     }
 
@@ -98,7 +98,7 @@ impl<'a> Restorer<'a> {
 
     /// An earlier try may have been killed with half a file written.
     fn remove_leftovers(&self) {
-        if !self.scribe.store.history.before.is_empty() {
+        if !self.writer.store.history.before.is_empty() {
             let parents: HashSet<_> = self.plan.steps.keys().filter_map(|p| p.parent()).collect();
             for folder in parents.into_iter().filter_map(|parent| Folder::find(parent).ok()?) {
                 self.remove_spare(&folder);
@@ -125,11 +125,11 @@ impl<'a> Restorer<'a> {
         };
         if let Some(source) = step.source.filter(is_leaving)
             && !self.placed.contains_key(&before.id)
-            && !self.scribe.store.history.knows(source)
+            && !self.writer.store.history.knows(source)
             && let Some((from, old_name)) = Folder::holding(source)?
         {
-            self.keep(&from, source, Threat::Move)?;
-            self.keep(&folder, path, Threat::Move)?;
+            self.keep(&from, source, PendingChange::Move)?;
+            self.keep(&folder, path, PendingChange::Move)?;
             let flags = fs::RenameFlags::NOREPLACE;
             let rename =
                 |from| folder.call(|to| fs::renameat_with(from, old_name, to, name, flags));
@@ -153,7 +153,7 @@ impl<'a> Restorer<'a> {
         if is_source && folder.glance(name)?.is_none() {
             return Ok(());
         }
-        self.keep(&folder, path, Threat::Removal)?;
+        self.keep(&folder, path, PendingChange::Removal)?;
         let flags = if step.is_folder_now() { AtFlags::REMOVEDIR } else { AtFlags::empty() };
         Ok(folder.call(|folder| fs::unlinkat(folder, name, flags))?)
     }
@@ -166,10 +166,10 @@ impl<'a> Restorer<'a> {
         }
         let is_back = self.placed.get(&before.id) == Some(&path) || is_in_place(self.plan, step);
         if is_back && folder.glance(name)?.is_some() {
-            self.keep(&folder, path, Threat::Metadata)?;
+            self.keep(&folder, path, PendingChange::Metadata)?;
             set_metadata(&folder, name, &before.node)?;
         } else {
-            self.keep(&folder, path, Threat::Removal)?;
+            self.keep(&folder, path, PendingChange::Removal)?;
             match self.replace(&folder, name, before, |this, to| {
                 this.make(&folder, to, before, step.source)
             }) {
@@ -215,7 +215,7 @@ impl<'a> Restorer<'a> {
         if self.shortage.is_one_disk || step.now.as_ref().is_some_and(|now| now.size >= size) {
             let _ = folder.call(|folder| fs::unlinkat(folder, name, AtFlags::empty()));
         }
-        self.scribe.settle()?;
+        self.writer.settle()?;
         let copy = |this: &mut Self, to: &OsStr| this.make(folder, to, before, step.source);
         let error = match self.with_room(size, |this| this.replace(folder, name, before, copy)) {
             Err(error) if is_no_room(&error) && self.shortage.is_one_disk => error,
@@ -242,7 +242,7 @@ impl<'a> Restorer<'a> {
             match action(self) {
                 Err(error)
                     if is_no_room(&error)
-                        && self.shortage.make_room_to_restore(&mut self.scribe.store, bytes) => {}
+                        && self.shortage.make_room_to_restore(&mut self.writer.store, bytes) => {}
                 result => return result,
             }
         }
@@ -257,7 +257,7 @@ impl<'a> Restorer<'a> {
     ) -> io::Result<()> {
         if let Some(&other) = self.placed.get(&before.id) {
             let (from, other_name) = holding(other)?;
-            self.keep(&from, other, Threat::Move)?;
+            self.keep(&from, other, PendingChange::Move)?;
             let link =
                 |from| folder.call(|to| fs::linkat(from, other_name, to, name, AtFlags::empty()));
             return Ok(tree::unlocked(from.0.as_fd(), || link(from.0.as_fd()))?);
@@ -276,7 +276,7 @@ impl<'a> Restorer<'a> {
             return self.plan.differences.store.contents.write_to(content, &file);
         }
         let source = source.ok_or_else(|| io::Error::other("its content was not kept"))?;
-        let own = &self.scribe.store;
+        let own = &self.writer.store;
         match own.history.before(source).and_then(|before| own.history.kept.get(&before.id)) {
             Some(&content) => own.contents.write_to(content, &file),
             None => copy_with_holes(&tree::file(source)?, &file),
@@ -288,31 +288,31 @@ impl<'a> Restorer<'a> {
         if folder.glance(name)?.is_some_and(|node| node.is_folder()) {
             return Ok(());
         }
-        self.keep(folder, path, Threat::Removal)?;
+        self.keep(folder, path, PendingChange::Removal)?;
         self.with_room(0, |_| Ok(folder.call(|folder| fs::mkdirat(folder, name, Mode::RWXU))?))
     }
 
     fn finish_folder(&mut self, path: &'a Path, step: &Step) -> io::Result<()> {
         let Some(old) = step.difference.old().filter(|old| old.is_folder()) else { return Ok(()) };
         let (folder, name) = holding(path)?;
-        self.keep(&folder, path, Threat::Metadata)?;
+        self.keep(&folder, path, PendingChange::Metadata)?;
         set_metadata(&folder, name, old)
     }
 
-    fn keep(&mut self, folder: &Folder, path: &Path, threat: Threat) -> io::Result<()> {
+    fn keep(&mut self, folder: &Folder, path: &Path, pending: PendingChange) -> io::Result<()> {
         while !self.shortage.given_up.contains(path) {
-            match self.record(folder, path, threat) {
+            match self.record(folder, path, pending) {
                 Err(error)
                     if is_no_room(&error)
-                        && self.shortage.make_room_to_keep(&mut self.scribe.store, path) => {}
-                result => return result.map(|()| self.shortage.note_kept(path, threat)),
+                        && self.shortage.make_room_to_keep(&mut self.writer.store, path) => {}
+                result => return result.map(|()| self.shortage.note_kept(path, pending)),
             }
         }
         Ok(())
     }
 
-    fn record(&mut self, folder: &Folder, path: &Path, threat: Threat) -> io::Result<()> {
-        let store = &mut self.scribe.store;
+    fn record(&mut self, folder: &Folder, path: &Path, pending: PendingChange) -> io::Result<()> {
+        let store = &mut self.writer.store;
         if let Some(parent) = path.parent()
             && !store.history.folder_times.contains_key(parent.as_os_str())
             && !store.history.knows(parent)
@@ -321,8 +321,8 @@ impl<'a> Restorer<'a> {
             let time = Node::from(fs::fstat(&folder.0)?).modified;
             store.append(vec![Record::FolderTime(parent.into(), time)])?;
         }
-        self.scribe.news.clear();
-        self.scribe.keep(folder, path, threat).map(drop)
+        self.writer.news.clear();
+        self.writer.keep(folder, path, pending).map(drop)
     }
 }
 

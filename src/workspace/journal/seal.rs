@@ -11,9 +11,9 @@ use super::dependencies::is_in_dependency_folder;
 use super::history::{History, is_below};
 use super::log::{After, Foreign, Record};
 use super::node::{Node, Time};
-use super::scribe::{Scribe, room_for};
 use super::store::Store;
 use super::tree::{self, Closed};
+use super::writer::{JournalWriter, room_for};
 
 /// How often a supervisor shows that it is alive.
 pub const HEARTBEAT_MILLIS: u16 = 250;
@@ -45,10 +45,10 @@ pub fn complete(mut store: Store) -> io::Result<Store> {
     // A keeper that tells who wrote what closes the journal only once the command is gone.
     let closed = store.history.closed.map(|at| if authors.is_some() { at } else { at.min(latest) });
     let end = (!store.busy).then_some(closed.unwrap_or(latest));
-    let mut scribe = Scribe::new(store, None);
-    scribe.authors = authors;
-    seal(&mut scribe, end)?;
-    Ok(scribe.store)
+    let mut writer = JournalWriter::new(store, None);
+    writer.authors = authors;
+    seal(&mut writer, end)?;
+    Ok(writer.store)
 }
 
 /// A keeper whose supervisor was killed has yet to end the command.
@@ -64,20 +64,20 @@ fn wait_for_the_keeper(authors: &AuthorsFile) -> io::Result<()> {
 }
 
 /// `end` is when the run ended, if that was not just now.
-pub fn seal(scribe: &mut Scribe, end: Option<Time>) -> io::Result<()> {
-    scribe.settle()?;
-    super::snapshot::narrow(scribe)?;
-    let nodes = survey(&scribe.store.history)?;
-    scribe.rescue(nodes.values());
-    let mut authors = match scribe.authors.take() {
+pub fn seal(writer: &mut JournalWriter, end: Option<Time>) -> io::Result<()> {
+    writer.settle()?;
+    super::snapshot::narrow(writer)?;
+    let nodes = survey(&writer.store.history)?;
+    writer.rescue(nodes.values());
+    let mut authors = match writer.authors.take() {
         Some(mut file) => Some(std::mem::take(file.catch_up()?)),
         None => None,
     };
     authors.iter_mut().for_each(|authors| authors.claim_unfinished(&nodes));
     let mut records = vec![Record::Sealing];
-    records.extend(authors.iter().flat_map(|authors| foreign(scribe, authors, &nodes)));
-    if !scribe.store.busy && scribe.store.header.undoes.is_none() {
-        records.extend(back_up_moved(scribe, &nodes));
+    records.extend(authors.iter().flat_map(|authors| foreign(writer, authors, &nodes)));
+    if !writer.store.busy && writer.store.header.undoes.is_none() {
+        records.extend(back_up_moved(writer, &nodes));
     }
     // Any other state is known to be the run's, or known not to be.
     let is_open = |node: &Node| {
@@ -86,46 +86,50 @@ pub fn seal(scribe: &mut Scribe, end: Option<Time>) -> io::Result<()> {
     // The budget goes first to the user's own files that were edited.
     let mut nodes = Vec::from_iter(nodes);
     nodes.sort_by_cached_key(|(path, _)| {
-        let (path, store) = (Path::new(path), &scribe.store);
+        let (path, store) = (Path::new(path), &writer.store);
         (
             is_in_dependency_folder(store.header.scope.shorten(path)),
             store.history.before(path).is_none(),
         )
     });
-    let mut budget = if scribe.store.busy { 0 } else { COPY_BUDGET };
+    let mut budget = if writer.store.busy { 0 } else { COPY_BUDGET };
     for (path, node) in nodes {
         let late = !node.is_folder() && is_open(&node) && end.is_some_and(|end| node.touched > end);
         let cost = node.size.max(COPY_COST);
         let mut copy = None;
-        if cost <= budget && node.is_file() && is_worth_a_copy(scribe, path.as_ref(), &node) {
+        if cost <= budget && node.is_file() && is_worth_a_copy(writer, path.as_ref(), &node) {
             budget -= cost;
-            let file = tree::file(path.as_ref()).ok().filter(|_| scribe.has_room(node.size));
-            copy = file.and_then(|file| scribe.store.contents.pack(file, node.size).ok());
+            let file = tree::file(path.as_ref()).ok().filter(|_| writer.has_room(node.size));
+            copy = file.and_then(|file| writer.store.contents.pack(file, node.size).ok());
         }
         records.push(Record::After(path, After { node, copy, late }));
     }
     records.push(Record::Sealed(end.unwrap_or(SystemTime::now().into())));
-    scribe.store.append(records)?;
-    if authors.is_some() && !scribe.store.busy {
-        let _ = std::fs::remove_file(scribe.store.folder.join(AUTHORS));
+    writer.store.append(records)?;
+    if authors.is_some() && !writer.store.busy {
+        let _ = std::fs::remove_file(writer.store.folder.join(AUTHORS));
     }
     Ok(())
 }
 
 /// The paths whose last change was the host's.
-fn foreign(scribe: &Scribe, authors: &Authors, nodes: &BTreeMap<OsString, Node>) -> Vec<Record> {
-    let history = &scribe.store.history;
+fn foreign(
+    writer: &JournalWriter,
+    authors: &Authors,
+    nodes: &BTreeMap<OsString, Node>,
+) -> Vec<Record> {
+    let history = &writer.store.history;
     let changed = nodes.iter().filter_map(|(name, node)| {
         let path = Path::new(name);
         if !history.knows(path)
             || !authors.is_hosts(node, history)
-            || scribe.is_refreshed_index(path)
+            || writer.is_refreshed_index(path)
         {
             return None;
         }
         let was_runs = history.before.contains_key(name) || history.found.contains_key(&node.inode);
         let why = match authors.claims.get(&node.inode) {
-            _ if scribe.is_hosts_index(path) => Foreign::Refreshed,
+            _ if writer.is_hosts_index(path) => Foreign::Refreshed,
             Some(Claim::Shared) => Foreign::Shared,
             None if !was_runs => Foreign::Added,
             _ => Foreign::Changed,
@@ -136,28 +140,28 @@ fn foreign(scribe: &Scribe, authors: &Authors, nodes: &BTreeMap<OsString, Node>)
     changed.chain(removed.map(|path| Record::Foreign(path.into(), Foreign::Changed))).collect()
 }
 
-fn back_up_moved(scribe: &mut Scribe, nodes: &BTreeMap<OsString, Node>) -> Vec<Record> {
-    let history = &scribe.store.history;
+fn back_up_moved(writer: &mut JournalWriter, nodes: &BTreeMap<OsString, Node>) -> Vec<Record> {
+    let history = &writer.store.history;
     let moved = nodes.iter().filter_map(|(path, node)| {
         let is_here = history.before(path.as_ref()).is_some_and(|old| old.node.inode == node.inode);
         let id = *history.unkept.get(&node.inode).filter(|_| !is_here)?;
         Some(((node.size, id), Path::new(path)))
     });
     let (mut budget, mut records) = (BACKUP_BUDGET, Vec::new());
-    scribe.copies.may_wait = false;
+    writer.copies.may_wait = false;
     for ((size, id), path) in moved.collect::<BTreeMap<_, _>>() {
         let Some(rest) = budget.checked_sub(size.max(BACKUP_COST)) else { break };
         budget = rest;
         let Ok(file) = tree::file(path) else { continue };
-        if room_for(&file).is_ok_and(|bytes| scribe.has_room(bytes)) {
-            records.extend(scribe.copy(id, file).map(|content| Record::Backup(id, content)));
+        if room_for(&file).is_ok_and(|bytes| writer.has_room(bytes)) {
+            records.extend(writer.copy(id, file).map(|content| Record::Backup(id, content)));
         }
     }
     records
 }
 
-fn is_worth_a_copy(scribe: &Scribe, path: &Path, node: &Node) -> bool {
-    let has_old_bytes = scribe.store.history.unkept.contains_key(&node.inode);
+fn is_worth_a_copy(writer: &JournalWriter, path: &Path, node: &Node) -> bool {
+    let has_old_bytes = writer.store.history.unkept.contains_key(&node.inode);
     let is_small = node.size <= MAX_COPY_BYTES || path.ends_with("index");
     is_small && !has_old_bytes && !path.ancestors().any(|up| up.ends_with(".git/objects"))
 }

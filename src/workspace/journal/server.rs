@@ -13,11 +13,11 @@ use super::log::Record;
 use super::outcome::Outcome;
 use super::quota::{self, Quota, Settings};
 use super::reserve::Reserve;
-use super::scribe::Scribe;
 use super::seal::{self, HEARTBEAT_MILLIS};
 use super::store::{Header, Store};
 use super::tree::Folder;
 use super::wire::{self, Reply, Request};
+use super::writer::JournalWriter;
 use super::{JournalError, rebuildable, recorder, snapshot};
 use crate::state::State;
 
@@ -29,12 +29,12 @@ pub struct Journal {
 }
 
 /// A journal whose keeper has gone.
-pub struct Answered(Option<Scribe>);
+pub struct Answered(Option<JournalWriter>);
 
 impl Answered {
     /// If so, the command may still be writing.
     pub fn was_cut_short(&self) -> bool {
-        self.0.as_ref().is_some_and(|scribe| scribe.store.history.closed.is_none())
+        self.0.as_ref().is_some_and(|writer| writer.store.history.closed.is_none())
     }
 
     /// Records what the run left. No process of the command may be left.
@@ -57,51 +57,51 @@ impl Journal {
 
     /// Returns when the keeper's end has closed.
     pub fn answer(self) -> Result<Answered, JournalError> {
-        let mut scribe = None;
-        self.answer_all(&mut scribe).map_err(JournalError::Serve)?;
-        let caught_up = scribe.iter_mut().try_for_each(|scribe| scribe.store.catch_up());
-        caught_up.map(|()| Answered(scribe)).map_err(JournalError::Seal)
+        let mut writer = None;
+        self.answer_all(&mut writer).map_err(JournalError::Serve)?;
+        let caught_up = writer.iter_mut().try_for_each(|writer| writer.store.catch_up());
+        caught_up.map(|()| Answered(writer)).map_err(JournalError::Seal)
     }
 
-    fn answer_all(&self, scribe: &mut Option<Scribe>) -> io::Result<()> {
+    fn answer_all(&self, writer: &mut Option<JournalWriter>) -> io::Result<()> {
         loop {
             let mut socket = [PollFd::new(self.as_fd(), PollFlags::POLLIN)];
             let is_idle = poll(&mut socket, HEARTBEAT_MILLIS).unwrap_or(0) == 0;
-            scribe.iter().for_each(|scribe| scribe.store.mark_alive());
+            writer.iter().for_each(|writer| writer.store.mark_alive());
             if is_idle {
                 continue;
             }
-            match self.answer_one(scribe) {
+            match self.answer_one(writer) {
                 Err(error) if keeper_left(&error) => return Ok(()),
                 result => result?,
             }
         }
     }
 
-    fn answer_one(&self, scribe: &mut Option<Scribe>) -> io::Result<()> {
+    fn answer_one(&self, writer: &mut Option<JournalWriter>) -> io::Result<()> {
         let (request, folder) = wire::receive(&self.socket)?;
         let mut reply = Reply::default();
         let result =
-            self.begin(scribe).and_then(|scribe| act(scribe, &request, folder, &mut reply));
+            self.begin(writer).and_then(|writer| act(writer, &request, folder, &mut reply));
         let handed = result.unwrap_or_else(|error| {
             reply.failure = Some((recorder::errno_of(&error) as i32, error.to_string()));
-            let awaited = scribe.as_mut().and_then(|scribe| scribe.copies.awaited.take());
+            let awaited = writer.as_mut().and_then(|writer| writer.copies.awaited.take());
             reply.must_wait = awaited.is_some();
             awaited
         });
         reply.news =
-            scribe.as_mut().map(|scribe| std::mem::take(&mut scribe.news)).unwrap_or_default();
+            writer.as_mut().map(|writer| std::mem::take(&mut writer.news)).unwrap_or_default();
         wire::send(&self.socket, &reply, handed.as_ref().map(AsFd::as_fd))
     }
 
-    fn begin<'a>(&self, slot: &'a mut Option<Scribe>) -> io::Result<&'a mut Scribe> {
-        if let Some(scribe) = slot {
-            return Ok(scribe);
+    fn begin<'a>(&self, slot: &'a mut Option<JournalWriter>) -> io::Result<&'a mut JournalWriter> {
+        if let Some(writer) = slot {
+            return Ok(writer);
         }
         Reserve::of(&self.state).restock();
         let store = Store::create(&self.state, self.header.clone())?;
         let quota = Quota::new(self.settings.clone(), &store);
-        Ok(slot.insert(Scribe::new(store, Some(quota))))
+        Ok(slot.insert(JournalWriter::new(store, Some(quota))))
     }
 }
 
@@ -114,67 +114,67 @@ fn keeper_left(error: &io::Error) -> bool {
 
 /// Returns the descriptor that goes with the reply.
 fn act(
-    scribe: &mut Scribe,
+    writer: &mut JournalWriter,
     request: &Request,
     folder: Option<OwnedFd>,
     reply: &mut Reply,
 ) -> io::Result<Option<OwnedFd>> {
-    scribe.store.catch_up()?;
+    writer.store.catch_up()?;
     match request {
-        Request::Begin => return Ok(Some(scribe.store.log.file.try_clone()?.into())),
+        Request::Begin => return Ok(Some(writer.store.log.file.try_clone()?.into())),
         Request::Authors => {
-            let (none, folder) = (&mut Authors::default(), &scribe.store.folder);
-            let so_far = scribe.authors.as_mut().map_or(Ok(none), AuthorsFile::catch_up)?;
+            let (none, folder) = (&mut Authors::default(), &writer.store.folder);
+            let so_far = writer.authors.as_mut().map_or(Ok(none), AuthorsFile::catch_up)?;
             let (ours, keepers) = AuthorsFile::create(folder, so_far)?;
-            scribe.authors = Some(ours);
+            writer.authors = Some(ours);
             return Ok(Some(keepers.into()));
         }
-        Request::WroteIndex(path) => scribe.versions.hold_index(path.as_ref()),
-        Request::Reused(inode) => scribe.store.append(vec![Record::Reused(*inode)])?,
-        Request::Snapshot => snapshot::take(scribe)?,
+        Request::WroteIndex(path) => writer.versions.hold_index(path.as_ref()),
+        Request::Reused(inode) => writer.store.append(vec![Record::Reused(*inode)])?,
+        Request::Snapshot => snapshot::take(writer)?,
         Request::Judge(path) => {
-            if rebuildable::is_proven(&scribe.store, path.as_ref()) {
-                scribe.store.append(vec![Record::Rebuildable(path.clone())])?;
+            if rebuildable::is_proven(&writer.store, path.as_ref()) {
+                writer.store.append(vec![Record::Rebuildable(path.clone())])?;
                 reply.rebuildable = true;
             }
         }
-        Request::Keep { path, threat, below, may_wait } => {
+        Request::Keep { path, pending, below, may_wait } => {
             let path = Path::new(path);
-            if !scribe.store.header.scope.covers(path) {
+            if !writer.store.header.scope.covers(path) {
                 return Err(ErrorKind::PermissionDenied.into());
             }
             // The host's view comes first. In the keeper's, a mask may stand for the real file,
             // and nothing can be linked into the store.
             let on_host = Folder::holding(path)?.map(|(folder, _)| folder);
             let folder = on_host.or(folder.map(Folder)).ok_or(ErrorKind::NotFound)?;
-            scribe.copies.may_wait = *may_wait;
-            reply.is_hosts = scribe.keep(&folder, path, *threat)?;
+            writer.copies.may_wait = *may_wait;
+            reply.is_hosts = writer.keep(&folder, path, *pending)?;
             if *below {
-                scribe.keep_below(path, *threat)?;
+                writer.keep_below(path, *pending)?;
             }
         }
     }
     Ok(None)
 }
 
-fn finish(mut scribe: Scribe) -> io::Result<Summary> {
-    scribe.copies.cancel(&scribe.store.contents);
-    scribe.store.log.drop_torn_tail()?;
-    scribe.store.mark_alive();
-    scribe.store.reserve = Some(Reserve::of(&scribe.store.state));
-    seal::seal(&mut scribe, None)?;
-    let differences = Differences::of(&scribe.store);
+fn finish(mut writer: JournalWriter) -> io::Result<Summary> {
+    writer.copies.cancel(&writer.store.contents);
+    writer.store.log.drop_torn_tail()?;
+    writer.store.mark_alive();
+    writer.store.reserve = Some(Reserve::of(&writer.store.state));
+    seal::seal(&mut writer, None)?;
+    let differences = Differences::of(&writer.store);
     let mut summary = differences.summary();
     if differences.all.is_empty()
         && summary.not_kept == 0
-        && super::versions::replaced(&scribe.store.history).next().is_none()
+        && super::versions::replaced(&writer.store.history).next().is_none()
         && !differences.folder_times_changed()
     {
-        quota::discard(&scribe.store.folder)?;
+        quota::discard(&writer.store.folder)?;
     } else {
         summary.review = Outcome::of(&differences).review;
-        scribe.prune();
+        writer.prune();
     }
-    scribe.store.reserve.iter().for_each(Reserve::make_room_to_end);
+    writer.store.reserve.iter().for_each(Reserve::make_room_to_end);
     Ok(summary)
 }

@@ -9,8 +9,8 @@ use super::content::{Content, SMALL};
 use super::log::Record;
 use super::plan::{Plan, Step};
 use super::reserve::{Reserve, is_nearly_full};
-use super::scribe::Threat;
 use super::store::Store;
+use super::writer::PendingChange;
 
 /// This much of the run's work stays even on a disk that it filled, so its edits can come back.
 const STAYS_KEPT: u64 = 1 << 20;
@@ -42,8 +42,8 @@ impl<'a> Shortage<'a> {
     }
 
     /// Call this once what is at `path` is kept.
-    pub fn note_kept(&mut self, path: &Path, threat: Threat) {
-        if threat == Threat::Removal
+    pub fn note_kept(&mut self, path: &Path, pending: PendingChange) {
+        if pending == PendingChange::Removal
             && let Some((&path, step)) = self.plan.steps.get_key_value(path)
             && let Some(now) = step.now.as_ref().filter(|now| now.is_file())
             && self.is_expendable(path, step)

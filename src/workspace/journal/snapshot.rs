@@ -14,9 +14,9 @@ use super::content::{Content, SNAPSHOT, copy_with_holes, same_bytes};
 use super::log::{Before, FileId, Record};
 use super::node::{Inode, Node, Time};
 use super::rebuildable;
-use super::scribe::Scribe;
 use super::store::Store;
 use super::tree::{self, Closed, Folder};
+use super::writer::JournalWriter;
 use crate::sys::files::clone_into;
 use crate::text::printable;
 
@@ -24,18 +24,18 @@ use crate::text::printable;
 /// change again with no new stamp.
 const CLOCK_STEP_SECONDS: i64 = 2;
 
-pub fn take(scribe: &mut Scribe) -> io::Result<()> {
-    let folder = scribe.store.folder.join(SNAPSHOT);
+pub fn take(writer: &mut JournalWriter) -> io::Result<()> {
+    let folder = writer.store.folder.join(SNAPSHOT);
     crate::state::make_private_folder(&folder)?;
     let (clones, mut records) =
         (File::open(&folder)?, vec![Record::Snapshot(SystemTime::now().into())]);
     let (mut ids, mut files) = (Ids::default(), Vec::new());
-    each_name(&scribe.store, |holder, name, path, glanced| {
-        let is_grant = scribe.store.header.scope.grants().any(|grant| grant == path);
+    each_name(&writer.store, |holder, name, path, glanced| {
+        let is_grant = writer.store.header.scope.grants().any(|grant| grant == path);
         if glanced.is_folder()
             && !is_grant
             && rebuildable::is_candidate(path)
-            && rebuildable::is_proven(&scribe.store, path)
+            && rebuildable::is_proven(&writer.store, path)
         {
             records.push(Record::Rebuildable(path.into()));
             return Ok(false);
@@ -55,18 +55,18 @@ pub fn take(scribe: &mut Scribe) -> io::Result<()> {
         Ok(true)
     })?;
     // On another volume than the store, or one without clones, the copies are real.
-    scribe.reserve(files.iter().map(|(.., bytes)| bytes).sum())?;
+    writer.reserve(files.iter().map(|(.., bytes)| bytes).sum())?;
     for (path, id, _) in files {
         let copy =
             || copy_with_holes(&tree::file(&path)?, &File::create(folder.join(id.to_string()))?);
         copy().map_err(|error| naming(&path, &error))?;
     }
-    scribe.store.append(records)
+    writer.store.append(records)
 }
 
 /// Does nothing to a journal that is not a snapshot.
-pub fn narrow(scribe: &mut Scribe) -> io::Result<()> {
-    let store = &scribe.store;
+pub fn narrow(writer: &mut JournalWriter) -> io::Result<()> {
+    let store = &writer.store;
     let folder = store.folder.join(SNAPSHOT);
     if let Some(taken) = store.history.snapshot {
         let mut records = changes(store, taken)?;
@@ -88,10 +88,10 @@ pub fn narrow(scribe: &mut Scribe) -> io::Result<()> {
             }
         }
         // The changes are made, so their old content stays even if older journals cannot make room.
-        let _ = scribe.reserve(bytes);
-        scribe.store.rewrite(records)?;
+        let _ = writer.reserve(bytes);
+        writer.store.rewrite(records)?;
     }
-    if !scribe.store.busy {
+    if !writer.store.busy {
         let _ = fs::remove_dir_all(folder);
     }
     Ok(())

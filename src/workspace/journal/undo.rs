@@ -8,6 +8,7 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::json;
 
+use super::concurrent_runs::ConcurrentRuns;
 use super::dependencies::listed;
 use super::difference::Differences;
 use super::history::History;
@@ -17,10 +18,9 @@ use super::plan::{Hold, Plan, Verdict};
 use super::report::Omissions;
 use super::reserve::{Reserve, unless_full};
 use super::restore::{self, Restorer};
-use super::rivals::Rivals;
-use super::scribe::Scribe;
 use super::store::{Header, Store};
 use super::tree::{self, Folder};
+use super::writer::JournalWriter;
 use super::{JournalError, Selection, goal, seal};
 use crate::audit::{Chain, Event};
 use crate::runs::RunId;
@@ -97,8 +97,8 @@ pub fn undo(
     undone.was_cut_short = store.header.undoes.is_none() && store.history.closed.is_none();
     goal::set(&mut store, earlier.as_ref(), options.force);
     let differences = Differences::of(&store);
-    let (chosen, rivals) = (selection.choose(&differences)?, Rivals::of(state, &store));
-    let plan = Plan::new(&differences, chosen, earlier.as_ref(), rivals, options.force);
+    let (chosen, concurrent) = (selection.choose(&differences)?, ConcurrentRuns::of(state, &store));
+    let plan = Plan::new(&differences, chosen, earlier.as_ref(), concurrent, options.force);
     undone.omissions = Omissions::of(&differences, selection);
     undone.list(&plan);
     if options.dry_run {
@@ -147,10 +147,10 @@ fn carry_out(
     undone: &mut Undone,
 ) -> io::Result<()> {
     own.reserve = Some(Reserve::of(&own.state));
-    let mut scribe = Scribe::new(own, None);
+    let mut writer = JournalWriter::new(own, None);
     let now = times.iter().filter_map(|time| Some(Record::FolderTime(time.path.into(), time.now?)));
-    unless_full(scribe.store.append(now.collect()))?;
-    let mut restorer = Restorer::new(plan, &mut scribe);
+    unless_full(writer.store.append(now.collect()))?;
+    let mut restorer = Restorer::new(plan, &mut writer);
     restorer.run();
     let scope = &plan.differences.store.header.scope;
     undone.discarded = restorer.shortage.lost().map(|path| scope.show(path)).collect();
@@ -162,13 +162,13 @@ fn carry_out(
     let failures: Vec<_> = failures.collect();
     if failures.is_empty() {
         set_folder_times(times);
-        return seal::seal(&mut scribe, None);
+        return seal::seal(&mut writer, None);
     }
     // The journal stays open, so that the next try goes on from here.
     let failed: HashSet<_> = failures.iter().map(|left| &left.path).collect();
     undone.restored.retain(|path| !failed.contains(path));
     undone.left.extend(failures);
-    scribe.settle()
+    writer.settle()
 }
 
 struct FolderTime<'a> {

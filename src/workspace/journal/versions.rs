@@ -16,9 +16,9 @@ use super::difference::is_in_git;
 use super::history::History;
 use super::log::{FIRST_VERSION, FileId, Record, Version};
 use super::node::{Inode, Node};
-use super::scribe::{Scribe, room_for};
 use super::store::Store;
 use super::tree::{self, Folder};
+use super::writer::{JournalWriter, room_for};
 use super::{JournalError, Selection, index};
 use crate::state::State;
 use crate::text::printable;
@@ -51,7 +51,7 @@ impl Versions {
     }
 }
 
-impl Scribe {
+impl JournalWriter {
     /// Keeps what is at `path` if that is the host's work, and says whether it is.
     pub fn keep_version(&mut self, folder: &Folder, path: &Path, node: &Node) -> io::Result<bool> {
         let is_hosts = self.is_hosts(path, node)?;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::log;
 use super::node::Inode;
-use super::scribe::Threat;
+use super::writer::PendingChange;
 use crate::sys::message;
 
 #[derive(Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub enum Request {
     /// Comes with the folder that holds the path.
     Keep {
         path: OsString,
-        threat: Threat,
+        pending: PendingChange,
         below: bool,
         /// The keeper can ask again later, so a large copy need not hold it up.
         may_wait: bool,
@@ -40,7 +40,7 @@ pub enum Request {
 pub struct Reply {
     /// An errno and the reason.
     pub failure: Option<(i32, String)>,
-    /// See [`super::scribe::Scribe::news`].
+    /// See [`super::writer::JournalWriter::news`].
     pub news: Vec<(Inode, bool)>,
     pub rebuildable: bool,
     /// What the path holds is the host's work.

@@ -43,11 +43,12 @@ export function changeList(section, id) {
     if (!section.firstChild) section.append(h("h2", "Changes"), list, notes);
     list.hidden = !diff.changes?.length;
     if (diff instanceof Error) return show(notes, diff.message, problem);
-    const { changes, live, summary, flagged, notKept, toolState } = diff;
+    const { changes, live, summary, flagged, kept, notKept, toolState } = diff;
     sync(list, changes.map((item) => ({ ...item, live })), (item) => item.key, (item) => change(id, item, !live && changes.length <= FEW));
     const unlisted = summary.created + summary.changed + summary.moved + summary.removed - changes.length;
     show(notes, [changes.length, summary, flagged], () => [
       flagged.map((path) => problem(`Review ${path}: a tool may run it unasked.`)),
+      kept.filter(({ git }) => !git).slice(-FEW).map(({ path, command }) => h("p", "The run changed what was saved in ", h("bdi", path), " meanwhile. To print that version: ", h("code", command))),
       [
         !changes.length && (live ? "None so far." : "None."),
         unlisted > 0 && `${plural(unlisted, "more path")}; ari-supervise diff ${id} lists all.`,

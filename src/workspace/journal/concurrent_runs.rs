@@ -11,12 +11,12 @@ use super::node::Time;
 use super::store::{self, HEADER, Header, LOG, Store};
 use crate::state::State;
 
-pub struct Rivals(Vec<History>);
+pub struct ConcurrentRuns(Vec<History>);
 
-impl Rivals {
+impl ConcurrentRuns {
     pub fn of(state: &State, ours: &Store) -> Self {
         let began = Time::from(ours.header.id.time());
-        let mut rivals = Vec::new();
+        let mut concurrent = Vec::new();
         for header in Header::all(state) {
             let is_near = header.scope.grants().any(|theirs| {
                 ours.header
@@ -30,17 +30,17 @@ impl Rivals {
                 && is_near
                 && Some(Time::from(header.id.time())) < ours.history.sealed
             {
-                rivals.extend(live_after(began, &store::root(state).join(header.id.as_str())));
+                concurrent.extend(live_after(began, &store::root(state).join(header.id.as_str())));
             }
         }
-        Self(rivals)
+        Self(concurrent)
     }
 
     /// `existed` is whether our run found something at `path`. If not, it made that itself, even
-    /// in a folder that a rival made.
+    /// in a folder that the other run made.
     pub fn changed(&self, path: &Path, existed: bool) -> bool {
-        self.0.iter().any(|rival| {
-            rival.before.contains_key(path.as_os_str()) || existed && rival.knows(path)
+        self.0.iter().any(|other| {
+            other.before.contains_key(path.as_os_str()) || existed && other.knows(path)
         })
     }
 }

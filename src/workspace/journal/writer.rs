@@ -27,7 +27,7 @@ use crate::sys::lease::has_no_writer;
 
 /// What is about to happen to a name, and so how much must be kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Threat {
+pub enum PendingChange {
     /// It moves or gains a link. The bytes stay as they are, so they are not copied.
     Move,
     Metadata,
@@ -36,7 +36,7 @@ pub enum Threat {
     Removal,
 }
 
-pub struct Scribe {
+pub struct JournalWriter {
     pub store: Store,
     /// An undo has none: a full store must not stand in its way.
     quota: Option<Quota>,
@@ -52,7 +52,7 @@ pub struct Scribe {
     pub copies: Copies,
 }
 
-impl Scribe {
+impl JournalWriter {
     pub fn new(store: Store, quota: Option<Quota>) -> Self {
         Self {
             store,
@@ -68,13 +68,18 @@ impl Scribe {
     }
 
     /// Returns whether what the path holds is the host's work during the run.
-    pub fn keep(&mut self, folder: &Folder, path: &Path, threat: Threat) -> io::Result<bool> {
+    pub fn keep(
+        &mut self,
+        folder: &Folder,
+        path: &Path,
+        pending: PendingChange,
+    ) -> io::Result<bool> {
         self.settle()?;
         let name = path.file_name().ok_or(io::ErrorKind::InvalidInput)?;
         if self.quota.is_some() && !self.is_rebuildable(path) {
             self.keep_companions(folder, path)?;
         }
-        self.keep_one(folder, path, folder.node(name)?, threat)
+        self.keep_one(folder, path, folder.node(name)?, pending)
     }
 
     fn keep_one(
@@ -82,7 +87,7 @@ impl Scribe {
         folder: &Folder,
         path: &Path,
         node: Option<Node>,
-        threat: Threat,
+        pending: PendingChange,
     ) -> io::Result<bool> {
         let name = path.file_name().ok_or(io::ErrorKind::InvalidInput)?;
         let is_hosts = match &node {
@@ -93,7 +98,7 @@ impl Scribe {
             self.note(path, node.clone())?;
         }
         if let Some(node) = node.filter(Node::is_file) {
-            self.keep_bytes(folder, name, &node, threat)?;
+            self.keep_bytes(folder, name, &node, pending)?;
         }
         Ok(is_hosts)
     }
@@ -105,7 +110,7 @@ impl Scribe {
             && let Some(node) = folder.node(name)?.filter(Node::is_file)
             && self.store.header.scope.covers(&index)
         {
-            return self.keep_one(&folder, &index, Some(node), Threat::Write).map(drop);
+            return self.keep_one(&folder, &index, Some(node), PendingChange::Write).map(drop);
         }
         let main = database::main_file(path);
         if !database::is_database(folder, main) {
@@ -125,25 +130,25 @@ impl Scribe {
         self.keep_database_version(folder, main, &members)?;
         let mut others = members.into_iter().filter(|(member, _)| member != path);
         others.try_for_each(|(member, node)| {
-            self.keep_one(folder, &member, node, Threat::Write).map(drop)
+            self.keep_one(folder, &member, node, PendingChange::Write).map(drop)
         })
     }
 
     /// Records all that is below a folder which is about to move, or to be replaced by one.
-    pub fn keep_below(&mut self, top: &Path, threat: Threat) -> io::Result<()> {
+    pub fn keep_below(&mut self, top: &Path, pending: PendingChange) -> io::Result<()> {
         let whole = self.store.history.whole.contains(top.as_os_str())
             || is_below(&self.store.history.whole, top);
-        if whole && threat == Threat::Move {
+        if whole && pending == PendingChange::Move {
             return Ok(());
         }
         tree::walk(top, Closed::Fail, |folder, name, path| {
             let Some(node) = folder.node(name)? else { return Ok(false) };
-            if threat == Threat::Write {
+            if pending == PendingChange::Write {
                 self.keep_version(folder, path, &node)?;
             }
             self.note(path, Some(node.clone()))?;
             if node.is_file() {
-                self.keep_bytes(folder, name, &node, threat)?;
+                self.keep_bytes(folder, name, &node, pending)?;
             }
             Ok(node.is_folder())
         })?;
@@ -220,10 +225,11 @@ impl Scribe {
         folder: &Folder,
         name: &OsStr,
         node: &Node,
-        threat: Threat,
+        pending: PendingChange,
     ) -> io::Result<()> {
         // The keeper may swap a file that has other names for a copy before it sets a mode.
-        if threat == Threat::Move || (threat == Threat::Metadata && node.links == 1) {
+        if pending == PendingChange::Move || (pending == PendingChange::Metadata && node.links == 1)
+        {
             if self.quota.is_some() && self.store.history.unkept.contains_key(&node.inode) {
                 self.pins.hold(folder, name, node.inode);
             }
@@ -238,7 +244,7 @@ impl Scribe {
         };
         let file = folder.file(name)?;
         // Whoever has the file open could go on writing it under the store's name.
-        let can_adopt = threat == Threat::Removal
+        let can_adopt = pending == PendingChange::Removal
             && node.links == 1
             && node.size > SMALL
             && !self.copies.is_begun(id)
