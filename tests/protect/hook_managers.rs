@@ -63,6 +63,7 @@ fn with_husky() {
         "script .husky/pre-commit", "script .husky/commit-msg", "script .husky/_/h",
         "script .husky/_/pre-commit", "script own/pre-commit; git config core.hooksPath own",
         "script .git/hooks/pre-commit; git config --unset core.hooksPath",
+        "script node_modules/.bin/sh",
     ]);
 }
 

@@ -33,3 +33,15 @@ fn what_an_earlier_run_made_can_be_moved_and_removed_until_the_user_touches_it()
     let left = fx.plain("ls; cat c/.vscode/tasks.json; ls upstream/.git/config").ok();
     assert_eq!(left.stdout, "c\nfile\nupstream\nmine\nupstream/.git/config\n");
 }
+
+#[test]
+fn a_stash_that_cannot_take_a_protected_file_leaves_every_file_in_place() {
+    let setup =
+        format!("{REPOSITORY} mkdir .vscode .a; touch .a/b .vscode/launch.json z; echo two >file");
+    assert_eq!(prepared(&setup).plain("git stash -qu; git status -s").ok().stdout, "");
+    let fx = prepared(&setup);
+    let before = fx.plain("git status -suall").stdout;
+    let run = fx.confined("git stash -qu");
+    assert!(run.code != 0 && run.stderr.contains("rolled back"), "{run:#?}");
+    assert_eq!(fx.plain("git status -suall").stdout, before);
+}

@@ -28,13 +28,13 @@ const MAX_HELD_BYTES: u64 = 128 << 20;
 #[derive(Default)]
 pub struct Operations {
     by_thread: HashMap<Pid, Operation>,
-    /// Recent threads that are not `git apply`, so that /proc is read once for each.
+    /// Recent threads that have no operation, so that /proc is read once for each.
     others: [Option<Pid>; 16],
 }
 
 struct Operation {
     process: Process,
-    /// Where it holds `index.lock`. A plain `git apply` takes no lock.
+    /// Where it holds `index.lock`. None for a git that works without it.
     git_dir: Option<PathBuf>,
     steps: Vec<Step>,
     held_bytes: u64,
@@ -84,7 +84,7 @@ impl Operations {
             _ => return,
         };
         let is_at_work =
-            |it: &Process| it.is_git() && (git_dir.is_some() || it.has_argument("apply"));
+            |it: &Process| it.is_git() && (git_dir.is_some() || works_without_lock(it));
         let Some(process) = Process::of(thread).filter(is_at_work) else { return };
         self.by_thread.retain(|_, operation| operation.process.is_alive());
         let (steps, held_bytes, refusal, unaware) = Default::default();
@@ -114,6 +114,13 @@ impl Operations {
             operation.refusal.get_or_insert_with(|| denial.clone());
         }
     }
+}
+
+/// `git apply`, and the `git clean` of `git stash -u`. Stopped half-way, either leaves files missing.
+fn works_without_lock(git: &Process) -> bool {
+    let is_stashing =
+        || git.parent().and_then(Process::of).is_some_and(|it| it.has_argument("stash"));
+    git.has_argument("apply") || git.has_argument("clean") && is_stashing()
 }
 
 impl Operation {
@@ -162,7 +169,7 @@ impl Judge {
         Some(abort)
     }
 
-    /// After a refusal. `git apply` has no later call that could fail, so it is stopped at once.
+    /// After a refusal. A git without the lock has no later call that could fail, so it is stopped at once.
     pub fn refused(&mut self, change: &Change, denial: Denial, recorder: &mut Recorder) -> Verdict {
         let removal = match change {
             // Git tries to remove every folder that it has emptied.
@@ -173,8 +180,8 @@ impl Judge {
         };
         self.operations.fail(self.caller, &denial, removal);
         let operation = self.operations.by_thread.get(&self.caller);
-        let is_apply = operation.is_some_and(|operation| operation.git_dir.is_none());
-        is_apply.then(|| self.abort(true, recorder)).flatten().unwrap_or(Verdict::Refuse(denial))
+        let is_last = operation.is_some_and(|operation| operation.git_dir.is_none());
+        is_last.then(|| self.abort(true, recorder)).flatten().unwrap_or(Verdict::Refuse(denial))
     }
 
     /// Ends the caller's operation. `goes_on` says that git would pass over an error from this call.
