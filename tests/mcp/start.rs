@@ -9,18 +9,16 @@ use crate::*;
 #[test]
 fn a_script_outside_the_workspace_starts_and_gets_only_the_code_beside_it() {
     let fx = Fixture::new();
-    let script = "import helper, os\nprint(helper.NAME, file=__import__('sys').stderr)\n\
-                  open(os.path.dirname(__file__) + '/taxes.txt')";
-    write(fx.home.join("servers/s.py"), script);
-    write(fx.home.join("servers/helper.py"), "NAME = 'started'");
-    write(fx.home.join("servers/taxes.txt"), "canary");
-    fx.plain("python3 -B ~/servers/s.py").ok();
-    let ran = finish(fx.ari_command(&["mcp", "--", "python3", "~/servers/s.py"]).current_dir("/"));
-    assert!(ran.code == 1 && ran.stderr.contains("started\n"), "{ran:#?}");
-    assert!(
-        ran.stderr.contains("taxes.txt'") && ran.stderr.contains("ari-mcp/python3"),
-        "{ran:#?}"
-    );
+    write(fx.home.join("servers/s.py"), "import helper");
+    write(fx.home.join("servers/helper.py"), "raise SystemExit('started')");
+    write(fx.home.join("mixed/s.py"), "raise SystemExit(open(__file__[:-4] + 'taxes.txt').read())");
+    write(fx.home.join("mixed/taxes.txt"), "canary");
+    assert!(fx.plain("python3 ~/mixed/s.py").stderr.contains("canary"));
+    let said =
+        |script| finish(fx.ari_command(&["mcp", "--", "python3", script]).current_dir("/")).stderr;
+    let (alone, mixed) = (said("~/servers/s.py"), said("~/mixed/s.py"));
+    assert!(alone.contains("started\n") && alone.contains("ari-mcp/python3"), "{alone}");
+    assert!(mixed.contains("taxes.txt'") && !mixed.contains("canary"), "{mixed}");
 }
 
 #[test]

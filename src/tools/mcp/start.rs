@@ -95,6 +95,10 @@ fn sources(script: &Path, home: &Path) -> Vec<PathBuf> {
         let is_package = path.join("__init__.py").exists() || path.ends_with("node_modules");
         !path.is_symlink() && (path.extension() == script.extension() || is_package)
     };
+    // Without namespaces, Python finds a module only in a folder that is granted whole.
+    if entries(folder).all(|path| is_code(&path) || path.ends_with("__pycache__")) {
+        return vec![folder.into()];
+    }
     entries(folder).filter(is_code).chain([script.into()]).collect()
 }
 
