@@ -154,12 +154,15 @@ impl Worker {
                 self.stepping.insert(thread, Step::InRest(first));
                 return Resume::ToCall;
             }
-            // Something else came first, and finds the call as it had returned.
-            Some(Step::BeforeRest(first)) => _ = first.put_in(thread),
+            // Something else came first, and finds the call as it had returned. The id may have
+            // passed to another thread, whose registers must stay.
+            Some(Step::BeforeRest(first))
+                if Registers::of(thread).is_ok_and(|now| now.is_rewound_from(&first)) =>
+            {
+                let _ = first.put_in(thread);
+            }
             Some(Step::InRest(first)) if stop.is_at_call() => {
-                let _ =
-                    Registers::of(thread).and_then(|rest| first.joined_with(&rest).put_in(thread));
-                return Resume::Run(0);
+                return self.after_rest(thread, first).unwrap_or(Resume::Run(0));
             }
             _ => {}
         }
@@ -176,16 +179,30 @@ impl Worker {
     fn deliver(&mut self, thread: Pid, signal: i32) -> Option<Resume> {
         let registers = Registers::of(thread).ok()?;
         // Untraced, a signal that is ignored would not have woken the thread at all.
-        if let Some(rest) = registers.rest_of_call()
+        if let Some(rest) = registers.rest_of_call(thread)
             && self.status(thread).ok()?.ignores(signal)
         {
-            rest.put_in(thread).ok()?;
-            self.stepping.insert(thread, Step::BeforeRest(registers));
-            return Some(Resume::ToCall);
+            return self.begin_rest(thread, registers, rest);
         }
         let call = self.taken_back(thread, signal, registers.interrupted(thread)?)?;
         self.stepping.insert(thread, Step::IntoHandler(call));
         Some(Resume::IntoHandler(signal))
+    }
+
+    fn begin_rest(&mut self, thread: Pid, first: Registers, rest: Registers) -> Option<Resume> {
+        rest.put_in(thread).ok()?;
+        self.stepping.insert(thread, Step::BeforeRest(first));
+        Some(Resume::ToCall)
+    }
+
+    /// Goes on with the next buffer of a write, or else gives the call its result.
+    fn after_rest(&mut self, thread: Pid, first: Registers) -> Option<Resume> {
+        let rest = Registers::of(thread).ok()?;
+        let joined = first.joined_with(&rest);
+        match rest.has_written_all().then(|| joined.rest_of_call(thread)).flatten() {
+            Some(next) => self.begin_rest(thread, joined, next),
+            None => joined.put_in(thread).ok().map(|()| Resume::Run(0)),
+        }
     }
 
     /// `call`, if it is a supervised one that this signal took back before the keeper had received it.

@@ -147,14 +147,26 @@ fn a_signal_that_a_traced_process_ignores_cuts_no_call_short() {
     let prepare = "
 import select
 signal.signal(signal.SIGALRM, lambda *_: None)
-def beside(script):
+def beside(script, stdin=-1):
     wait = 'for n in 1 2 3; do until grep -q \"^State:.S\" /proc/$PPID/status; do :; done; kill -CHLD $PPID; done; '
-    return subprocess.Popen(wait + script, shell=True, stdin=-1, stdout=-1, bufsize=0)";
+    return subprocess.Popen(wait + script, shell=True, stdin=stdin, stdout=-1, bufsize=0)";
     let write = "
 content = os.urandom(1 << 20)
 child = beside('cat > copy')
 assert child.stdin.write(content) == len(content)
 child.communicate()
+assert open('copy', 'rb').read() == content";
+    let writev = "
+parts = [content[:100], b'', content[100:500000], b'', content[500000:900000], content[900000:]]
+child = beside('cat > copy')
+assert os.writev(child.stdin.fileno(), parts) == len(content)
+child.communicate()
+assert open('copy', 'rb').read() == content";
+    let sendmsg = "
+ours, theirs = socket.socketpair()
+child = beside('cat > copy', theirs)
+assert ours.sendmsg(parts) == len(content)
+ours.close(); child.wait()
 assert open('copy', 'rb').read() == content";
     let wait = format!(
         "
@@ -163,7 +175,25 @@ events.register(child.stdout)
 assert syscall({}, events.fileno(), ctypes.create_string_buffer(16), 1, -1) == 1",
         libc::SYS_epoll_wait
     );
-    attempts(&Fixture::new(), [prepare, write, &wait]).work_outside().work_inside(&[]);
+    attempts(&Fixture::new(), [prepare, write, writev, sendmsg, &wait])
+        .work_outside()
+        .work_inside(&[]);
+}
+
+/// Python ignores the SIGPIPE that the write raises.
+#[test]
+fn a_traced_write_ends_when_its_reader_leaves() {
+    let statements =
+        ["os.write(pipe, content)", "os.writev(pipe, [content, content])"].map(|write| {
+            format!(
+                "
+signal.signal(signal.SIGALRM, lambda *_: None)
+child = subprocess.Popen(['head', '-c1'], stdin=-1, stdout=subprocess.DEVNULL)
+pipe, content = child.stdin.fileno(), bytes(1 << 21)
+assert 0 < {write} < len(content)"
+            )
+        });
+    attempts(&Fixture::new(), statements).work_outside().work_inside(&["--timeout", "60s"]);
 }
 
 #[test]

@@ -170,11 +170,33 @@ impl Interrupted {
 
 #[cfg(target_arch = "x86_64")]
 mod architecture {
+    use std::io::IoSliceMut;
+    use std::mem::offset_of;
+
+    use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+
     use super::*;
 
     pub const CALL_LENGTH: u64 = 2;
+    const EINTR: i64 = libc::EINTR as i64;
 
     pub struct Registers(pub(super) libc::user_regs_struct);
+
+    /// The address and length of what is left of the first buffer in a thread's `iovec` list that
+    /// `written` bytes did not use up.
+    fn next_unwritten(thread: Pid, list: u64, count: u64, mut written: u64) -> Option<(u64, u64)> {
+        let mut bytes = vec![0; count.min(libc::UIO_MAXIOV as u64) as usize * 16];
+        let from = [RemoteIoVec { base: list as usize, len: bytes.len() }];
+        process_vm_readv(thread, &mut [IoSliceMut::new(&mut bytes)], &from).ok()?;
+        for buffer in bytes.as_chunks::<8>().0.chunks(2) {
+            let [address, length] = [buffer[0], buffer[1]].map(u64::from_ne_bytes);
+            if written < length {
+                return Some((address.wrapping_add(written), length - written));
+            }
+            written -= length;
+        }
+        None
+    }
 
     impl Registers {
         /// For a thread that is about to be given a signal.
@@ -189,15 +211,28 @@ mod architecture {
             })
         }
 
-        /// If a call has just come back early, the registers that make it again for what is left:
-        /// the rest of a write, or a wait that has no timeout.
-        pub fn rest_of_call(&self) -> Option<Self> {
-            let mut rest = self.0;
-            let libc::user_regs_struct { rax: result, orig_rax: number, rdx, r10, .. } = self.0;
-            let was_woken = result as i64 == -i64::from(libc::EINTR);
+        /// If a call has just come back early, the registers of a call for what is left: the rest
+        /// of one buffer of a write, or a wait that has no timeout.
+        pub fn rest_of_call(&self, thread: Pid) -> Option<Self> {
+            let libc::user_regs_struct { rax: result, orig_rax: number, rsi, rdx, r10, .. } =
+                self.0;
+            let mut rest = libc::user_regs_struct { rax: number, ..self.0 };
+            let (was_woken, has_written) = (result as i64 == -EINTR, result as i64 > 0);
             match number as i64 {
                 libc::SYS_write | libc::SYS_sendto if (1..rdx).contains(&result) => {
-                    (rest.rsi, rest.rdx) = (rest.rsi.wrapping_add(result), rdx - result)
+                    (rest.rsi, rest.rdx) = (rsi.wrapping_add(result), rdx - result)
+                }
+                libc::SYS_writev if has_written => {
+                    (rest.rsi, rest.rdx) = next_unwritten(thread, rsi, rdx, result)?;
+                    rest.rax = libc::SYS_write as u64;
+                }
+                // The address and the control messages went with the first bytes.
+                libc::SYS_sendmsg if has_written => {
+                    let field = |offset| peek(thread, rsi.wrapping_add(offset as u64)).ok();
+                    let list = field(offset_of!(libc::msghdr, msg_iov))?;
+                    let count = field(offset_of!(libc::msghdr, msg_iovlen))?;
+                    (rest.rsi, rest.rdx) = next_unwritten(thread, list, count, result)?;
+                    (rest.rax, rest.r10, rest.r8, rest.r9) = (libc::SYS_sendto as u64, rdx, 0, 0);
                 }
                 libc::SYS_epoll_wait | libc::SYS_epoll_pwait if was_woken && (r10 as i32) < 0 => {}
                 libc::SYS_epoll_pwait2 | libc::SYS_semtimedop if was_woken && r10 == 0 => {}
@@ -205,15 +240,31 @@ mod architecture {
                 libc::SYS_semop if was_woken => {}
                 _ => return None,
             }
-            (rest.rax, rest.rip) = (number, rest.rip.wrapping_sub(CALL_LENGTH));
+            rest.rip = rest.rip.wrapping_sub(CALL_LENGTH);
             Some(Self(rest))
+        }
+
+        /// Whether the thread is about to make the call that left it with `returned` again.
+        pub fn is_rewound_from(&self, returned: &Self) -> bool {
+            (self.0.rip.wrapping_add(CALL_LENGTH), self.0.rsp) == (returned.0.rip, returned.0.rsp)
         }
 
         /// These registers, with the result of the whole call, once its `rest` has returned.
         pub fn joined_with(mut self, rest: &Self) -> Self {
             let (first, second) = (self.0.rax as i64, rest.0.rax as i64);
             self.0.rax = if first > 0 { first + second.max(0) } else { second } as u64;
+            // A write that fails can raise a signal itself, as SIGPIPE. With no call's number, the
+            // stop for that signal finds no rest to try for ever.
+            if second <= 0 && ![-EINTR, -i64::from(ERESTARTSYS)].contains(&second) {
+                self.0.orig_rax = u64::MAX;
+            }
             self
+        }
+
+        /// Whether a `write` or `sendto` has returned with all of its buffer written.
+        pub fn has_written_all(&self) -> bool {
+            [libc::SYS_write, libc::SYS_sendto].contains(&(self.0.orig_rax as i64))
+                && self.0.rax == self.0.rdx
         }
 
         /// Where the signal frame holds `rax` and `rip`. Its registers follow a return address and
@@ -248,8 +299,16 @@ mod architecture {
         }
 
         /// A call's result takes the place of its first argument, so it cannot be made again.
-        pub fn rest_of_call(&self) -> Option<Self> {
+        pub fn rest_of_call(&self, _: Pid) -> Option<Self> {
             None
+        }
+
+        pub fn is_rewound_from(&self, _returned: &Self) -> bool {
+            false
+        }
+
+        pub fn has_written_all(&self) -> bool {
+            false
         }
 
         pub fn joined_with(self, _rest: &Self) -> Self {
