@@ -84,12 +84,13 @@ fn rows_that_the_host_adds_between_the_runs_stay() {
 
 #[test]
 fn a_removed_database_comes_back_with_the_rows_that_the_host_added() {
-    for killed in [true, false] {
+    // With another call, the keeper learns of the run's close before the host opens the file.
+    for (killed, then) in [(true, ":"), (true, "mkdir d"), (false, ":"), (false, "mkdir d")] {
         let fx = database("wal", false);
-        let runs = format!("run: {}", sql(&insert(2), false));
+        let runs = format!("run: {}; {then}", sql(&insert(2), false));
         take_turns(&fx, &[&runs, &sql(&insert(3), killed), "run: rm app.db*"]);
         fx.ari(&["undo"]).ok();
-        assert_eq!(rows(&fx), "1 2 3");
+        assert_eq!(rows(&fx), "1 2 3", "{killed} {then}");
     }
 }
 

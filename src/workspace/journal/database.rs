@@ -6,15 +6,20 @@ use std::io::Read;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use nix::fcntl::{FcntlArg, fcntl};
+use nix::fcntl::{AtFlags, FcntlArg, fcntl};
+use nix::sys::stat::fstatat;
 
+use super::node::Node;
 use super::store::Store;
 use super::tree::{self, Folder};
 use crate::sys::lease::has_writer;
+use crate::workspace::Entry;
 use crate::workspace::paths::{bytes, from_bytes};
 
 const SUFFIXES: [&str; 3] = ["-wal", "-shm", "-journal"];
 const MAGIC: &[u8; 16] = b"SQLite format 3\0";
+/// A database's size is a multiple of this.
+const SMALLEST_PAGE: u64 = 512;
 
 /// The database that `path` would belong to, by its name alone.
 pub fn main_file(path: &Path) -> &Path {
@@ -34,6 +39,14 @@ pub fn members(main: &Path) -> [PathBuf; 4] {
         PathBuf::from(name)
     };
     ["", SUFFIXES[0], SUFFIXES[1], SUFFIXES[2]].map(named)
+}
+
+/// The `-wal` beside a file that may be a database. Its size alone rules out most files.
+pub fn log_beside(entry: &Entry) -> Option<Node> {
+    let is_paged = |node: &Node| node.size > 0 && node.size.is_multiple_of(SMALLEST_PAGE);
+    entry.stat.as_ref().map(Node::of).filter(|node| node.is_file() && is_paged(node))?;
+    let [_, log, ..] = members(entry.name().as_ref());
+    fstatat(entry.folder(), &log, AtFlags::AT_SYMLINK_NOFOLLOW).ok().as_ref().map(Node::of)
 }
 
 pub fn has_header(mut content: impl Read) -> bool {

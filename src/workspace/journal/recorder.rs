@@ -310,7 +310,9 @@ impl Recorder {
         let unkept = file.is_some_and(|stat| self.unkept.contains(&Node::of(&stat).inode));
         let is_unclaimed =
             |node: Node| !node.is_folder() && !self.tracker.authors.is_claimed(&node);
-        let may_be_hosts = entry.stat.as_ref().map(Node::of).is_some_and(is_unclaimed);
+        // The host's commits to a database can lie in its log alone, which is no use without it.
+        let may_be_hosts = entry.stat.as_ref().map(Node::of).is_some_and(is_unclaimed)
+            || database::log_beside(entry).is_some_and(is_unclaimed);
         let needed = if unkept {
             true
         } else if !self.follows(entry)? {
