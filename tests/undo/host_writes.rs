@@ -211,6 +211,18 @@ os.link(f'/proc/self/fd/{t}', 't', src_dir_fd=t); open('other', 'w'); os.write(t
 }
 
 #[test]
+#[ignore = "writes a large file"]
+fn a_slow_close_is_not_taken_for_another_writer() {
+    let fx = Fixture::new();
+    // On ext4, closing a file that was rewritten takes as long as starting to flush it.
+    let rewrite = "echo 1 >big; while ! test -e done; do : >>other; sleep 0.01; done &
+        head -c 200M /dev/zero >big; touch done; wait";
+    fx.confined(rewrite).ok();
+    fx.ari(&["undo"]).ok();
+    assert_eq!(fx.plain("ls").stdout, "");
+}
+
+#[test]
 fn a_removed_file_that_the_host_goes_on_writing_comes_back_as_it_was() {
     let fx = prepared("head -c 102400 /dev/urandom >big; cp big ../copy");
     let mut held = File::options().write(true).open(fx.workspace.join("big")).unwrap();

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::authors::{Claim, Stamp};
 use super::node::{Inode, Node};
@@ -18,9 +18,11 @@ use crate::workspace::Entry;
 
 /// Each takes one of the keeper's descriptors. A file beyond these stays the run's.
 const MAX_FILES: usize = 512;
-/// The kernel reports a close just before it stops counting that writer.
-const CLOSE_PATIENCE: [Duration; 3] =
-    [Duration::from_micros(200), Duration::from_millis(5), Duration::from_millis(40)];
+/// The kernel reports a close before it stops counting that writer. In between, ext4 starts to
+/// flush a file that was rewritten, and a busy machine may run something else.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
+/// The same, where there is other reason to think that the writer is the host.
+const SHORT_PATIENCE: Duration = Duration::from_millis(50);
 
 struct OpenFile {
     /// Open for reading.
@@ -41,6 +43,17 @@ struct OpenFile {
     lost: Option<Claim>,
     /// The host's state in which the command opened it. That stays the host's unless it is written.
     hosts: Option<Node>,
+}
+
+impl OpenFile {
+    /// The command's closes are all counted, yet someone could write it when last asked.
+    fn is_outlasted(&self) -> bool {
+        self.writers == 0 && self.lost.is_none()
+    }
+
+    fn patience(&self) -> Duration {
+        if self.is_doubtful { SHORT_PATIENCE } else { CLOSE_PATIENCE }
+    }
 }
 
 pub type Claims = Vec<(Inode, Option<Claim>)>;
@@ -185,56 +198,70 @@ impl OpenFiles {
                     open.may_be_closed = true;
                     closed.push(inode);
                 }
-                // Without `open`, it came just before the state was noted.
-                (Event::Written, open) => {
-                    let lost = open.map(|open| *open.lost.get_or_insert(Claim::Overwritten));
-                    claims.push((inode, lost.or(Some(Claim::Overwritten))));
+                (Event::Written, Some(open)) => {
+                    // In doubt, the close that was counted may have been the host's.
+                    let lost = if open.is_doubtful { Claim::Shared } else { Claim::Overwritten };
+                    claims.push((inode, Some(*open.lost.get_or_insert(lost))));
                 }
+                // These came just before the state was noted.
+                (Event::Written, None) => claims.push((inode, Some(Claim::Overwritten))),
+                (Event::Closed, None) => claims.push((inode, Some(Claim::Shared))),
                 _ => {}
             }
         }
-        closed.into_iter().for_each(|inode| self.decide(inode, claims));
+        for inode in closed {
+            self.settle(inode, claims);
+            // Should the keeper be killed before it knows, the file stays.
+            if self.files.get(&inode).is_some_and(|open| open.is_outlasted() && open.is_doubtful) {
+                claims.push((inode, Some(Claim::Shared)));
+            }
+        }
     }
 
-    /// Asks again about the files that had another writer when last asked.
+    /// Asks again about the files that had another writer when last asked. One that still has
+    /// counts as shared, until it turns out that the command's own close was slow.
     pub fn settle_all(&mut self, claims: &mut Claims) {
         let inodes: Vec<_> = self.files.keys().copied().collect();
         inodes.into_iter().for_each(|inode| self.settle(inode, claims));
+        let outlasted = self.files.iter().filter(|(_, open)| open.is_outlasted());
+        claims.extend(outlasted.map(|(inode, _)| (*inode, Some(Claim::Shared))));
     }
 
-    /// A writer that outlasts the command's is the host.
+    /// For a file that is about to change: a writer that outlasts the command's is the host.
     pub fn decide(&mut self, inode: Inode, claims: &mut Claims) {
-        let is_undecided = |open: &OpenFile| open.writers == 0 && open.lost.is_none();
-        self.settle(inode, claims);
-        for pause in CLOSE_PATIENCE {
-            if !self.files.get(&inode).is_some_and(is_undecided) {
-                return;
-            }
-            std::thread::sleep(pause);
-            self.settle(inode, claims);
-        }
-        if let Some(open) = self.files.get_mut(&inode).filter(|open| is_undecided(open)) {
-            open.lost = Some(Claim::Shared);
-            claims.push((inode, Some(Claim::Shared)));
-        }
+        self.wait_for_close(inode, Instant::now(), OpenFile::is_outlasted, claims);
     }
 
     /// Once no process of the command is left, a writer that remains is the host.
     pub fn finish(&mut self, claims: &mut Claims) {
         self.catch_up(claims);
         self.files.values_mut().for_each(|open| open.may_be_closed = true);
-        self.settle_all(claims);
+        let (inodes, since) = (Vec::from_iter(self.files.keys().copied()), Instant::now());
         // The keeper itself may still hold what it opened for a command that was killed.
         let is_undecided = |open: &OpenFile| open.has_company && open.lost.is_none();
-        for pause in CLOSE_PATIENCE {
-            if self.files.values().any(is_undecided) {
-                std::thread::sleep(pause);
-                self.settle_all(claims);
-            }
+        for inode in inodes {
+            self.wait_for_close(inode, since, is_undecided, claims);
         }
-        let shared = self.files.iter().filter(|(_, open)| is_undecided(open));
-        claims.extend(shared.map(|(inode, _)| (*inode, Some(Claim::Shared))));
         self.catch_up(claims);
+    }
+
+    fn wait_for_close(
+        &mut self,
+        inode: Inode,
+        since: Instant,
+        is_undecided: fn(&OpenFile) -> bool,
+        claims: &mut Claims,
+    ) {
+        self.settle(inode, claims);
+        while let Some(open) = self.files.get_mut(&inode).filter(|open| is_undecided(open)) {
+            if since.elapsed() > open.patience() {
+                return claims.push((inode, Some(*open.lost.insert(Claim::Shared))));
+            }
+            std::thread::sleep(Duration::from_millis(1));
+            self.settle(inode, claims);
+            // A close that ended the wait may have been the host's.
+            self.read_events(None, claims);
+        }
     }
 
     /// Notes the file's state, if nobody can write it any more.
@@ -261,14 +288,37 @@ impl OpenFiles {
 mod tests {
     use super::*;
 
-    #[test]
-    fn without_events_a_close_shows_at_the_next_call() {
-        let scratch = tempfile::tempdir().unwrap();
+    fn created(scratch: &tempfile::TempDir) -> (File, Entry, Node) {
         let path = scratch.path().join("a");
         let file = File::create(&path).unwrap();
         let folder = std::os::fd::OwnedFd::from(File::open(scratch.path()).unwrap());
         let entry = Entry::look_up(folder, path).unwrap();
         let node = Node::of(&entry.stat.unwrap());
+        (file, entry, node)
+    }
+
+    #[test]
+    fn a_close_of_the_hosts_counts_even_if_it_is_read_after_the_state_was_noted() {
+        let scratch = tempfile::tempdir().unwrap();
+        let (file, entry, node) = created(&scratch);
+        let (mut open, mut claims) = (OpenFiles::default(), Claims::new());
+        open.add(node.inode, file.as_fd(), &entry, Opening::Created);
+        std::fs::write(entry.path(), "host").unwrap();
+        while open.files[&node.inode].writers > 0 {
+            open.catch_up(&mut claims);
+        }
+        drop(file);
+        while open.contains(node.inode) {
+            open.settle(node.inode, &mut claims);
+        }
+        open.catch_up(&mut claims);
+        assert_eq!(claims.last(), Some(&(node.inode, Some(Claim::Shared))));
+    }
+
+    #[test]
+    fn without_events_a_close_shows_at_the_next_call() {
+        let scratch = tempfile::tempdir().unwrap();
+        let (file, entry, node) = created(&scratch);
         let mut open = OpenFiles { events: Some(None), ..OpenFiles::default() };
         assert_eq!(open.add(node.inode, file.as_fd(), &entry, Opening::Created), Claim::Open);
 
