@@ -54,8 +54,6 @@ fn keep(
     channel: &Arc<Channel>,
 ) -> Result<Ending, Box<dyn Error>> {
     let Handover { mut recorder, notes, network, mut streams } = brief.handover;
-    // This keeper sees no change, so it has nothing to note.
-    drop(notes);
     let signal_mask =
         SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).step("block signals")?;
     // If it came ignored, children would vanish without a status.
@@ -88,13 +86,13 @@ fn keep(
     let (callers, gateway) = (Arc::clone(&members), network.address());
     let watch =
         Watch { caps: &brief.caps, members: &*members, channel, command, pty: pty.as_ref() };
-    let denials = || Denials::new(Arc::clone(channel));
-    log.iter_mut().for_each(|log| log.follow(Arc::clone(plan), denials()));
+    log.iter_mut().for_each(|log| log.follow(Arc::clone(plan), Denials::new(Arc::clone(channel))));
     let ending = network
         .open(move |from| callers.hold_connection(from, gateway))
         .and_then(|()| watch.until_the_end());
     members.end_all();
     drop(recorder);
-    plan.outline.newcomers(brief.files).iter().for_each(|path| denials().flag(path));
+    let newcomers = plan.outline.newcomers(brief.files);
+    newcomers.iter().try_for_each(|path| notes.flag(path)).step("list the files to review")?;
     Ok(ending.step("watch the run")?)
 }

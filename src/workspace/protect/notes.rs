@@ -87,6 +87,12 @@ impl Notes {
         self.file.metadata().is_ok_and(|found| found.nlink() == 0)
     }
 
+    /// For a keeper that finds such names only when the command has ended.
+    #[cfg(target_os = "macos")]
+    pub fn flag(&self, path: &Path) -> io::Result<()> {
+        self.append(&Note::Flagged(path.into()))
+    }
+
     pub(super) fn append(&self, note: &Note) -> io::Result<()> {
         // Each is framed by zeros, so one that a full disk cut short spoils no other.
         let framed = postcard::to_stdvec_cobs(note).map_err(io::Error::other)?;

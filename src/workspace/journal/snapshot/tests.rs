@@ -163,7 +163,7 @@ fn only_what_changed_is_listed_and_kept() {
     assert_eq!(scene.listed(), ["changed c/four", "removed link", "created new", "moved two"]);
     let mut kept: Vec<_> =
         fs::read_dir(scene.journal()).unwrap().map(|it| it.unwrap().file_name()).collect();
-    kept.retain(|name| !["header", "log", "pack"].iter().any(|own| name == own));
+    kept.retain(|name| !["header", "log", "pack", "outcome.json"].iter().any(|own| name == own));
     assert_eq!(kept.len(), 1, "{kept:?}");
 }
 
