@@ -52,7 +52,7 @@ fn without_a_home_folder_only_what_keeps_state_needs_ari_home() {
     assert_run_refused(&homeless(&["run", "--", "true"]), "set ARI_HOME");
     homeless(&["scan"]).ok();
     homeless(&["profile", "check"]).ok();
-    let mut command = fx.confined_command(&[], "echo kept >~/note; cat ~/note");
+    let mut command = fx.confined_command(&[], "echo kept >~/.note; cat ~/.note");
     assert_eq!(
         finish(command.env("HOME", &home).env("ARI_HOME", fx.state())).ok().stdout,
         "kept\n"
@@ -129,9 +129,9 @@ fn a_budget_does_not_wait_for_a_clock_that_was_put_back() {
     let fx = Fixture::new();
     let flags = ["--profile", &profile(&fx, "limits.runs_per_hour = 1")];
     fx.confined_with(&flags, "true").ok();
-    fx.plain(r#"sed -Ei 's/"runs":\{"[0-9]+"/"runs":{"9999999999"/' ~/.ari/usage/*.json; grep -q 9999999999 ~/.ari/usage/*.json"#).ok();
+    fx.plain(r#"sed -Ei 's/"[0-9]+"/"9999999999"/' ~/.ari/usage/*.runs; grep -q 9999999999 ~/.ari/usage/*.runs"#).ok();
     assert_run_refused(&fx.confined_with(&flags, "true"), "wait 1h,");
-    fx.plain("! grep -q 9999999999 ~/.ari/usage/*.json").ok();
+    fx.plain("! grep -q 9999999999 ~/.ari/usage/*.runs").ok();
 }
 
 #[test]
