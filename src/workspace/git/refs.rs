@@ -1,19 +1,24 @@
 //! Which commits are the user's own: those that their branches and the branches' remotes point at.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io::ErrorKind;
 
 use bstr::{BString, ByteSlice};
 use gix::ObjectId;
 
 use super::config::{self, Config};
-use super::history::hash_kind;
 use super::layout::Repository;
-use super::plain::is_plain;
 use super::reftable;
-use crate::workspace::paths::read_regular;
+use crate::workspace::Kind;
+use crate::workspace::paths::{self, Trail, read_regular};
+use crate::workspace::walk::everything_in;
 
 const LOCAL: &str = "refs/heads/";
 const REMOTE: &str = "refs/remotes/";
+/// About three million references.
+const MAX_PACKED_BYTES: u64 = 256 << 20;
+/// One id or one name.
+const MAX_LOOSE_BYTES: u64 = 4096;
 
 pub enum Target {
     Commit(ObjectId),
@@ -48,20 +53,38 @@ fn detached(worktree: &Repository) -> Option<ObjectId> {
     })
 }
 
+/// See git-pack-refs(1). A loose reference outranks a packed one, also if it cannot be read.
 fn in_files(repository: &Repository) -> Option<References> {
-    is_plain(&repository.common.join("packed-refs")).then_some(())?;
-    let store = gix::refs::file::Store::at(repository.common.clone(), hash_kind(repository)?);
-    let (all, mut references) = (store.iter().ok()?, References::new());
+    // `git-new-workdir` makes links of both.
+    let real = |name: &str| Trail::follow(&repository.common, name.as_ref()).end;
+    let packed = match read_regular(&real("packed-refs"), MAX_PACKED_BYTES) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        read => read.ok()?,
+    };
+    let is_branch = |name: &[u8]| name.starts_with_str(LOCAL) || name.starts_with_str(REMOTE);
+    let lines = packed.lines().filter_map(|line| line.split_once_str(" "));
+    let branches = lines.filter(|(_, name)| is_branch(name));
+    let mut references: References =
+        branches.filter_map(|(id, name)| Some((name.into(), target(id)?))).collect();
     for prefix in [LOCAL, REMOTE] {
-        for found in all.prefixed(prefix.as_bytes().as_bstr().try_into().ok()?).ok()?.flatten() {
-            let target = match found.target {
-                gix::refs::Target::Object(id) => Target::Commit(id),
-                gix::refs::Target::Symbolic(name) => Target::Symbolic(name.into_inner()),
+        let folder = real(prefix);
+        let loose = if folder.is_dir() { everything_in(&folder).ok()? } else { Vec::new() };
+        for (path, _) in loose.iter().filter(|(_, kind)| *kind != Kind::Folder) {
+            let name = [prefix.as_bytes(), paths::bytes(path.strip_prefix(&folder).ok()?)].concat();
+            match read_regular(path, MAX_LOOSE_BYTES).ok().and_then(|text| target(&text)) {
+                Some(target) if !name.ends_with(b".lock") => references.insert(name.into(), target),
+                _ => references.remove(name.as_bstr()),
             };
-            references.insert(found.name.into_inner(), target);
         }
     }
     Some(references)
+}
+
+fn target(text: &[u8]) -> Option<Target> {
+    match text.strip_prefix(b"ref:") {
+        Some(name) => Some(Target::Symbolic(name.trim_ascii().into())),
+        None => ObjectId::from_hex(text.trim_ascii()).ok().map(Target::Commit),
+    }
 }
 
 /// The names of the upstreams and the remotes' default branches. Any other remote branch may be a
@@ -88,4 +111,34 @@ fn followed(repository: &Repository, references: &References) -> BTreeSet<BStrin
         }
     });
     upstreams.chain(defaults).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn loose_references_outrank_packed_ones_and_huge_files_are_not_read() {
+        let folder = tempfile::tempdir().unwrap();
+        let repository = Repository::at_git_dir(folder.path().canonicalize().unwrap());
+        let (path, id) =
+            (|name: &str| repository.common.join(name), |digit: &str| digit.repeat(40));
+        let found = || tips(&[&repository]).iter().map(ObjectId::to_string).collect::<Vec<_>>();
+        let grow = |name, size| {
+            fs::File::options().write(true).open(path(name)).unwrap().set_len(size).unwrap()
+        };
+        let lines = [("1", "heads/a"), ("2", "heads/b/c"), ("3", "tags/v1")]
+            .map(|(digit, name)| format!("{} refs/{name}\n", id(digit)));
+        fs::write(path("packed-refs"), format!("# pack-refs with: sorted\n{}", lines.concat()))
+            .unwrap();
+        fs::create_dir_all(path("refs/heads/b")).unwrap();
+        fs::write(path("refs/heads/b/c"), id("4") + "\n").unwrap();
+        assert_eq!(found(), [id("1"), id("4")]);
+        grow("refs/heads/b/c", 1 << 36);
+        assert_eq!(found(), [id("1")]);
+        grow("packed-refs", MAX_PACKED_BYTES + 1);
+        assert_eq!(found(), [""; 0]);
+    }
 }
