@@ -5,10 +5,13 @@ use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
+use nix::sys::stat::{FileStat, fstat};
 
 use super::caller::Caller;
 use super::calls::{Answer, Reply};
+use super::grant_lock::{GrantLock, Held};
 use super::hard_links::HardLinks;
+use super::resolve::same_file;
 use super::umask::Umask;
 use super::zones::Zones;
 use crate::process::channel::News;
@@ -16,12 +19,13 @@ use crate::process::denials::Denials;
 use crate::runs::{Denial, Guarantee};
 use crate::sandbox::linux::plan::Zone;
 use crate::workspace::journal::Recorder;
-use crate::workspace::protect::{Guard, Verdict};
-use crate::workspace::{Change, Entry, Kind};
+use crate::workspace::protect::{Guard, Verdict, entries};
+use crate::workspace::{Change, Entry, Kind, entry_at};
 
 pub struct Changes {
     pub zones: Zones,
     pub guard: Guard,
+    pub grant_lock: GrantLock,
     pub recorder: Recorder,
     pub denials: Denials,
     pub umask: Umask,
@@ -131,10 +135,42 @@ impl Changes {
         if let Change::Open { entry, .. } | Change::Metadata { entry } = change {
             self.see_to_other_names(caller, entry, change)?;
         }
+        let held = self.lock_grant(change)?;
+        if !held.is_undisturbed {
+            caller.recent.forget();
+            if !entries(change).into_iter().flatten().all(is_current) {
+                return start_over();
+            }
+            let verdict = self.guard.judge_again(change, &mut self.recorder);
+            if let Some(reply) = self.obey(caller, change, verdict)? {
+                return Ok(reply);
+            }
+        }
         let answer = call()?;
+        drop(held);
         self.guard.done(change);
         self.private.note_link(change);
         Ok(answer)
+    }
+
+    /// Both ends of a rename or a link lie in one grant.
+    fn lock_grant(&mut self, change: &Change) -> nix::Result<Held> {
+        let path = entries(change).into_iter().flatten().next().ok_or(Errno::EINVAL)?.path();
+        self.grant_lock.hold(self.zones.find(path).0).inspect_err(|errno| {
+            let reason = match errno {
+                Errno::EAGAIN => "another run that may write there is stuck in the middle of a \
+                                  change; `ari-supervise ps` lists the runs"
+                    .into(),
+                errno => format!("the lock in the state folder cannot be taken: {errno}"),
+            };
+            self.denials.record(Denial {
+                guarantee: Guarantee::Protected,
+                action: "change".into(),
+                target: path.to_string_lossy().into(),
+                reason,
+                flag: Vec::new(),
+            })
+        })
     }
 
     /// `None` if the change may go ahead; a reply if the guard has dealt with it, or it must wait.
@@ -144,26 +180,41 @@ impl Changes {
         change: &Change,
         may_wait: bool,
     ) -> nix::Result<Option<Reply>> {
-        let (errno, denial) = match self.guard.judge(change, caller.call.thread, &mut self.recorder)
-        {
-            Verdict::Allow => match self.recorder.announce(change, may_wait) {
-                Ok(awaited) => return Ok(awaited.map(Reply::Later)),
-                Err(refusal) => (refusal.errno, refusal.denial),
-            },
-            Verdict::Refuse(denial) => (Errno::EACCES, denial),
+        let verdict = self.guard.judge(change, caller.call.thread, &mut self.recorder);
+        if let Some(reply) = self.obey(caller, change, verdict)? {
+            return Ok(Some(reply));
+        }
+        let awaited = self.recorder.announce(change, may_wait).map_err(|refusal| {
+            self.denials.record(refusal.denial);
+            refusal.errno
+        })?;
+        Ok(awaited.map(Reply::Later))
+    }
+
+    /// `None` if the guard allows the change.
+    fn obey(
+        &mut self,
+        caller: &Caller,
+        change: &Change,
+        verdict: Verdict,
+    ) -> nix::Result<Option<Reply>> {
+        match verdict {
+            Verdict::Allow => Ok(None),
+            Verdict::Refuse(denial) => {
+                self.denials.record(denial);
+                Err(Errno::EACCES)
+            }
             Verdict::Abort { denial, message, by } => {
                 self.denials.record(denial);
-                return super::refusals::abort(caller, &message, by, self.own_terminal).map(Some);
+                super::refusals::abort(caller, &message, by, self.own_terminal).map(Some)
             }
-            Verdict::Fail(errno) => return Err(errno),
-            Verdict::Done => return Ok(Some(Reply::Value(0))),
+            Verdict::Fail(errno) => Err(errno),
+            Verdict::Done => Ok(Some(Reply::Value(0))),
             Verdict::Descriptor(file) => {
                 let close_on_exec = matches!(change, Change::Open { flags, .. } if flags.contains(OFlag::O_CLOEXEC));
-                return Ok(Some(Reply::Descriptor { file, close_on_exec }));
+                Ok(Some(Reply::Descriptor { file, close_on_exec }))
             }
-        };
-        self.denials.record(denial);
-        Err(errno)
+        }
     }
 
     /// A change to a file is a change under each of its names. If one of them lies outside the
@@ -214,6 +265,23 @@ impl Changes {
         });
         self.private.finish().into_iter().for_each(|line| self.denials.tell(&News::Notice(line)));
     }
+}
+
+/// Whether its path still leads to the same folder, and to the same thing in it.
+fn is_current(entry: &Entry) -> bool {
+    let is_same = |one: Option<FileStat>, other: Option<FileStat>| match (one, other) {
+        (Some(one), Some(other)) => same_file(&one, &other) && Kind::of(&one) == Kind::of(&other),
+        (one, other) => one.is_none() && other.is_none(),
+    };
+    entry_at(entry.path()).is_ok_and(|now| {
+        is_same(now.stat, entry.stat)
+            && is_same(fstat(now.folder()).ok(), fstat(entry.folder()).ok())
+    })
+}
+
+/// A pipe without a writer is readable at once.
+fn start_over() -> Answer {
+    nix::unistd::pipe2(OFlag::O_CLOEXEC).map(|(ready, _)| Reply::Later(ready))
 }
 
 /// How the C library names a thread. That is no file, and no flag would allow it.

@@ -12,6 +12,7 @@ mod changes;
 mod command;
 mod detours;
 mod forks;
+mod grant_lock;
 mod groups;
 mod hard_links;
 mod ioctls;
@@ -39,6 +40,7 @@ mod unseen;
 mod usage;
 mod zones;
 
+pub use grant_lock::GrantLock;
 pub use lookup::look_up;
 pub use setup::{Brief, run};
 pub use tree::{children, end_orphans};

@@ -106,7 +106,7 @@ impl Changes {
                 })
             }
         }?;
-        if zone == Zone::Supervised {
+        if zone == Zone::Supervised && !matches!(answer, Reply::Later(_)) {
             self.hard_links.linked(&stat, path, to.path());
         }
         Ok(answer)
@@ -185,7 +185,9 @@ impl Changes {
                     flags,
                 ))
             })?;
-        self.hard_links.moved(&from, &to, exchange);
+        if !matches!(answer, Reply::Later(_)) {
+            self.hard_links.moved(&from, &to, exchange);
+        }
         Ok(answer)
     }
 
@@ -212,9 +214,9 @@ impl Changes {
                 Ok(Reply::Descriptor { file, close_on_exec: true })
             },
         )?;
-        if let Reply::Descriptor { file, .. } = opened {
-            std::io::copy(&mut draft, &mut File::from(file)).map_err(super::errno)?;
-        }
+        // The draft must stay until its content is in place.
+        let Reply::Descriptor { file, .. } = opened else { return Ok(opened) };
+        std::io::copy(&mut draft, &mut File::from(file)).map_err(super::errno)?;
         self.remove(caller, old, 0)
     }
 

@@ -17,6 +17,7 @@ use super::changes::Changes;
 use super::command::{self, Start};
 use super::detours::Detours;
 use super::forks::Forks;
+use super::grant_lock::GrantLock;
 use super::groups::Groups;
 use super::private::PrivateFolders;
 use super::sockets::Sockets;
@@ -60,6 +61,7 @@ pub struct Brief<'a> {
     pub user: (Uid, Gid),
     pub recorder: Recorder,
     pub notes: Arc<Notes>,
+    pub grant_lock: GrantLock,
     pub streams: [OwnedFd; 3],
 }
 
@@ -81,7 +83,7 @@ pub fn run(brief: Brief<'_>, channel: Channel) -> ! {
 }
 
 fn keep(brief: Brief<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<dyn Error>> {
-    let Brief { plan, mut streams, recorder, mut network, .. } = brief;
+    let Brief { plan, mut streams, recorder, grant_lock, mut network, .. } = brief;
     let signal_mask =
         SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).step("block signals")?;
     // If it came ignored, children would vanish without a status.
@@ -129,7 +131,7 @@ fn keep(brief: Brief<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<dyn Erro
     if let Some(masks) = masks {
         renewer = fork(CloneFlags::empty()).step("start the renewer of masks")?;
         if renewer.is_none() {
-            drop((streams, recorder, sockets, network, own_domain, commands_domain));
+            drop((streams, recorder, grant_lock, sockets, network, own_domain, commands_domain));
             renew(masks, channel)
         }
     }
@@ -174,6 +176,7 @@ fn keep(brief: Brief<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<dyn Erro
     let changes = Arc::new(Mutex::new(Some(Changes {
         zones: Zones::new(plan.zones.clone()),
         guard,
+        grant_lock,
         recorder,
         denials: Denials::new(Arc::clone(channel)),
         umask: Umask::new(first_umask),

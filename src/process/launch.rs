@@ -193,6 +193,8 @@ impl Launch<'_> {
         sandbox.limits_hit().for_each(|limit| report.hit(limit));
         // Dropping it ends what a killed keeper left running, before the journal looks.
         let sandbox = (!journal.as_ref().is_some_and(Answered::was_cut_short)).then_some(sandbox);
+        // What that keeper left undone changes files, so it comes before the journal too.
+        let closed = sandbox.is_none().then(|| notes.close(state));
         match journal.map(Answered::seal).transpose() {
             Ok(changes) => report.changes = changes.unwrap_or_default(),
             Err(error) => report.notices.push(crate::text::with_causes(&error)),
@@ -203,7 +205,7 @@ impl Launch<'_> {
             report.notices.extend(store.check_size(&config.home));
         }
         drop(sandbox);
-        match notes.close(state) {
+        match closed.unwrap_or_else(|| notes.close(state)) {
             Ok(findings) => {
                 findings.denials.into_iter().for_each(|denial| record.deny(denial));
                 findings.flagged.iter().for_each(|path| record.flag(path));

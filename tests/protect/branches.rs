@@ -110,3 +110,19 @@ cases!(fails_whole {
     merge_in_reftable: [REFTABLE, &teammate(EDIT)], "git merge unknown";
     a_strangers_branch: [REPOSITORY, BRANCHES, FETCHED], "git merge origin/topic";
 });
+
+#[test]
+fn a_sparse_checkout_drops_all_but_the_protected_files() {
+    let fx = prepared(&format!(
+        "{REPOSITORY} mkdir a b; touch a/f b/f b/.envrc; git add -A; git commit -qm folders"
+    ));
+    fx.confined("git -C . sparse-checkout set a").ok();
+    assert_eq!(fx.plain("git status -s; find a b -type f").ok().stdout, "a/f\nb/.envrc\n");
+    assert!(denials(&fx).iter().any(|(_, target)| target.ends_with("b/.envrc")));
+}
+
+#[test]
+fn a_branch_called_sparse_checkout_gets_no_exception() {
+    let setup = teammate("rm .envrc") + "; git tag sparse-checkout unknown";
+    fails_whole(&setup, "git merge sparse-checkout");
+}

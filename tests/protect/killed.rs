@@ -76,3 +76,21 @@ fn the_next_run_finishes_for_both_and_says_so() {
     assert!(run.stderr.contains("was killed") && run.stderr.contains("new/.envrc"), "{run:#?}");
     assert_eq!(is_armed(&fx), [false; 2]);
 }
+
+#[test]
+fn undo_takes_a_disarmed_file_for_the_runs() {
+    for (supervisor, keeper) in [(true, false), (false, true), (true, true)] {
+        let fx = killed(supervisor, keeper);
+        let undone = fx.ari(&["undo"]);
+        let is_back = undone.code == 0 && !fx.workspace.join(".env").exists();
+        assert!(is_back, "{supervisor} {keeper}: {undone:#?}");
+    }
+}
+
+#[test]
+fn undo_leaves_a_disarmed_file_that_the_user_has_edited() {
+    let fx = killed(true, true);
+    fx.plain("echo MINE=1 >>.env").ok();
+    fx.ari(&["undo"]);
+    assert_eq!(read(fx.workspace.join(".env")), "DISABLED_AIDER_LOAD=steps\nMINE=1\n");
+}

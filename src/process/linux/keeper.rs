@@ -7,7 +7,7 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::sys::wait::waitpid;
 use nix::unistd::{Pid, getegid, geteuid};
 
-use crate::keeper::{self, Brief};
+use crate::keeper::{self, Brief, GrantLock};
 use crate::policy::Files;
 use crate::process::LaunchError;
 use crate::process::channel::{Channel, News};
@@ -45,6 +45,9 @@ impl Keeper {
         handover: &mut Option<Handover>,
         ours: &mut Option<T>,
     ) -> Result<Option<(Self, Channel)>, LaunchError> {
+        let run = handover.as_ref().map_or("", |handover| handover.notes.run());
+        let grant_lock =
+            GrantLock::open(&setting.files.state, run).step("open the lock on the grants")?;
         // A signal between making the folder and the fork would leave nobody to remove it.
         let block = |_| SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK);
         let mask = plan.view.root.as_ref().map(block).transpose().step("block signals")?;
@@ -78,6 +81,7 @@ impl Keeper {
                     user,
                     recorder,
                     notes,
+                    grant_lock,
                     streams,
                 };
                 keeper::run(brief, keepers_end)
@@ -86,7 +90,7 @@ impl Keeper {
             Err(errno) => return Err(errno).step("start the keeper").map_err(Into::into),
         };
         let keeper = Self { process, shared };
-        drop(keepers_end);
+        drop((keepers_end, grant_lock));
         if plan.namespaces
             && !matches!(channel.receive().step("hear from the keeper")?, Some((News::Isolated, _)))
         {

@@ -130,7 +130,8 @@ impl Authors {
     /// A keeper that was killed in the middle of a call could not say what that left.
     pub fn claim_unfinished(&mut self, nodes: &BTreeMap<OsString, Node>) {
         let left = self.changing.iter().filter_map(|path| nodes.get(path.as_os_str()));
-        self.claims.extend(left.map(|node| (node.inode, Claim::Open)));
+        let unclaimed: Vec<_> = left.filter(|node| !self.is_claimed(node)).collect();
+        self.claims.extend(unclaimed.iter().map(|node| (node.inode, Claim::Open)));
     }
 
     /// The fewest facts that say the same.
@@ -178,6 +179,16 @@ impl AuthorsFile {
     pub fn catch_up(&mut self) -> io::Result<&mut Authors> {
         self.log.catch_up(|fact| self.authors.apply(&fact))?;
         Ok(&mut self.authors)
+    }
+
+    /// For a keeper that is gone. The file keeps its time, which tells when the run ended.
+    pub fn add_claim(&self, folder: &Path, node: &Node) -> io::Result<()> {
+        let ended = self.last_written()?;
+        let mut log = Log::new(File::options().read(true).write(true).open(folder.join(AUTHORS))?);
+        log.catch_up(|_: Fact| {})?;
+        log.drop_torn_tail()?;
+        let added = log.append(&[Fact::Claim(node.inode, Some(Claim::Left(Stamp::of(node))))]);
+        log.file.set_modified(ended).and(added)
     }
 
     pub fn keeper_lives(&self) -> bool {

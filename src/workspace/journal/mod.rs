@@ -55,6 +55,7 @@ pub use plan::Hold;
 pub use quota::Settings;
 pub use recorder::{Recorder, Refusal};
 pub use report::{Item, Omissions, Report, diff};
+pub use seal::claim_replacement;
 pub use selection::Selection;
 pub use server::{Answered, Journal};
 pub use undo::{Left, UndoOptions, Undone, undo};

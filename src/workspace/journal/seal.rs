@@ -14,6 +14,8 @@ use super::node::{Node, Time};
 use super::store::Store;
 use super::tree::{self, Closed};
 use super::writer::{JournalWriter, room_for};
+use crate::state::State;
+use crate::workspace::Entry;
 
 /// How often a supervisor shows that it is alive.
 pub const HEARTBEAT_MILLIS: u16 = 250;
@@ -49,6 +51,24 @@ pub fn complete(mut store: Store) -> io::Result<Store> {
     writer.authors = authors;
     seal(&mut writer, end)?;
     Ok(writer.store)
+}
+
+/// A killed run's file was replaced on its behalf. If what `entry` held was the run's work, so is what
+/// it holds now. Call this before the journal is sealed.
+pub fn claim_replacement(state: &State, run: &str, entry: &Entry) -> io::Result<()> {
+    let folder = super::store::root(state).join(run);
+    let (Some(mut file), Some(old), Some(new)) =
+        (AuthorsFile::open(&folder)?, entry.stat, entry.look_again())
+    else {
+        return Ok(());
+    };
+    let old = Node::of(&old);
+    let end = Time::from(file.last_written()? + Duration::from_millis(HEARTBEAT_MILLIS.into()));
+    let authors = file.catch_up()?;
+    let was_open = authors.claims.get(&old.inode) == Some(&Claim::Open)
+        || authors.changing.iter().any(|path| path == entry.path());
+    let is_runs = if was_open { old.touched <= end } else { authors.is_claimed(&old) };
+    if is_runs { file.add_claim(&folder, &Node::of(&new)) } else { Ok(()) }
 }
 
 /// A keeper whose supervisor was killed has yet to end the command.

@@ -12,7 +12,7 @@ use super::stop::Ruling;
 use super::{dotenv, profiles, rebase};
 use crate::runs::Denial;
 use crate::state::State;
-use crate::workspace::journal::Recorder;
+use crate::workspace::journal::{self, Recorder};
 use crate::workspace::plumbing::{Copy, unlink};
 use crate::workspace::{Change, Entry};
 
@@ -29,7 +29,7 @@ impl Notes {
     pub fn close(&self, state: &State) -> io::Result<Findings> {
         let mut notes = self.read()?;
         if !notes.is_empty() && !notes.iter().any(|note| matches!(note, Note::Disarmed(_))) {
-            notes.push(disarm(&notes, None));
+            notes.push(disarm(&notes, Editor::Survivor(state, self.run())));
         }
         let (mut denials, mut flagged) = (Vec::new(), BTreeSet::new());
         for note in notes {
@@ -49,8 +49,8 @@ impl Notes {
 }
 
 /// Takes what would run on the host out of the noted files.
-pub(super) fn disarm(notes: &[Note], recorder: Option<&mut Recorder>) -> Note {
-    let (mut editor, mut denials) = (Editor(recorder), Vec::new());
+pub(super) fn disarm(notes: &[Note], mut editor: Editor) -> Note {
+    let mut denials = Vec::new();
     for note in notes {
         match note {
             Note::Dotenv(path, users) => {
@@ -66,12 +66,21 @@ pub(super) fn disarm(notes: &[Note], recorder: Option<&mut Recorder>) -> Note {
 }
 
 /// Makes its changes also when the journal is gone, since only the run's own text is taken out.
-pub(super) struct Editor<'a>(Option<&'a mut Recorder>);
+pub(super) enum Editor<'a> {
+    Keeper(&'a mut Recorder),
+    /// After the keeper of this run was killed.
+    Survivor(&'a State, &'a str),
+}
 
 impl Editor<'_> {
     pub fn replace(&mut self, entry: &Entry, copy: &Copy) -> Ruling {
         self.record(&Change::Open { entry, flags: OFlag::O_WRONLY | OFlag::O_TRUNC, mode: 0 });
-        Ok(copy.install(entry)?)
+        copy.install(entry)?;
+        if let Self::Survivor(state, run) = self {
+            // Without this, `undo` only leaves the file alone.
+            let _ = journal::claim_replacement(state, run, entry);
+        }
+        Ok(())
     }
 
     pub fn remove(&mut self, entry: &Entry) -> Ruling {
@@ -80,6 +89,8 @@ impl Editor<'_> {
     }
 
     fn record(&mut self, change: &Change) {
-        let _ = self.0.as_mut().map(|recorder| recorder.before(change));
+        if let Self::Keeper(recorder) = self {
+            let _ = recorder.before(change);
+        }
     }
 }

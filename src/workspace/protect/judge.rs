@@ -115,6 +115,10 @@ impl Judge {
             return abort;
         }
         self.operations.remember(caller, change);
+        self.decide(change, recorder)
+    }
+
+    pub fn decide(&mut self, change: &Change, recorder: &mut Recorder) -> Verdict {
         match self.rule(change, recorder).unwrap_or_else(|stop| stop.verdict(action(change))) {
             Verdict::Refuse(denial) => self.refused(change, denial, recorder),
             verdict => verdict,
@@ -247,8 +251,9 @@ impl Judge {
         if kind == Kind::Folder && std::fs::read_dir(entry.path())?.next().is_some() {
             return Err(Errno::ENOTEMPTY.into());
         }
-        let by_checkout =
-            self.class_of(entry) == Class::Named && self.remove_for_checkout(entry)?;
+        let by_checkout = self.class_of(entry) == Class::Named
+            && !self.operations.is_sparse_checkout(self.caller)
+            && self.remove_for_checkout(entry)?;
         if by_checkout { Ok(()) } else { Err(refusal) }
     }
 

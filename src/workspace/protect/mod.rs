@@ -107,6 +107,11 @@ impl Guard {
         self.judge.get_or_insert_with(start).verdict(change, caller, recorder)
     }
 
+    /// For the change that was last allowed, if another run may have changed the tree since.
+    pub fn judge_again(&mut self, change: &Change, recorder: &mut Recorder) -> Verdict {
+        self.judge.as_mut().map_or(Verdict::Fail(Errno::EINVAL), |it| it.decide(change, recorder))
+    }
+
     /// Whether `path` is hidden now. A checkout or an install may have replaced the file since launch.
     pub fn hides(&self, path: &Path) -> bool {
         match &self.judge {
@@ -149,7 +154,7 @@ impl Guard {
             && let Ok(all) = notes.read()
             && !all.is_empty()
         {
-            let _ = notes.append(&closing::disarm(&all, Some(recorder)));
+            let _ = notes.append(&closing::disarm(&all, closing::Editor::Keeper(recorder)));
         }
         denials
     }

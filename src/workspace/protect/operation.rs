@@ -36,6 +36,7 @@ struct Operation {
     process: Process,
     /// Where it holds `index.lock`. None for a git that works without it.
     git_dir: Option<PathBuf>,
+    is_sparse: bool,
     steps: Vec<Step>,
     held_bytes: u64,
     refusal: Option<Denial>,
@@ -66,6 +67,12 @@ impl Operations {
         self.locking(worker.parent()?)
     }
 
+    /// That command changes no commit, so a file that it cannot remove may just stay. It also passes
+    /// over an index that it cannot write.
+    pub fn is_sparse_checkout(&self, thread: Pid) -> bool {
+        self.by_thread.get(&thread).is_some_and(|operation| operation.is_sparse)
+    }
+
     pub fn begin(&mut self, thread: Pid, change: &Change) {
         if self.by_thread.get(&thread).is_some_and(|known| !known.process.is_alive()) {
             self.by_thread.remove(&thread);
@@ -88,7 +95,9 @@ impl Operations {
         let Some(process) = Process::of(thread).filter(is_at_work) else { return };
         self.by_thread.retain(|_, operation| operation.process.is_alive());
         let (steps, held_bytes, refusal, unaware) = Default::default();
-        let operation = Operation { process, git_dir, steps, held_bytes, refusal, unaware };
+        let is_sparse = process.is_git_command("sparse-checkout");
+        let operation =
+            Operation { process, git_dir, is_sparse, steps, held_bytes, refusal, unaware };
         self.by_thread.insert(thread, operation);
     }
 
@@ -161,7 +170,8 @@ impl Judge {
             self.operations.fail(thread, &denial, true);
         }
         let drops_lock = matches!(change, Change::Remove { .. });
-        let abort = self.abort(drops_lock, recorder)?;
+        let goes_on = drops_lock || self.operations.is_sparse_checkout(thread);
+        let abort = self.abort(goes_on, recorder)?;
         // A lock that stayed would stop every later git command.
         if drops_lock && recorder.before(change).is_ok() {
             let _ = unlink(lock);
@@ -176,6 +186,9 @@ impl Judge {
             Change::Remove { entry } if entry.kind() == Some(Kind::Folder) => {
                 return Verdict::Refuse(denial);
             }
+            Change::Remove { .. } if self.operations.is_sparse_checkout(self.caller) => {
+                return Verdict::Refuse(denial);
+            }
             change => matches!(change, Change::Remove { .. }),
         };
         self.operations.fail(self.caller, &denial, removal);
@@ -186,7 +199,7 @@ impl Judge {
 
     /// Ends the caller's operation. `goes_on` says that git would pass over an error from this call.
     fn abort(&mut self, goes_on: bool, recorder: &mut Recorder) -> Option<Verdict> {
-        let Operation { git_dir, steps, refusal, unaware, .. } =
+        let Operation { git_dir, is_sparse, steps, refusal, unaware, .. } =
             self.operations.by_thread.remove(&self.caller)?;
         let denial = refusal?;
         let mut left = 0;
@@ -200,7 +213,7 @@ impl Judge {
         let message = format!("denied: {denial}; {outcome}");
         let by = match goes_on {
             false => Abort::Error,
-            true if unaware || git_dir.is_none() => Abort::Signal,
+            true if unaware || git_dir.is_none() || is_sparse => Abort::Signal,
             true => Abort::Itself,
         };
         Some(Verdict::Abort { denial, message, by })

@@ -46,6 +46,20 @@ impl Process {
         self.read("cmdline").split_str("\0").any(|word| word == wanted.as_bytes())
     }
 
+    /// Whether this is git's first argument after its own options.
+    pub fn is_git_command(&self, wanted: &str) -> bool {
+        let line = self.read("cmdline");
+        let mut words = line.split_str("\0").skip(1);
+        while let Some(word) = words.next() {
+            match word {
+                b"-C" | b"-c" | b"--git-dir" | b"--work-tree" | b"--namespace" => _ = words.next(),
+                [b'-', ..] => {}
+                command => return command == wanted.as_bytes(),
+            }
+        }
+        false
+    }
+
     /// Whether the interpreter was started on husky's own script.
     pub fn is_husky(&self) -> bool {
         let words = self.read("cmdline");
