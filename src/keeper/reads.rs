@@ -75,7 +75,10 @@ impl Changes {
         {
             return Err(Errno::EACCES);
         }
-        caller.confirm()?;
+        // Opening a regular file for reading changes nothing, and a caller that has died gets no reply.
+        if Kind::of(&stat) != Kind::File {
+            caller.confirm()?;
+        }
         if Kind::of(&stat) == Kind::File && self.duties.every_open {
             // The name that leads to a secret may be a link's.
             let is_by_link = Path::new(&argument.path).file_name() != path.file_name();
@@ -86,6 +89,7 @@ impl Changes {
             self.secrets.note_open(path, (stat.st_dev, stat.st_ino));
         }
         if let Some(content) = self.stand_in(path, &stat) {
+            caller.confirm()?;
             // A stand-in tells of its file, so Landlock must allow that one.
             if let Target::Named(entry) = &target {
                 open_name(entry.folder(), entry.name(), OFlag::O_NONBLOCK, Mode::empty())?;

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, openat, readlinkat};
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2, readlinkat};
 use nix::sys::stat::{FileStat, Mode, fstat};
 use nix::unistd::{AccessFlags, faccessat};
 
@@ -20,6 +20,9 @@ pub use crate::workspace::{entry_at, through_proc};
 
 const MAX_LINKS: u32 = 40;
 const LOCATE: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
+
+/// An open folder and its real path.
+type Folder = (Arc<OwnedFd>, PathBuf);
 
 /// A path argument, and the descriptor that it is relative to.
 pub struct PathArgument {
@@ -117,9 +120,16 @@ impl<'a> Resolver<'a> {
 
     fn real_entry(&mut self, argument: &PathArgument) -> nix::Result<Entry> {
         let (parent, name) = split(&argument.path);
-        let (folder, mut path) = match self.plain_folder(argument.base, parent) {
-            Some(found) => found,
-            None => {
+        let is_absolute = Path::new(parent).is_absolute();
+        let found = match self.plain_folder(argument.base, parent) {
+            None | Some(Err(Errno::ELOOP)) if is_absolute => Some(self.folder_on_root(parent)),
+            found => found,
+        };
+        let (folder, mut path) = match found {
+            Some(Ok(found)) => found,
+            // Compilers and interpreters search many folders that do not exist.
+            Some(Err(Errno::ENOENT)) if is_absolute => return Err(Errno::ENOENT),
+            _ => {
                 let folder = self.walk(self.start(argument)?, parent)?;
                 let path = self.folder_path(&folder)?;
                 (folder.into(), path)
@@ -177,7 +187,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// The usual case: with no link and no `..` on the way, the path as spelled is the real one.
-    fn plain_folder(&self, base: RawFd, parent: &OsStr) -> Option<(Arc<OwnedFd>, PathBuf)> {
+    fn plain_folder(&self, base: RawFd, parent: &OsStr) -> Option<nix::Result<Folder>> {
         let mut path =
             if Path::new(parent).is_absolute() { PathBuf::new() } else { self.plain_hint(base)? };
         for name in Path::new(parent) {
@@ -187,7 +197,19 @@ impl<'a> Resolver<'a> {
                 _ => path.push(name),
             }
         }
-        Some((self.caller.recent.open(&path).ok()?, path))
+        Some(self.caller.recent.open(&path).map(|folder| (folder, path)))
+    }
+
+    /// The kernel follows the links of an absolute path for us, as from /lib to /usr/lib. It must
+    /// stay on the root's mount, and so out of /proc, where a link means one thing to the keeper and
+    /// another to the caller.
+    fn folder_on_root(&self, path: &OsStr) -> nix::Result<Folder> {
+        let how = OpenHow::new()
+            .flags(LOCATE | OFlag::O_DIRECTORY)
+            .resolve(ResolveFlag::RESOLVE_NO_XDEV | ResolveFlag::RESOLVE_NO_MAGICLINKS);
+        let folder = openat2(AT_FDCWD, path, how)?;
+        let real = self.hint(folder.as_fd())?;
+        Ok((folder.into(), real))
     }
 
     fn start(&self, argument: &PathArgument) -> nix::Result<OwnedFd> {
