@@ -10,7 +10,6 @@ use std::time::SystemTime;
 use nix::unistd::{AccessFlags, access};
 
 use super::baseline::Baseline;
-use super::content::Check;
 use super::masks::{Masks, Shown, Source};
 use super::names::{Names, Rule, Scope};
 use super::own::{self, Stamp};
@@ -114,12 +113,9 @@ impl<'a> Finder<'a> {
             true => Sighting::WholeFolder(path),
             false => Sighting::Secret(path, Evidence::Name),
         }));
-        for path in system::package_settings(files).into_iter().filter(|path| is_open(path)) {
-            let evidence = Evidence::gather(&path, Rule::Inspect(Check::Settings));
-            // What we cannot read there, the command cannot either.
-            let evidence = evidence.filter(|evidence| !matches!(evidence, Evidence::Name));
-            sightings.extend(evidence.map(|evidence| Sighting::Secret(path, evidence)));
-        }
+        let settings =
+            system::package_settings(files).into_iter().filter(|(path, _)| is_open(path));
+        sightings.extend(settings.map(|(path, evidence)| Sighting::Secret(path, evidence)));
     }
 
     /// The scope to walk a grant with, if it is a folder.

@@ -6,7 +6,10 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::content::Check;
+use super::names::Rule;
 use super::rules::RULES;
+use super::stand_in::Evidence;
 use crate::policy::Files;
 use crate::workspace::paths::is_within;
 
@@ -28,9 +31,9 @@ const PACKAGED: [&str; 13] = [
 ];
 /// The large parts of an installation, which hold its programs.
 #[rustfmt::skip]
-const PROGRAM_FOLDERS: [&str; 14] = [
+const PROGRAM_FOLDERS: [&str; 17] = [
     "bin", "sbin", "lib", "lib64", "libexec", "include", "share", "src", "man", "doc", "pkg", "pkgs",
-    "registry", "node_modules",
+    "registry", "node_modules", "shims", "jmods", "conda-meta",
 ];
 /// Searched first.
 const SETTINGS_FOLDERS: [&str; 8] =
@@ -45,9 +48,10 @@ fn prefixes() -> BTreeSet<PathBuf> {
     folders.filter_map(|folder| Some(folder.parent()?.to_owned())).collect()
 }
 
-/// The real paths of the package managers' settings files that the command could read.
-pub fn package_settings(files: &Files) -> Vec<PathBuf> {
-    let (prefixes, mut found) = (prefixes(), Vec::new());
+/// The package managers' settings files with a credential that the command could read, by their
+/// real paths.
+pub fn package_settings(files: &Files) -> Vec<(PathBuf, Evidence)> {
+    let (prefixes, mut candidates) = (prefixes(), BTreeSet::new());
     for rule in &RULES.system {
         let paths = match rule.strip_prefix('$').and_then(|rule| rule.split_once('/')) {
             Some(("PREFIX", rest)) => prefixes.iter().map(|prefix| prefix.join(rest)).collect(),
@@ -59,10 +63,21 @@ pub fn package_settings(files: &Files) -> Vec<PathBuf> {
             }
             None => vec![PathBuf::from(rule)],
         };
-        found.extend(paths.iter().filter(|path| path.is_file()).flat_map(fs::canonicalize));
+        candidates.extend(paths);
     }
-    found.retain(|path| is_within(path, &files.tools) || is_within(path, &files.public));
-    found
+    let gather = |path: &Path| Evidence::gather(path, Rule::Inspect(Check::Settings));
+    // Nearly all are missing or harmless, so only the rest, and links, are resolved.
+    let suspects = candidates.iter().filter(|path| gather(path).is_some());
+    suspects
+        .filter(|path| path.is_file())
+        .flat_map(fs::canonicalize)
+        .filter(|path| is_within(path, &files.tools) || is_within(path, &files.public))
+        // What we cannot read there, the command cannot either.
+        .filter_map(|path| match gather(&path)? {
+            Evidence::Name => None,
+            evidence => Some((path, evidence)),
+        })
+        .collect()
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
@@ -76,7 +91,10 @@ pub fn root_only(files: &Files) -> Vec<(PathBuf, bool)> {
         return Vec::new();
     }
     let is_searched = |tool: &&PathBuf| {
-        !tool.starts_with(&files.home) && !PACKAGED.iter().any(|folder| tool.starts_with(folder))
+        !tool.starts_with(&files.home)
+            && !PACKAGED.iter().any(|folder| tool.starts_with(folder))
+            // A folder on `PATH`, and the libraries beside it, are granted one by one.
+            && !holds_programs(tool)
     };
     let local = files.tools.iter().any(|tool| tool == "/usr").then_some(Path::new("/usr/local"));
     // A toolchain that was installed under a strict umask is private throughout, and still needed.
@@ -86,12 +104,25 @@ pub fn root_only(files: &Files) -> Vec<(PathBuf, bool)> {
     let mut search = Search { files, needed, found: Vec::new() };
     for root in files.tools.iter().filter(is_searched).map(PathBuf::as_path).chain(local) {
         if fs::metadata(root).is_ok_and(|metadata| !is_private(&metadata)) {
-            let installations: Vec<_> =
-                entries(root).flat_map(|entry| search.look_at(&entry)).collect();
-            installations.into_iter().for_each(|folder| search.installation(folder));
+            let mut inner = Vec::from_iter(entries(root).flat_map(|entry| search.look_at(&entry)));
+            if root.ends_with("opt") || Some(root) == local {
+                inner.into_iter().for_each(|folder| search.installation([folder].into()));
+            } else {
+                // Any other is a single toolchain, such as `$PYENV_ROOT`.
+                inner.sort_by_key(|folder| !holds_settings(folder));
+                search.installation(inner.into());
+            }
         }
     }
     search.found
+}
+
+fn holds_programs(folder: &Path) -> bool {
+    PROGRAM_FOLDERS.iter().any(|name| folder.ends_with(name))
+}
+
+fn holds_settings(folder: &Path) -> bool {
+    SETTINGS_FOLDERS.iter().any(|name| folder.ends_with(name))
 }
 
 fn is_private(metadata: &fs::Metadata) -> bool {
@@ -105,15 +136,13 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn installation(&mut self, top: PathBuf) {
-        let (mut waiting, mut left) = (VecDeque::from([top]), NAMES_PER_INSTALLATION);
+    fn installation(&mut self, mut waiting: VecDeque<PathBuf>) {
+        let mut left = NAMES_PER_INSTALLATION;
         while let Some(folder) = waiting.pop_front().filter(|_| left > 0) {
             for entry in entries(&folder).take(left) {
                 left -= 1;
                 match self.look_at(&entry) {
-                    Some(inner) if SETTINGS_FOLDERS.iter().any(|name| inner.ends_with(name)) => {
-                        waiting.push_front(inner)
-                    }
+                    Some(inner) if holds_settings(&inner) => waiting.push_front(inner),
                     inner => waiting.extend(inner),
                 }
             }
@@ -122,7 +151,8 @@ impl Search<'_> {
 
     /// Returns a folder that is worth a look inside.
     fn look_at(&mut self, entry: &fs::DirEntry) -> Option<PathBuf> {
-        let metadata = entry.metadata().ok().filter(|found| found.is_file() || found.is_dir())?;
+        entry.file_type().ok().filter(|kind| kind.is_file() || kind.is_dir())?;
+        let metadata = entry.metadata().ok()?;
         let (path, files) = (entry.path(), self.files);
         let is_seen_to = || {
             [&files.write, &files.read, &files.public].iter().any(|list| is_within(&path, list))
@@ -141,6 +171,6 @@ impl Search<'_> {
             }
             return None;
         }
-        (!PROGRAM_FOLDERS.iter().any(|name| entry.file_name() == *name)).then_some(path)
+        (!holds_programs(&path)).then_some(path)
     }
 }
