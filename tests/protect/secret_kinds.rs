@@ -21,6 +21,9 @@ fn secrets() -> Vec<(&'static str, Vec<u8>)> {
     let account = serde_json::json!({"type": "service_account", "private_key": key("PRIVATE KEY")});
     let made = [
         ("tls/server.pem", key("PRIVATE KEY")),
+        ("ops/env.list", "API_KEY=CANARY\n".into()),
+        ("ops/kube/config", "users:\n- user:\n    token: CANARY\n".into()),
+        ("cookies.txt", "a.example\tTRUE\t/\tTRUE\t0\tsid\tCANARY\n".into()),
         ("bundle.crt", pem("CERTIFICATE", "AAAA") + &key("EC PRIVATE KEY")),
         ("app/SERVER.KEY", key("RSA PRIVATE KEY").replace('\n', "\r\n")),
         ("app/server.key.old", key("ENCRYPTED PRIVATE KEY")),
@@ -119,6 +122,8 @@ fn look_alikes() -> Vec<(&'static str, Vec<u8>)> {
         ("open/sealed-secret.yaml", "kind: SealedSecret\nspec:\n  template: {}\n"),
         ("open/gradle.properties", "org.gradle.jvmargs=-Xmx2g\n"),
         ("open/auth.json", r#"{"title": "Sign in", "retries": 3}"#),
+        ("locales/en/auth.json", r#"{"password": "Password"}"#),
+        ("design/tokens.json", r#"{"button": {"token": "primary"}}"#),
         ("docker-compose.yml", "environment:\n  POSTGRES_PASSWORD: postgres\n"),
         ("src/secrets/mod.rs", "let password = read(\"-----BEGIN PRIVATE KEY-----\");\n"),
         ("src/id_generator.py", "def token(): return 1\n"),
@@ -190,6 +195,14 @@ fn the_rest_of_a_settings_file_is_shown() {
 }
 
 #[test]
+fn a_script_runs_without_its_secret() {
+    let fx =
+        prepared("printf '#!/bin/sh\\nTOKEN=CANARY\\necho a$TOKEN\\n' >env.sh; chmod +x env.sh");
+    assert_eq!(fx.plain("./env.sh").ok().stdout, "aCANARY\n");
+    assert_eq!(fx.confined("./env.sh").ok().stdout, "a\n");
+}
+
+#[test]
 fn a_hidden_env_file_lists_its_variables_in_comments() {
     let (_, run) = hidden("printf 'API_KEY=CANARY\\nexport PORT=CANARY\\n' >.env", &[], "cat .env");
     assert!(run.stdout.lines().all(|line| line.starts_with('#')), "{run:#?}");
@@ -235,6 +248,8 @@ fn a_token_in_a_toolchains_settings_is_taken_out() {
     let login = "index-url = https://me:CANARY@m.example/\n";
     let files = ["venv/pip.conf", "node/etc/npmrc"].map(|name| write(fx.outside.join(name), login));
     write(fx.outside.join("node/bin/node"), "");
+    std::fs::rename(&files[0], fx.outside.join("venv/linked")).unwrap();
+    std::os::unix::fs::symlink("linked", &files[0]).unwrap();
     let profile =
         write(fx.home.join("p.toml"), format!("files.tools = [{:?}]", fx.outside.join("node")));
     let script = format!("cat {:?} {:?}", files[0], files[1]);
@@ -256,12 +271,15 @@ fn root_reads_no_more_of_an_installation_than_others() {
          echo CANARY | tee top a/conf/db/login a/data/rows; chmod 600 top a/conf/db/login; chmod 700 a/data"
     ))
     .ok();
-    let profile = write(fx.home.join("p.toml"), format!("files.tools = [{opt:?}]"));
-    let script = format!("cd {opt:?}; cat a/README top a/conf/db/login a/data/rows || true");
-    let control = fx.plain(&script).ok().stdout;
-    assert_eq!(control.matches("CANARY").count(), 3);
-    let run = fx.confined_with(&["--profile", profile.to_str().unwrap()], &script).ok();
-    assert_eq!(run.stdout, if nix::unistd::geteuid().is_root() { "open\n" } else { &control });
+    // A folder of installations, and one installation alone.
+    for (tool, top, secrets) in [(opt.clone(), "../top", 3), (opt.join("a"), "", 2)] {
+        let profile = write(fx.home.join("p.toml"), format!("files.tools = [{tool:?}]"));
+        let script = format!("cd {opt:?}/a; cat README {top} conf/db/login data/rows || true");
+        let control = fx.plain(&script).ok().stdout;
+        assert_eq!(control.matches("CANARY").count(), secrets);
+        let run = fx.confined_with(&["--profile", profile.to_str().unwrap()], &script).ok();
+        assert_eq!(run.stdout, if nix::unistd::geteuid().is_root() { "open\n" } else { &control });
+    }
 }
 
 #[test]

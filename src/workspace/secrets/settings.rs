@@ -10,6 +10,8 @@ use super::values::{Named, is_generated, is_placeholder, is_random};
 
 /// How far the scanner looks for the end of a list of credentials.
 const MAX_LIST_BYTES: usize = 4096;
+/// The rest of a line is searched again only if it is this short, which keeps the work linear.
+const MAX_RESCANNED_BYTES: usize = 512;
 
 pub struct Redacted {
     /// `None` if the secrets cannot be taken out.
@@ -116,14 +118,15 @@ impl Scanner<'_> {
         };
         let text = &self.text[value.clone()];
         let is_bare = value.start == start;
-        if is_sure && is_bare && !self.line.is_comment && goes_on(text) {
+        let is_list = || text.is_empty() && self.lists_keys(start);
+        if is_sure && is_bare && !self.line.is_comment && (goes_on(text) || is_list()) {
             return Err(Unbounded);
         }
         if !self.is_secret(word, named, text, is_bare) {
             // What a sure name's value holds has been judged. Any other may hold assignments.
             let is_passed = is_sure && is_bare;
             self.line.quote = if is_passed { around } else { self.line.quote };
-            return Ok(if is_passed { value.end } else { name.end });
+            return Ok(if is_passed { value.start + judged_part(text) } else { name.end });
         }
         let next = value.end + usize::from(!is_bare);
         self.cuts.push((value, filler));
@@ -179,11 +182,22 @@ impl Scanner<'_> {
                 .then(|| (self.after_blanks(below + 6), b':'));
         } else {
             // A netrc's `password …`, and a command's `--token …`.
-            let is_netrc = word == "password" && self.line.quote.is_none();
+            let is_netrc =
+                word == "password" && self.line.quote.is_none() && !before.ends_with('/');
             let is_flag = word.starts_with("--") && !rest.starts_with('-');
             Some(at).filter(|at| *at > name.end && !self.line.is_comment && (is_netrc || is_flag))
         };
         start.map(|start| (start, b' '))
+    }
+
+    /// Whether the line after `start` opens a YAML list of generated values.
+    fn lists_keys(&self, start: usize) -> bool {
+        let below = run_end(self.text, start, |byte| byte.is_ascii_whitespace());
+        self.text[below..].starts_with("- ") && {
+            let item = &self.text[below + 2..run_end(self.text, below + 2, |byte| byte > b' ')];
+            let item = item.trim_matches(['"', '\'']);
+            is_generated(item) && !is_placeholder(item)
+        }
     }
 
     fn is_template(&self, start: usize) -> bool {
@@ -276,7 +290,12 @@ impl Scanner<'_> {
                 let is_call = is_bare
                     && value.contains('(')
                     && value.trim_end_matches([',', ';']).ends_with(')');
-                !is_count && !is_prose && !is_call
+                // Python's `self.token = token` and `token: str`.
+                let is_type = value.split([',', ')', ' ']).next() == Some("str");
+                let is_code = is_bare
+                    && (name.starts_with("self.") || is_type)
+                    && !value.contains(['"', '\'']);
+                !is_count && !is_prose && !is_call && !is_code
             }
             Named::Surely => is_generated(value) && !value.contains("://"),
             Named::Perhaps => {
@@ -292,6 +311,7 @@ impl Scanner<'_> {
     fn shapes(&mut self) {
         let (text, mut keys, mut logins) = (self.text, Vec::new(), Vec::new());
         shapes::prefixed_keys(text, &mut keys);
+        shapes::webhooks(text, &mut keys);
         shapes::url_passwords(text, &mut logins);
         keys.retain(|key| !is_placeholder(&text[key.clone()]));
         logins.retain(|password| {
@@ -308,9 +328,21 @@ impl Scanner<'_> {
     }
 }
 
+/// How much of a bare value that is no secret needs no further look. Another assignment may follow
+/// a reference, and a call may hold a default, as in `getenv("TOKEN", "…")`.
+fn judged_part(value: &str) -> usize {
+    let end = match value.as_bytes() {
+        _ if value.len() > MAX_RESCANNED_BYTES => None,
+        [b'$', b'(', ..] => value.find(')'),
+        [b'$', b'{', ..] => value.find('}'),
+        _ => value.find("(\"").or_else(|| value.find("('")),
+    };
+    end.unwrap_or(value.len())
+}
+
 /// YAML's block scalars, a here-document, and a line that is continued.
 fn goes_on(value: &str) -> bool {
     let is_block = value.starts_with(['|', '>'])
         && value[1..].bytes().all(|byte| b"+-0123456789".contains(&byte));
-    is_block || value.starts_with("<<") || value.ends_with('\\')
+    is_block || value == "(" || value.starts_with("<<") || value.ends_with('\\')
 }

@@ -148,6 +148,17 @@ pub(super) fn url_passwords(text: &str, secrets: &mut Vec<Range<usize>>) {
     }
 }
 
+/// The path of a chat service's webhook is all that it takes to post there.
+pub(super) fn webhooks(text: &str, secrets: &mut Vec<Range<usize>>) {
+    for start in ["//hooks.slack.com/services/", "//discord.com/api/webhooks/"] {
+        let paths = text.match_indices(start).map(|(found, _)| {
+            let from = found + start.len();
+            from..run_end(text, from, |byte| is_word(byte) || byte == b'/')
+        });
+        secrets.extend(paths.filter(|path| path.len() >= 32));
+    }
+}
+
 /// Where the bytes from `start` stop being `wanted`.
 pub fn run_end(text: &str, start: usize, wanted: impl Fn(u8) -> bool) -> usize {
     start + text.as_bytes()[start..].iter().take_while(|&&byte| wanted(byte)).count()

@@ -1,5 +1,6 @@
 //! Decides what one secret file shows in place of its content.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use bstr::ByteSlice;
@@ -35,12 +36,15 @@ impl Evidence {
     pub fn mask(self, path: &Path, staged: Option<Version>) -> Option<Mask> {
         let real = || content::read(path, Check::Whole).unwrap_or_default();
         let Some(Version { content, executable }) = staged else {
+            // A script that is shown without its secret still runs.
+            let executable = matches!(&self, Self::Content { finding, .. } if finding.shown.is_some())
+                && path.symlink_metadata().is_ok_and(|real| real.mode() & 0o100 != 0);
             let content = match self {
                 Self::Content { finding, .. } => finding.shown.unwrap_or_else(|| notice(path, &[])),
                 Self::Name if is_dotenv(path) => notice(path, &content::variable_names(&real())),
                 Self::Name => Vec::new(),
             };
-            let shown = Shown::File { content, executable: false };
+            let shown = Shown::File { content, executable };
             return Some(Mask { shown, source: Source::Nowhere, reported: true });
         };
         let differs = match self {

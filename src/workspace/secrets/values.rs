@@ -13,6 +13,9 @@ const SWITCHES: [&str; 19] = [
     "true", "false", "yes", "no", "on", "off", "null", "none", "nil", "auto", "required",
     "optional", "basic", "bearer", "oauth", "oauth2", "include", "changeit", "string",
 ];
+/// The samples in the `settings.xml` that Maven ships. They stand in comments, but so do people's
+/// real passwords.
+const SAMPLES: [&str; 3] = ["proxypass", "repopwd", "optional; leave empty if not used."];
 /// A value with one of these words in it is there to be replaced.
 const PLACEHOLDER_WORDS: [&str; 8] =
     ["your", "here", "changeme", "replace", "replaceme", "placeholder", "todo", "redacted"];
@@ -40,11 +43,18 @@ impl Named {
         let is_word = RULES.credential_words.iter().any(|word| last.eq_ignore_ascii_case(word));
         let is_public = plain.contains("public")
             || ends(&["id", "data", "hash", "sum", "digest", "integrity", "print", "name", "cert"]);
+        // `API_KEY_2` and `PASSWORD_PROD`.
+        let has_word = || {
+            let is_one = |word: &str| {
+                RULES.credentials.iter().chain(&["key"]).any(|one| word.eq_ignore_ascii_case(one))
+            };
+            name.split(['_', '-']).any(is_one)
+        };
         match () {
             _ if plain.contains("public") => Self::Public,
             _ if ends(&RULES.credentials) || is_word || is_gem_server => Self::Surely,
             _ if is_public => Self::Public,
-            _ if ends(&["key", "pat"]) => Self::Perhaps,
+            _ if ends(&["key", "pat"]) || has_word() => Self::Perhaps,
             _ => Self::Not,
         }
     }
@@ -64,10 +74,12 @@ pub fn is_placeholder(value: &str) -> bool {
 fn is_plain_placeholder(lower: &str) -> bool {
     let is_name = |name: &str| {
         name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-            && (name.contains('_') || !name.contains(|c: char| c.is_ascii_digit()))
+            && (name.contains('_')
+                || name.len() == 1
+                || !name.contains(|c: char| c.is_ascii_digit()))
     };
     let variable = lower.strip_prefix('$').or_else(|| lower.strip_prefix('%')?.strip_suffix('%'));
-    let is_path = ["~/", "./", "../"].iter().any(|start| lower.starts_with(start))
+    let is_path = ["~/", "./", "../", "/path/to/"].iter().any(|start| lower.starts_with(start))
         || ["/home/", "/users/", "/etc/", "/run/", "/var/", "/opt/", "/tmp/", "$home/", "$pwd/"]
             .iter()
             .any(|start| lower.starts_with(start))
@@ -76,7 +88,7 @@ fn is_plain_placeholder(lower: &str) -> bool {
     let is_reference = REFERENCES.iter().any(|start| lower.starts_with(start))
         && (!lower.starts_with('<') || lower.ends_with('>'))
         && (!lower.starts_with('(') || lower.ends_with(')'))
-        && (!lower.starts_with('!') || lower.contains(' '));
+        && (!lower.starts_with('!') || lower.contains(' ') && !lower.starts_with("!!"));
     let words = || lower.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
     let is_filler = |word: &str| word.len() >= 3 && word.bytes().all(|byte| byte == b'x');
     words().next().is_none()
@@ -84,6 +96,7 @@ fn is_plain_placeholder(lower: &str) -> bool {
         || is_path
         || variable.is_some_and(is_name)
         || SWITCHES.contains(&lower)
+        || SAMPLES.contains(&lower)
         || lower.ends_with("...")
         || words().next_back().is_some_and(is_filler)
         || words().any(|word| PLACEHOLDER_WORDS.contains(&word))

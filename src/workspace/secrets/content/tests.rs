@@ -37,6 +37,19 @@ fn a_value_is_taken_out_and_the_syntax_stays() {
         ("\"//r.example/:_authToken\" \"abc\"", "\"//r.example/:_authToken\" \"\""),
         ("machine a login b password abc\n", "machine a login b password \"\"\n"),
         ("BUNDLE_GEMS__EXAMPLE__COM: \"me:abc\"", "BUNDLE_GEMS__EXAMPLE__COM: \"\""),
+        ("export A_TOKEN=$(cat a) B_TOKEN=abc", "export A_TOKEN=$(cat a) B_TOKEN="),
+        ("{password: ${A}, token: 'abc'}", "{password: ${A}, token: ''}"),
+        ("TOKEN = getenv(\"TOKEN\", \"abc\")", "TOKEN = getenv(\"TOKEN\", \"\")"),
+        ("API_KEY_2=3f9a1c77d0b24e58a6c1", "API_KEY_2="),
+        ("password: !!str abc", "password: \"\""),
+        ("self.token = 'abc'", "self.token = ''"),
+        ("<!--\n<password>abc</password> -->", "<!--\n<password></password> -->"),
+        (
+            "A=https://hooks.slack.com/services/T0123/B0123/3f9a1c77d0b24e58a6c1aaaa",
+            "A=https://hooks.slack.com/services/",
+        ),
+        ("api_keys:\r\n  - 3f9a1c77d0b24e58a6c1\r\n", "WHOLE"),
+        ("SECRET_KEY = (\n    'abc'\n)\n", "WHOLE"),
         ("token: |\n  abc\n", "WHOLE"),
         ("token = <<EOF\nabc\nEOF\n", "WHOLE"),
         ("token = \"\"\"\nabc\"\"\"\n", "WHOLE"),
@@ -62,6 +75,12 @@ fn what_stands_in_for_a_secret_is_none() {
         "partition_key = \"id\"\nami = \"ami-0123456789abcdef0\"\nkey = \"prod/eu1/terraform.tfstate\"",
         "index-url = https://${USER}:${PASS}@m.example/\nprivate_key = \"~/.ssh/id_rsa\"\n",
         "credentials:\n  user: me\n",
+        "secrets:\n  - db_password\ntoken=$1\ntoken_url=https://a.example/oauth2/v2/token\n",
+        "TOKEN=$(vault kv get -field=password secret/db)\nPASSWORD=${PASSWORD:?missing}\n",
+        "def a(self, token: str, n=1):\n    self.token = token\n",
+        "<!-- <password>proxypass</password> <password>repopwd</password>\n\
+         | Give username/password OR a key.\n<privateKey>/path/to/private/key</privateKey>\n\
+         <passphrase>optional; leave empty if not used.</passphrase> -->",
     ] {
         assert_eq!(shown(Check::Settings, text), None, "{text}");
     }
