@@ -162,7 +162,10 @@ impl Action {
             Self::Learn { run } => {
                 let run = Run::select(state, run.as_deref())?;
                 let workspace = Some(run.start.workspace.clone().into());
-                let request = Request { workspace, ..request_for(run.start.profile.clone()) };
+                let profiles =
+                    run.start.profile.split(crate::policy::STACKED).map(Into::into).collect();
+                let request =
+                    Request { command: any_command(), profiles, workspace, ..Request::default() };
                 let lesson = Lesson::new(&run.history().denials, &Policy::resolve(request, state)?);
                 (json!(lesson), lesson.to_string(), false)
             }
@@ -187,10 +190,6 @@ fn check(profile: &str, state: &State) -> Result<Printout, Box<dyn Error>> {
 /// A policy is always for some program.
 fn any_command() -> Vec<OsString> {
     vec!["/bin/sh".into()]
-}
-
-fn request_for(profile: String) -> Request {
-    Request { command: any_command(), profile: Some(profile), ..Request::default() }
 }
 
 fn lines(all: impl IntoIterator<Item = impl Display>) -> String {

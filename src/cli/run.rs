@@ -51,9 +51,9 @@ pub struct Arguments {
 /// The flags that make a policy.
 #[derive(clap::Args)]
 pub struct Sandbox {
-    /// Default: the profile for the command's name, else `default`
+    /// Repeats, and the profiles stack. Default: the one for the command's name, else `default`
     #[arg(long, value_name = "NAME|FILE")]
-    profile: Option<String>,
+    profile: Vec<String>,
     /// The folder that the command works in. Default: the current one
     #[arg(long, value_name = "DIR")]
     workspace: Option<PathBuf>,
@@ -127,11 +127,12 @@ impl Sandbox {
                 None => overrides.env.pass.push(variable),
             }
         }
-        let Self { profile, workspace, read, write, accept_gap: accepted_gaps, .. } = self;
+        let Self { profile: profiles, workspace, read, write, accept_gap: accepted_gaps, .. } =
+            self;
         let workspace = workspace.map(expand_tilde);
         let [read, write] =
             [read, write].map(|paths| paths.into_iter().map(expand_tilde).collect());
-        Request { command, profile, workspace, read, write, accepted_gaps, overrides }
+        Request { command, profiles, workspace, read, write, accepted_gaps, overrides }
     }
 }
 

@@ -80,7 +80,7 @@ pub fn examine() -> Result<Diagnosis, Box<dyn Error>> {
 fn policy_here(state: &State, stage: &Stage) -> Result<Policy, Box<dyn Error>> {
     let request = Request {
         command: vec![std::env::current_exe().step("find this program")?.into()],
-        profile: Some("default".into()),
+        profiles: vec!["default".into()],
         accepted_gaps: Guarantee::value_variants().to_vec(),
         ..Request::default()
     };

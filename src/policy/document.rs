@@ -42,7 +42,13 @@ impl Format {
     }
 
     /// The file without its comments and without `fields`, in which `*` stands for any name.
-    pub fn without(self, bytes: &[u8], fields: &[&str]) -> Option<String> {
+    /// JSON and TOML also get the fields of `added`.
+    pub fn rewrite(
+        self,
+        bytes: &[u8],
+        fields: &[&str],
+        added: &Map<String, Value>,
+    ) -> Option<String> {
         if self == Self::Lines {
             let is_named = |name: &str| fields.iter().any(|field| first_name(field) == name);
             let mut entries = entries(text_of(bytes)?);
@@ -54,6 +60,7 @@ impl Format {
         }
         let mut tree = self.parse(bytes)?;
         fields.iter().for_each(|field| _ = remove(&mut tree, field));
+        tree.as_object_mut()?.extend(added.clone());
         match self {
             Self::Toml => toml::to_string(&tree).ok(),
             _ => Some(format!("{tree:#}\n")),
@@ -122,7 +129,19 @@ pub fn remove(tree: &mut Value, field: &str) -> bool {
     }
 }
 
+/// Makes in `tree` the changes that lead from `old` to `new`, and leaves its other fields alone.
+pub fn apply_changes(tree: &mut Value, old: &Value, new: &Value) {
+    let (Value::Object(table), Value::Object(fields)) = (&mut *tree, new) else {
+        return tree.clone_from(new);
+    };
+    table.retain(|name, _| fields.contains_key(name) || old.get(name).is_none());
+    for (name, value) in fields.iter().filter(|(name, value)| old.get(name) != Some(value)) {
+        apply_changes(table.entry(name).or_insert(Value::Null), &old[name], value);
+    }
+}
+
 /// The first field in which the two differ, leaving out `ignored` and all that lies in them.
+/// There too, `*` stands for any name.
 pub fn first_difference(
     old: Option<&Value>,
     new: Option<&Value>,
@@ -133,7 +152,7 @@ pub fn first_difference(
     let [Some(old), Some(new)] = tables else { return (old != new).then(String::new) };
     let added = new.keys().filter(|name| !old.contains_key(*name));
     old.keys().chain(added).find_map(|name| {
-        let ours = ignored.iter().filter(|field| first_name(field) == name);
+        let ours = ignored.iter().filter(|field| ["*", name].contains(&first_name(field)));
         let below: Option<Vec<&str>> = ours.map(|field| Some(field.split_once('.')?.1)).collect();
         let (below, old, new) = (below?, old.get(name), new.get(name));
         // An empty table can mean something, as a server with default settings does.
@@ -160,7 +179,8 @@ mod tests {
             "list": {"one": "k3", "two": "k4"}, "flow": {"one": "k5", "two": "k6"},
         });
         assert_eq!(Format::Lines.parse(text.as_bytes()).unwrap(), expected);
-        let rest = Format::Lines.without(text.as_bytes(), &["A", "b", "list.one", "flow"]);
+        let rest =
+            Format::Lines.rewrite(text.as_bytes(), &["A", "b", "list.one", "flow"], &Map::new());
         assert_eq!(rest.unwrap(), "url: http://h:1/v1\n");
     }
 

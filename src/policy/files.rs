@@ -11,7 +11,7 @@ use nix::unistd::geteuid;
 use super::environment::{Environment, expand, moved_by_xdg};
 use super::links::LinkGuard;
 use super::profile::{Access, FileRules};
-use super::wiring::{CommandRules, Login};
+use super::wiring::{CommandRules, Login, LoginKind};
 use super::{PolicyError, program};
 use crate::workspace::{git, is_within};
 
@@ -39,6 +39,8 @@ pub struct Files {
     /// Files of which the private home folder gets a copy without credentials. They need not exist,
     /// and may be links.
     pub settings: Vec<PathBuf>,
+    /// What the copy holds, for those of `settings` that are a tool's login file.
+    pub login_copies: BTreeMap<PathBuf, Vec<u8>>,
     /// Other spellings of the paths above, each with the real path that it leads to.
     pub aliases: Vec<(PathBuf, PathBuf)>,
     /// Patterns of names that cannot be changed. `~` and variables are already expanded. One that
@@ -148,6 +150,11 @@ impl Grants<'_> {
             for path in self.paths(login.file.as_slice()) {
                 // The command can replace a subscription's file, so a link there is not the user's.
                 let followed = path.canonicalize().ok().filter(|_| login.subscriptions.is_empty());
+                if login.kind == LoginKind::Copy {
+                    // The copy goes where the tool looks for it, not where a link leads.
+                    found.push((path, login.clone()));
+                    continue;
+                }
                 let real = followed.or_else(|| self.in_real_folder(&path));
                 found.extend(real.map(|real| (real, login.clone())));
             }

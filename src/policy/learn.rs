@@ -14,8 +14,8 @@ use crate::text::printable;
 use crate::workspace::is_guarded_name;
 
 /// Below the home folder.
-const AGENT_FOLDERS: [&str; 5] =
-    [".codex", ".gemini", ".aider", ".local/share/opencode", ".config/io.datasette.llm"];
+const AGENT_FOLDERS: [&str; 6] =
+    [".claude", ".codex", ".gemini", ".aider", ".local/share/opencode", ".config/io.datasette.llm"];
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -97,7 +97,11 @@ impl Lesson {
 impl fmt::Display for Lesson {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "# The run chose what to try, so review each line before you use this.")?;
-        writeln!(f, "extends = {}", toml::Value::from(&*self.extends))?;
+        let extends = match Vec::from_iter(self.extends.split(super::STACKED)) {
+            stacked if stacked.len() > 1 => toml::Value::from(stacked),
+            _ => toml::Value::from(&*self.extends),
+        };
+        writeln!(f, "extends = {extends}")?;
         let texts =
             |all: &BTreeSet<String>| all.iter().map(|text| toml::Value::from(&**text)).collect();
         let ports = self.ports.iter().map(|port| i64::from(*port).into()).collect();

@@ -36,6 +36,7 @@ use crate::runs::Guarantee;
 use crate::state::State;
 use crate::workspace::secrets::is_secret;
 
+pub const STACKED: &str = " + ";
 const DEFAULT_SEARCH_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 #[derive(Debug, thiserror::Error)]
@@ -88,7 +89,8 @@ fn shipped_names() -> String {
 pub struct Request {
     /// The program and its arguments.
     pub command: Vec<OsString>,
-    pub profile: Option<String>,
+    /// They stack, in this order. With none, the command's own applies.
+    pub profiles: Vec<String>,
     pub workspace: Option<PathBuf>,
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
@@ -100,7 +102,12 @@ pub struct Request {
 #[derive(Clone, Debug)]
 #[cfg_attr(test, derive(Default))]
 pub struct Policy {
+    /// The profiles' names, joined by [`STACKED`].
     pub profile: String,
+    /// To tell the user before the command starts.
+    pub notices: Vec<String>,
+    /// Providers that the flags name, and that the user therefore expects a route to.
+    pub asked_providers: Vec<String>,
     /// See [`Profile::unseen`]. Such a policy can be inspected, but not launched.
     pub unseen_profile: Option<PathBuf>,
     /// As the user gave it.
@@ -137,19 +144,19 @@ impl Policy {
         let tool = Path::new(name).file_name().and_then(OsStr::to_str);
         let library = Library { state, links: &links };
         let own_profile = || tool.filter(|tool| library.has(tool)).unwrap_or("default").to_owned();
-        let profile_name = request.profile.unwrap_or_else(own_profile);
-        let mut profile = Profile::default();
-        for (source, layer) in library.layers(&profile_name)? {
-            profile.extend(layer);
-            // Or the agent could write the rules of its next run.
-            if let Source::File(path) = source {
-                profile.files.protect.push(files::literal_pattern(&links.resolve(&path)?));
-            }
-        }
+        let is_chosen = !request.profiles.is_empty();
+        let names = if is_chosen { request.profiles } else { vec![own_profile()] };
+        let mut profile = combine(&library, &names, tool)?;
+        let is_unwired = is_chosen && profile.command.name.is_none();
+        let notices =
+            Vec::from_iter(tool.filter(|tool| is_unwired && library.wires(tool)).map(|tool| {
+                format!(
+                    "{tool} runs without its own profile, which gives it its key, settings and \
+                 history; to have both, put --profile {tool} first"
+                )
+            }));
+        let asked_providers = request.overrides.models.providers.clone();
         profile.extend(request.overrides);
-        if profile.command.name.as_deref().is_some_and(|name| Some(name) != tool) {
-            profile.command.leave_arguments_alone();
-        }
         if profile.command.own_sandbox.take_out(&request.command).1 == Some(Access::Read) {
             profile.files.workspace = Some(Access::Read);
         }
@@ -172,7 +179,9 @@ impl Policy {
         let logins = grants.add_wiring(&mut profile.command);
 
         Ok(Self {
-            profile: profile_name,
+            profile: names.join(STACKED),
+            notices,
+            asked_providers,
             command: request.command,
             program,
             working_folder,
@@ -218,6 +227,30 @@ impl Policy {
         }
         Ok((links, real))
     }
+}
+
+/// The stacked profiles as one. Only those that are for `tool`, or for any program, give arguments.
+fn combine(
+    library: &Library,
+    names: &[String],
+    tool: Option<&str>,
+) -> Result<Profile, PolicyError> {
+    let mut all = Profile::default();
+    for layers in library.stack(names)? {
+        let mut profile = Profile::default();
+        for (source, layer) in layers {
+            profile.extend(layer);
+            // Or the agent could write the rules of its next run.
+            if let Source::File(path) = source {
+                profile.files.protect.push(literal_pattern(&library.links.resolve(&path)?));
+            }
+        }
+        if profile.command.name.as_deref().is_some_and(|name| Some(name) != tool) {
+            profile.command.leave_arguments_alone();
+        }
+        all.extend(profile);
+    }
+    Ok(all)
 }
 
 /// The workspace, and the folder in it where the command starts.

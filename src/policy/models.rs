@@ -2,7 +2,7 @@
 
 pub mod spend;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 
@@ -31,6 +31,9 @@ pub struct Models {
     /// other; `Egress::placeholder` gives what the tool should see instead.
     #[serde(skip)]
     pub stored_keys: BTreeMap<String, SecretString>,
+    /// The providers whose stored key is sent as a bearer token.
+    #[serde(skip)]
+    pub stored_as_tokens: BTreeSet<String>,
 }
 
 impl Models {
@@ -40,6 +43,7 @@ impl Models {
         self.block_injections = later.block_injections.or(self.block_injections);
         self.account_access = later.account_access.or(self.account_access);
         self.stored_keys.extend(later.stored_keys);
+        self.stored_as_tokens.extend(later.stored_as_tokens);
     }
 
     pub fn add_upstream(&mut self, upstream: Upstream) {

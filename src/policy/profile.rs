@@ -27,6 +27,7 @@ pub const SHIPPED: &[(&str, &str)] = shipped!(
     "read-only",
     "protected",
     "secret-files",
+    "claude",
     "codex",
     "gemini",
     "opencode",
@@ -200,6 +201,24 @@ impl Library<'_> {
         let mut layers = Vec::new();
         self.add_layers(name, &mut Vec::new(), &mut layers)?;
         Ok(layers)
+    }
+
+    /// The layers that each of `names` adds to those before it.
+    pub fn stack(&self, names: &[String]) -> Result<Vec<Vec<(Source, Profile)>>, PolicyError> {
+        let (mut layers, mut starts) = (Vec::new(), Vec::new());
+        for name in names {
+            starts.push(layers.len());
+            self.add_layers(name, &mut Vec::new(), &mut layers)?;
+        }
+        let mut stack = Vec::from_iter(starts.iter().rev().map(|start| layers.split_off(*start)));
+        stack.reverse();
+        Ok(stack)
+    }
+
+    /// Whether the profile called `tool` wires that program.
+    pub fn wires(&self, tool: &str) -> bool {
+        let names_it = |(_, layer): &(Source, Profile)| layer.command.name.as_deref() == Some(tool);
+        self.has(tool) && self.layers(tool).is_ok_and(|layers| layers.iter().any(names_it))
     }
 
     fn add_layers(

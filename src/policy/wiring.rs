@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use super::network::HostRule;
 use super::profile::{Access, Names};
@@ -65,6 +66,9 @@ pub struct Login {
     /// Switches that cannot work in the sandbox.
     #[serde(default)]
     pub conflicts: Vec<String>,
+    /// Fields that the command sees in a settings file or copy, in place of the user's.
+    #[serde(default, deserialize_with = "json_object")]
+    pub add: Map<String, Value>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -77,6 +81,12 @@ pub enum LoginKind {
     Logins,
     /// Only the named fields are secret.
     Settings,
+    /// The same, and the command works on a copy in its private home folder.
+    Copy,
+}
+
+fn json_object<'de, D: serde::Deserializer<'de>>(text: D) -> Result<Map<String, Value>, D::Error> {
+    serde_json::from_str(&String::deserialize(text)?).map_err(serde::de::Error::custom)
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -91,7 +101,9 @@ impl CommandRules {
     pub fn extend(&mut self, later: Self) {
         self.name = later.name.or(self.name.take());
         self.arguments.extend(later.arguments);
-        self.routed.extend(later.routed);
+        for (provider, later) in later.routed {
+            self.routed.entry(provider).or_default().extend(later);
+        }
         self.own_sandbox.write.extend(later.own_sandbox.write);
         self.own_sandbox.read.extend(later.own_sandbox.read);
         self.logins.extend(later.logins);
@@ -106,6 +118,16 @@ impl CommandRules {
         for routed in self.routed.values_mut() {
             routed.arguments.clear();
             routed.without_login.clear();
+        }
+    }
+}
+
+impl Routed {
+    /// Variables add up, so that stacked tools each get theirs. Later arguments replace earlier ones.
+    fn extend(&mut self, later: Self) {
+        self.env.extend(later.env);
+        if !later.arguments.is_empty() || !later.without_login.is_empty() {
+            (self.arguments, self.without_login) = (later.arguments, later.without_login);
         }
     }
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::config::Config;
 use crate::egress::Egress;
-use crate::egress::model::provider::{Provider, variable};
+use crate::egress::model::provider::{Provider, is_built_in, variable};
 use crate::egress::model::vault::KeySource;
 use crate::policy::document::{self, Format, first_name};
 use crate::policy::models::UpstreamError;
@@ -59,7 +59,7 @@ pub struct Logins {
 impl Logins {
     /// Adds the keys, servers, hosts and file rules that the logins call for to the policy.
     pub fn admit(policy: &mut Policy, config: &Config) -> Result<Self, LoginError> {
-        let mut logins = Self::default();
+        let mut logins = Self { stored: Vec::new(), notices: policy.notices.clone() };
         for (path, rule) in &policy.logins {
             logins.stored.extend(Stored::read(path, rule, policy)?);
         }
@@ -77,6 +77,11 @@ impl Logins {
         }
         for (path, rule) in &policy.logins {
             let pattern = literal_pattern(path);
+            if rule.kind == LoginKind::Copy {
+                let copy = logins.copy_of(path, rule);
+                policy.files.settings.push(path.clone());
+                policy.files.login_copies.insert(path.clone(), copy.into());
+            }
             // A token is renewed in place. Any other login, if planted, would steer the next run.
             if logins.subscriptions().any(|inside| inside == path) {
                 policy.files.hide.push(format!("!{pattern}"));
@@ -86,6 +91,15 @@ impl Logins {
             }
             policy.files.hide.extend((rule.kind != LoginKind::Settings).then(|| pattern.clone()));
             policy.files.protect.push(pattern);
+        }
+        for name in policy.asked_providers.iter().filter(|name| is_built_in(name)) {
+            if !is_routed(name, policy, config) {
+                let keys = Provider::named(name).key_places().join(" or ");
+                logins.notices.push(format!(
+                    "--provider {name} has no key, so it gets no route; set {keys}, or name a \
+                     server with --upstream {name}=URL"
+                ));
+            }
         }
         if let Some((tool, provider)) =
             policy.wiring.name.as_ref().zip(policy.models.providers.first())
@@ -101,6 +115,20 @@ impl Logins {
         Ok(logins)
     }
 
+    /// What the command's private copy of `path` holds.
+    fn copy_of(&mut self, path: &Path, rule: &Login) -> String {
+        let stored = self.stored.iter().find(|stored| stored.path == path);
+        let copy = stored.map(|stored| without_other_tokens(stored.rewritten()));
+        if path.exists() && copy.as_ref().is_none_or(String::is_empty) {
+            self.notices.push(format!(
+                "{} is damaged, too large or holds a private key, so the command starts without \
+                 its settings; correct it, or name it in --read",
+                printable(path)
+            ));
+        }
+        copy.filter(|copy| !copy.is_empty()).unwrap_or_else(|| json!(rule.add).to_string())
+    }
+
     /// The files whose tokens the command can read.
     pub fn subscriptions(&self) -> impl Iterator<Item = &Path> {
         self.stored.iter().filter(|stored| stored.is_inside).map(|stored| &*stored.path)
@@ -112,6 +140,7 @@ impl Logins {
         for stored in self.stored.iter().filter(|stored| !stored.is_inside && !stored.is_named) {
             let content = match (stored.rule.kind, Format::of(&stored.path)) {
                 (LoginKind::Settings, _) => stored.without_secrets().map(without_other_tokens),
+                (LoginKind::Copy, _) => None,
                 (_, Format::Json) => Some(stored.with_placeholders(egress, &mut shown)),
                 _ => None,
             };
@@ -124,9 +153,12 @@ impl Logins {
 impl Stored {
     /// No setting is ever read from the workspace.
     fn read(path: &Path, rule: &Login, policy: &Policy) -> Result<Option<Self>, LoginError> {
+        // The other kinds' paths have been resolved.
+        let followed = (rule.kind == LoginKind::Copy).then(|| path.canonicalize().ok()).flatten();
+        let real = followed.as_deref().unwrap_or(path);
         let opened =
-            crate::sys::files::open_without_links(path, OFlag::O_RDONLY | OFlag::O_NONBLOCK);
-        let Some(file) = opened.ok().filter(|_| !path.starts_with(&policy.files.workspace)) else {
+            crate::sys::files::open_without_links(real, OFlag::O_RDONLY | OFlag::O_NONBLOCK);
+        let Some(file) = opened.ok().filter(|_| !real.starts_with(&policy.files.workspace)) else {
             return Ok(None);
         };
         let mut bytes = Vec::new();
@@ -154,9 +186,12 @@ impl Stored {
     fn found<'a>(
         &'a self,
         fields: &'a BTreeMap<String, Names>,
-    ) -> impl Iterator<Item = (&'a String, &'a str)> {
+    ) -> impl Iterator<Item = (&'a String, (&'a str, &'a str))> {
         fields.iter().filter_map(|(provider, fields)| {
-            Some((provider, fields.as_slice().iter().find_map(|field| self.text(field))?))
+            Some((
+                provider,
+                fields.as_slice().iter().find_map(|field| Some((&**field, self.text(field)?)))?,
+            ))
         })
     }
 
@@ -165,13 +200,19 @@ impl Stored {
     }
 
     fn give_keys(&self, policy: &mut Policy, config: &Config) -> Result<(), LoginError> {
-        for (provider, key) in self.found(&self.rule.keys) {
+        for (provider, (field, key)) in self.found(&self.rule.keys) {
             // Such a key came with the subscription, and would be billed apart from it.
-            if !self.logged_in().any(|(subscribed, _)| subscribed == provider) {
-                policy.models.stored_keys.entry(provider.clone()).or_insert_with(|| key.into());
+            if self.logged_in().any(|(subscribed, _)| subscribed == provider)
+                || policy.models.stored_keys.contains_key(provider)
+            {
+                continue;
+            }
+            policy.models.stored_keys.insert(provider.clone(), key.into());
+            if Provider::named(provider).tokens.iter().any(|token| field.ends_with(token)) {
+                policy.models.stored_as_tokens.insert(provider.clone());
             }
         }
-        for (provider, url) in self.found(&self.rule.urls) {
+        for (provider, (_, url)) in self.found(&self.rule.urls) {
             if !has_server(provider, policy, config) {
                 let unusable = |source| LoginError::Url { path: self.path.clone(), source };
                 policy.models.upstreams.insert(provider.clone(), url.parse().map_err(unusable)?);
@@ -218,19 +259,30 @@ impl Stored {
         )))
     }
 
-    /// `None` if the file can be shown as it is.
-    fn without_secrets(&self) -> Option<String> {
+    fn secret_fields(&self) -> Vec<&str> {
         let Login { keys, urls, secrets, .. } = &self.rule;
         let named = keys.values().chain(urls.values()).flat_map(Names::as_slice);
-        let fields: Vec<&str> = named.chain(secrets).map(String::as_str).collect();
+        named.chain(secrets).map(String::as_str).collect()
+    }
+
+    /// The file without the fields that the profile names, and with those that it adds.
+    fn rewritten(&self) -> String {
+        let format = Format::of(&self.path);
+        format.rewrite(&self.bytes, &self.secret_fields(), &self.rule.add).unwrap_or_default()
+    }
+
+    /// `None` if the file can be shown as it is.
+    fn without_secrets(&self) -> Option<String> {
+        let fields = self.secret_fields();
         let holds = |field: &&str| document::remove(&mut self.tree.clone(), field);
         // A comment may hold a key that is no longer in use.
         let mentions = |field: &&str| {
             let name = field.rsplit('.').next().unwrap_or(field);
             memchr::memmem::find(&self.bytes, name.as_bytes()).is_some()
         };
-        (!keys.is_empty() && (fields.iter().any(holds) || fields.iter().any(mentions)))
-            .then(|| Format::of(&self.path).without(&self.bytes, &fields).unwrap_or_default())
+        let has_secret =
+            !self.rule.keys.is_empty() && (fields.iter().any(holds) || fields.iter().any(mentions));
+        (has_secret || !self.rule.add.is_empty()).then(|| self.rewritten())
     }
 
     /// Only the entries of the routed providers, with nothing but their kind and the placeholder.

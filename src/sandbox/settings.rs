@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::policy::Files;
 use crate::screen::redact;
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -9,7 +10,11 @@ const CREDENTIAL_WORDS: [&str; 8] =
     ["auth", "token", "password", "passwd", "secret", "key", "credential", "otp"];
 
 /// The file without any line that may hold a credential.
-pub fn read(path: &Path) -> Option<Vec<u8>> {
+pub fn read(files: &Files, path: &Path) -> Option<Vec<u8>> {
+    if let Some(copy) = files.login_copies.get(path) {
+        return Some(copy.clone());
+    }
+    let path = files.on_host(path);
     path.metadata().ok().filter(|metadata| metadata.is_file() && metadata.len() <= MAX_BYTES)?;
     Some(without_credentials(&std::fs::read_to_string(path).ok()?).into_bytes())
 }

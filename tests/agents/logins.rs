@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::KEY;
 use crate::support::{Finished, Fixture, finish, read, write};
 
-const TOOLS: [&str; 5] = ["codex", "gemini", "opencode", "aider", "llm"];
+const TOOLS: [&str; 6] = ["claude", "codex", "gemini", "opencode", "aider", "llm"];
 const CODEX_LOGIN: &str = r#"{"tokens": {"access_token": "token-codex"}}"#;
 
 fn as_tool(fx: &Fixture, tool: &str, flags: &[&str], script: &str) -> Finished {
@@ -22,6 +22,10 @@ fn grants(fx: &Fixture) -> Value {
 fn no_profile_shows_a_stored_key() {
     let fx = Fixture::new();
     let stores = [
+        (".claude.json", r#"{"primaryApiKey": "@"}"#),
+        (".claude/backups/.claude.json.backup.1", r#"{"primaryApiKey": "@"}"#),
+        (".claude/settings.json", r#"{"env": {"ANTHROPIC_API_KEY": "@"}}"#),
+        (".claude/shell-snapshots/host.sh", "export ANTHROPIC_API_KEY=@"),
         (".codex/auth.json", r#"{"OPENAI_API_KEY": "@"}"#),
         (".codex/shell_snapshots/host.sh", "export OPENAI_API_KEY=@"),
         (".gemini/.env", "GEMINI_API_KEY=@"),

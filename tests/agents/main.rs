@@ -8,12 +8,14 @@ mod support;
 #[path = "../support/tmux.rs"]
 mod tmux;
 
+mod claude;
 mod codex;
 mod logins;
 mod others;
 mod profile_commands;
 mod profile_schema;
 mod settings;
+mod stacking;
 
 use std::path::PathBuf;
 use std::process::Command;

@@ -46,6 +46,9 @@ fn any_other_setting_is_refused_by_name() {
 #[test]
 fn what_a_tool_runs_later_never_reaches_the_host() {
     let places = [
+        ("claude", ".claude/settings.json .claude.json .claude/.config.json .claude/statusline.sh"),
+        ("claude", ".claude/hooks/a .claude/plugins/a .claude/rm-guard/rm .claude/CLAUDE.md"),
+        ("claude", ".claude/shell-snapshots/a .claude/session-env/a .claude/backups/a"),
         ("codex", ".codex/hooks.json .codex/work.config.toml .codex/rules/a .codex/packages/a"),
         ("codex", ".codex/tmp/a .codex/shell_snapshots/a .codex/skills/a/b .codex/.env"),
         ("gemini", ".gemini/settings.json .gemini/trustedFolders.json .gemini/extensions/a"),

@@ -123,7 +123,8 @@ impl Route {
         provider.api = config.api.unwrap_or(provider.api);
         let source = config.key.or_else(|| KeySource::find(&provider));
         let is_token = matches!(&source, Some(KeySource::Env(place) | KeySource::Credential(place))
-            if provider.tokens.contains(place));
+            if provider.tokens.contains(place))
+            || (source.is_none() && models.stored_as_tokens.contains(name));
         let key = match (source, models.stored_keys.get(name)) {
             (Some(source), _) => Some(source.fetch(state)),
             (None, stored) => stored.map(|key| vault::admit(key.expose_secret())),

@@ -56,7 +56,7 @@ fn rules(ui: &Ui, _: &Gateway, call: &Call) -> Answer {
 
 /// For a run in the gateway's workspace.
 fn explain(ui: &Ui, gateway: &Gateway, call: &Call) -> Answer {
-    let (profile, workspace) = (Some(name(ui, call)?), gateway.gate.workspace(DEFAULT_TENANT));
+    let (profiles, workspace) = (vec![name(ui, call)?], gateway.gate.workspace(DEFAULT_TENANT));
     let answer = || -> Result<Value, Box<dyn Error>> {
         let question = call.query("access").unwrap_or_default();
         let question = <Question as clap::ValueEnum>::from_str(&question, false)
@@ -66,7 +66,7 @@ fn explain(ui: &Ui, gateway: &Gateway, call: &Call) -> Answer {
         // No shell has done this.
         let target = expand_tilde(target.into()).to_string_lossy().into_owned();
         let (command, folder) = (vec!["/bin/sh".into()], Some(workspace.clone()));
-        let request = Request { command, profile, workspace: folder, ..Request::default() };
+        let request = Request { command, profiles, workspace: folder, ..Request::default() };
         let policy = Policy::resolve(request, &ui.state)?;
         let grounds = Grounds::new(policy, &ui.state, &gateway.gate.rules().config)?;
         let (allowed, reason) =

@@ -75,7 +75,7 @@ impl Host {
             settings: files
                 .settings
                 .iter()
-                .filter_map(|path| Some((path.clone(), settings::read(&files.on_host(path))?)))
+                .filter_map(|path| Some((path.clone(), settings::read(files, path)?)))
                 .collect(),
             // Anyone else is kept from the private parts by their modes.
             public: if is_root { public::parts(&files.public) } else { files.public.clone() },

@@ -127,10 +127,8 @@ impl Layout {
                 self.caches.push(cache);
             }
         }
-        let copies = files
-            .settings
-            .iter()
-            .filter_map(|path| Some((&**path, settings::read(&files.on_host(path))?)));
+        let copies =
+            files.settings.iter().filter_map(|path| Some((&**path, settings::read(files, path)?)));
         let stand_ins = masks.paths().filter_map(|path| match masks.shown(path)? {
             Shown::File { content, .. } if !content.is_empty() => Some((path, content.clone())),
             _ => None,

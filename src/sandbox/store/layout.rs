@@ -18,6 +18,7 @@ use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 use serde::{Deserialize, Serialize};
 
 use super::Store;
+use crate::policy::document::{self, Format};
 use crate::sandbox::private::cache_name;
 use crate::sandbox::{ApplyError, Step};
 use crate::state::make_private_folder;
@@ -186,6 +187,7 @@ impl Session {
             _ => {}
         }
         let found = path.symlink_metadata().ok();
+        let mut merged = None;
         match (item, &found) {
             (Item::Folder | Item::FolderMount, Some(found)) if found.is_dir() => {
                 if found.mode() & 0o700 != 0o700 {
@@ -204,15 +206,18 @@ impl Session {
                 return Ok((is_new && found.len() > 0).then(shadowed));
             }
             (Item::Copy(content), Some(_)) if holds(path, content) => return Ok(None),
-            (Item::Copy(_), Some(_)) => match earlier {
+            (Item::Copy(content), Some(_)) => match earlier {
                 Some(Item::Copy(old)) if holds(path, old) => {}
                 Some(Item::FileMount) if holds(path, b"") => return Ok(None),
                 _ => {
-                    let shown = shown();
-                    return Ok(Some(format!(
-                        "runs in this workspace see a {shown} that one of them wrote, and not yours; \
-                         `ari-supervise home clear` removes it"
-                    )));
+                    merged = with_hosts_changes(path, earlier, content);
+                    if merged.is_none() {
+                        let shown = shown();
+                        return Ok(Some(format!(
+                            "runs in this workspace see a {shown} that one of them wrote, and not \
+                             yours; `ari-supervise home clear` removes it"
+                        )));
+                    }
                 }
             },
             _ => {}
@@ -239,7 +244,7 @@ impl Session {
             Item::Folder | Item::FolderMount => mkdirat(folder, last, Mode::S_IRWXU)?,
             Item::FileMount => drop(create()?),
             Item::Link(target) => symlinkat(&**target, folder, last)?,
-            Item::Copy(content) => create()?.write_all(content)?,
+            Item::Copy(content) => create()?.write_all(merged.as_ref().unwrap_or(content))?,
         }
         Ok(notice)
     }
@@ -292,14 +297,25 @@ fn leads_to(path: &Path, target: &OsString) -> bool {
 
 /// Whether `path` is a regular file with exactly this content.
 fn holds(path: &Path, content: &[u8]) -> bool {
-    let read = || -> io::Result<bool> {
-        let file = File::from(open_without_links(path, OFlag::O_RDONLY | OFlag::O_NONBLOCK)?);
-        let mut found = Vec::new();
-        let is_file = file.metadata()?.is_file();
-        file.take(content.len() as u64 + 1).read_to_end(&mut found)?;
-        Ok(is_file && found == content)
-    };
-    read().unwrap_or(false)
+    read_up_to(path, content.len() as u64).is_some_and(|found| found == content)
+}
+
+/// `None` unless `path` is a regular file of at most `limit` bytes.
+fn read_up_to(path: &Path, limit: u64) -> Option<Vec<u8>> {
+    let file = File::from(open_without_links(path, OFlag::O_RDONLY | OFlag::O_NONBLOCK).ok()?);
+    file.metadata().ok().filter(|metadata| metadata.is_file())?;
+    let mut found = Vec::new();
+    file.take(limit + 1).read_to_end(&mut found).ok()?;
+    (found.len() as u64 <= limit).then_some(found)
+}
+
+/// A run's version of a JSON copy, with what has changed on the host since the copy was given.
+fn with_hosts_changes(path: &Path, given: Option<&Item>, now: &[u8]) -> Option<Vec<u8>> {
+    let format = Some(Format::of(path)).filter(|format| *format == Format::Json)?;
+    let given = if let Some(Item::Copy(given)) = given { &given[..] } else { b"" };
+    let mut tree = format.parse(&read_up_to(path, document::MAX_BYTES)?)?;
+    document::apply_changes(&mut tree, &format.parse(given)?, &format.parse(now)?);
+    Some(format!("{tree:#}\n").into())
 }
 
 impl Store {

@@ -191,7 +191,7 @@ fn request(job: Job) -> Request {
     overrides.limits.max_tokens = job.max_tokens;
     Request {
         command: job.command.into_iter().map(Into::into).collect(),
-        profile: job.profile,
+        profiles: job.profile.into_iter().collect(),
         workspace: Some(job.workspace),
         overrides,
         ..Request::default()
