@@ -43,6 +43,11 @@ for tool in codex gemini opencode mcp-server-filesystem; do
     ln -sf "$folder/node/node_modules/.bin/$tool" bin/
 done
 
+mkdir -p claude
+npm install --prefix claude --prefer-offline --no-audit --no-fund --loglevel error \
+    @anthropic-ai/claude-code@2.1.358
+ln -sf "$folder/claude/node_modules/.bin/claude" bin/
+
 # Git hook managers. Lefthook's own install script would put hooks into the enclosing repository.
 mkdir -p hooks
 npm install --prefix hooks --prefer-offline --no-audit --no-fund --loglevel error --ignore-scripts \
