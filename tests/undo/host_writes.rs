@@ -170,6 +170,18 @@ for _ in range(4000): os.mkdir('d/e'); os.rmdir('d/e')";
 }
 
 #[test]
+fn an_edit_stays_after_the_run_had_hundreds_of_files_open_at_once() {
+    let fx = prepared("echo old | tee a b");
+    let format = "import os
+files = [open(name, 'w') for name in [*map(str, range(520)), 'a', 'draft']]
+os.rename('draft', 'b')
+for file in files: file.write('run'); file.close()";
+    take_turns(&fx, &[&format!("run: python3 -ISc \"{format}\"; mkdir d"), "echo user | tee a b"]);
+    assert_eq!(fx.ari(&["undo"]).code, 1);
+    assert_eq!(fx.plain("ls; cat a b").stdout, "a\nb\nuser\nuser\n");
+}
+
+#[test]
 fn what_the_run_brings_out_of_a_build_folder_is_its_own() {
     let fx = prepared(BUILD_FOLDER);
     let bring =

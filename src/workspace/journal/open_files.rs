@@ -6,17 +6,19 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::authors::{Claim, Stamp};
 use super::node::{Inode, Node};
+use super::tree::Folder;
 use crate::sys::handles;
 use crate::sys::lease::has_writer;
 use crate::sys::write_events::{Event, WatchId, WriteEvents};
 use crate::workspace::Entry;
 
-/// Each takes one of the keeper's descriptors. A file beyond these stays the run's.
+/// Each takes one of the keeper's descriptors. A file beyond these waits for its turn.
 const MAX_FILES: usize = 512;
 /// The kernel reports a close before it stops counting that writer. In between, ext4 starts to
 /// flush a file that was rewritten, and a busy machine may run something else.
@@ -65,6 +67,8 @@ pub struct OpenFiles {
     files: HashMap<Inode, OpenFile>,
     /// A watch stays here until its last event has been read.
     watches: HashMap<WatchId, Inode>,
+    /// Those beyond [`MAX_FILES`], by their latest names.
+    waiting: HashMap<Inode, PathBuf>,
 }
 
 /// How the command came by a descriptor.
@@ -94,8 +98,11 @@ impl OpenFiles {
             open.own_opens += 1;
             return open.lost.unwrap_or(Claim::Open);
         }
-        let file = (self.files.len() < MAX_FILES).then(|| handles::reopen(handle).ok()).flatten();
-        let Some(file) = file.map(File::from) else { return Claim::Open };
+        if self.files.len() >= MAX_FILES || self.waiting.contains_key(&inode) {
+            self.waiting.insert(inode, entry.path().into());
+            return Claim::Open;
+        }
+        let Ok(file) = handles::reopen(handle).map(File::from) else { return Claim::Open };
         let events = self.events.get_or_insert_with(|| WriteEvents::new().ok());
         let folder = (entry.folder(), entry.path().parent().unwrap_or(entry.path()));
         let watch = events.as_mut().and_then(|events| events.watch(file.as_fd(), folder).ok());
@@ -124,6 +131,25 @@ impl OpenFiles {
         lost.unwrap_or(Claim::Open)
     }
 
+    pub fn note_name(&mut self, inode: Inode, name: &Path) {
+        self.waiting.entry(inode).and_modify(|path| *path = name.into());
+    }
+
+    /// Watches as many of the waiting files as there is room for.
+    fn admit_waiting(&mut self, claims: &mut Claims) {
+        if self.waiting.is_empty() || self.files.len() >= MAX_FILES {
+            return;
+        }
+        for (inode, path) in std::mem::take(&mut self.waiting) {
+            if self.files.len() >= MAX_FILES {
+                self.waiting.insert(inode, path);
+            } else if let Some((entry, handle)) = find(inode, &path) {
+                self.add(inode, handle.as_fd(), &entry, Opening::Unseen);
+                self.settle(inode, claims);
+            }
+        }
+    }
+
     pub fn is_doubtful(&self, inode: Inode) -> bool {
         self.files.get(&inode).is_some_and(|open| open.is_doubtful && open.lost.is_none())
     }
@@ -141,6 +167,7 @@ impl OpenFiles {
 
     /// Also drops the events that have not been read.
     pub fn forget(&mut self, inode: Inode) {
+        self.waiting.remove(&inode);
         let watch = self.files.get(&inode).and_then(|open| open.watch);
         watch.inspect(|watch| _ = self.watches.remove(watch));
         self.remove(inode);
@@ -151,6 +178,7 @@ impl OpenFiles {
         let unwatched = self.files.iter().filter(|(_, open)| open.watch.is_none());
         let unwatched: Vec<_> = unwatched.map(|(inode, _)| *inode).collect();
         unwatched.into_iter().for_each(|inode| self.settle(inode, claims));
+        self.admit_waiting(claims);
     }
 
     /// After the keeper has changed an open file. Setting its time gives an event like a write's.
@@ -282,6 +310,13 @@ impl OpenFiles {
         // With a close yet to be read, the writes before it would pass for the host's.
         if open.writers == 0 { self.remove(inode) } else { self.forget(inode) }
     }
+}
+
+/// `None` if `path` names another file by now.
+fn find(inode: Inode, path: &Path) -> Option<(Entry, OwnedFd)> {
+    let entry = Entry::look_up(Folder::holding(path).ok()??.0.0, path.into()).ok()?;
+    let handle = handles::open(entry.folder(), entry.name()).ok()?;
+    (Node::from(rustix::fs::fstat(&handle).ok()?).inode == inode).then_some((entry, handle))
 }
 
 #[cfg(all(test, target_os = "linux"))]

@@ -170,6 +170,7 @@ impl Tracker {
                 self.with_open_files(|open, claims| open.settle(now.inode, claims));
             } else {
                 self.left(&now);
+                self.open.note_name(now.inode, entry.path());
                 if target.is_imported && now.is_folder() {
                     self.claim_below(entry.path());
                 }
