@@ -250,3 +250,18 @@ fn what_uv_does_is_one_line() {
     fx.plain("rm -r .venv").ok();
     assert_quiet(&fx, &sync("single"), "packages in .venv/ (new; added single)");
 }
+
+#[test]
+fn a_script_of_pnpms_that_still_runs_the_same_file_is_not_reviewed() {
+    let fx = prepared(
+        r#"mkdir -p node_modules/.bin node_modules/@s; cd node_modules
+        ln -s .pnpm/lint@1/node_modules/lint lint; ln -s ../.pnpm/s@1/node_modules/@s/a @s/a
+        echo 'exec node "$basedir/../lint/cli.js"' >.bin/lint
+        echo 'exec node "$basedir/../@s/a/cli.js"' >.bin/a"#,
+    );
+    let respell = "cd node_modules/.bin; sed -i 's|/lint/|/.pnpm/lint@1/node_modules/lint/|' lint
+        sed -i 's|/@s/|/.pnpm/s@1/node_modules/@s/|' a";
+    assert_quiet(&fx, respell, "");
+    let redirect = "sed -i s/lint@1/lint@2/ node_modules/.bin/lint";
+    assert_reviewed(&fx, redirect, ".bin/lint", "now runs something else");
+}

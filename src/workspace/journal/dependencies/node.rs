@@ -35,6 +35,9 @@ const OUTPUT: [&str; 11] = [
     ".pnpm-workspace-state-v1.json",
 ];
 
+/// How pnpm's scripts in `.bin` begin a path in `node_modules`.
+const ABOVE_SCRIPT: &str = "\"$basedir/../";
+
 /// A package's place.
 struct Slot<'a> {
     modules: &'a Path,
@@ -236,7 +239,28 @@ impl<'a> Modules<'_, 'a> {
                 .any(|up| up == *package || self.fates.get(up) == Some(&Fate::Removed)),
             None => self.fates[package] == Fate::Replaced,
         };
-        (!package.is_some_and(has_lost_its_package)).then_some(REDIRECTED)
+        let is_explained = package.is_some_and(has_lost_its_package) || self.is_respelled(path);
+        (!is_explained).then_some(REDIRECTED)
+    }
+
+    /// pnpm's script names a package by its link after `add`, and by its store folder otherwise.
+    fn is_respelled(&self, script: &Path) -> bool {
+        let modules = parent(parent(script));
+        let through_link = |rest: &str| {
+            let depth = usize::from(rest.starts_with('@'));
+            let (name, inner) = rest.split_at(rest.match_indices('/').nth(depth)?.0);
+            let target = self.reviewer.old(&modules.join(name))?.target?;
+            Some(format!("{}{inner}", target.to_str()?.strip_prefix(&"../".repeat(depth))?))
+        };
+        let parts = |bytes: Option<Vec<u8>>| {
+            let text = String::from_utf8(bytes?).ok()?;
+            let mut parts = text.split(ABOVE_SCRIPT);
+            let first = parts.next().map(str::to_owned);
+            let rest = parts.map(|rest| through_link(rest).unwrap_or_else(|| rest.to_owned()));
+            Some(Vec::from_iter(first.into_iter().chain(rest)))
+        };
+        parts(self.reviewer.read_old(script))
+            .is_some_and(|old| Some(old) == parts(self.reviewer.read_left(script)))
     }
 }
 
