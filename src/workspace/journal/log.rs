@@ -2,7 +2,8 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Seek, SeekFrom, Write};
+use std::os::unix::fs::FileExt;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -110,7 +111,11 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
     postcard::from_bytes(bytes).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
 }
 
+/// Most often nothing is new, or a record or two.
+const FIRST_READ: usize = 4 << 10;
+
 pub struct Log {
+    /// Open to append, or else positioned at its end.
     pub file: File,
     /// Where the last whole record that was read ends.
     read: u64,
@@ -125,15 +130,38 @@ impl Log {
     pub fn append(&mut self, records: &[impl Serialize]) -> io::Result<()> {
         let mut bytes = Vec::new();
         records.iter().try_for_each(|record| frame(record, &mut bytes))?;
-        let end = self.file.seek(SeekFrom::End(0))?;
-        self.file.write_all(&bytes).or_else(|error| self.file.set_len(end).and(Err(error)))
+        let written = self.file.write(&bytes)?;
+        if written == bytes.len() {
+            return Ok(());
+        }
+        let start = self.file.seek(SeekFrom::End(0))?.saturating_sub(written as u64);
+        self.file.write_all(&bytes[written..]).or_else(|error| self.cut(start).and(Err(error)))
+    }
+
+    fn cut(&mut self, length: u64) -> io::Result<()> {
+        self.file.set_len(length)?;
+        self.file.seek(SeekFrom::End(0)).map(drop)
+    }
+
+    fn unread(&self) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; FIRST_READ];
+        let mut length = 0;
+        loop {
+            match self.file.read_at(&mut bytes[length..], self.read + length as u64)? {
+                0 => break,
+                count => length += count,
+            }
+            if length == bytes.len() {
+                bytes.resize(2 * length, 0);
+            }
+        }
+        bytes.truncate(length);
+        Ok(bytes)
     }
 
     /// Hands over the records that are new since the last call.
     pub fn catch_up<T: DeserializeOwned>(&mut self, mut apply: impl FnMut(T)) -> io::Result<()> {
-        let mut bytes = Vec::new();
-        self.file.seek(SeekFrom::Start(self.read))?;
-        self.file.read_to_end(&mut bytes)?;
+        let bytes = self.unread()?;
         let mut rest = bytes.as_slice();
         // A crash can leave half a record, or zeros.
         while let Some((length, tail)) = rest.split_first_chunk()
@@ -149,11 +177,11 @@ impl Log {
 
     /// Takes note of records that the caller has just appended and applied.
     pub fn skip_to_end(&mut self) -> io::Result<()> {
-        self.read = self.file.stream_position()?;
+        self.read = self.file.seek(SeekFrom::End(0))?;
         Ok(())
     }
 
     pub fn drop_torn_tail(&mut self) -> io::Result<()> {
-        self.file.set_len(self.read)
+        self.cut(self.read)
     }
 }

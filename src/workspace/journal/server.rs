@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, poll};
 
@@ -20,6 +21,9 @@ use super::wire::{self, Reply, Request};
 use super::writer::JournalWriter;
 use super::{JournalError, rebuildable, recorder, snapshot};
 use crate::state::State;
+
+/// While requests keep coming, a sign of life this often is enough.
+const BUSY_HEARTBEAT: Duration = Duration::from_millis(20);
 
 pub struct Journal {
     pub(super) socket: UnixStream,
@@ -64,10 +68,14 @@ impl Journal {
     }
 
     fn answer_all(&self, writer: &mut Option<JournalWriter>) -> io::Result<()> {
+        let mut marked = Instant::now();
         loop {
             let mut socket = [PollFd::new(self.as_fd(), PollFlags::POLLIN)];
             let is_idle = poll(&mut socket, HEARTBEAT_MILLIS).unwrap_or(0) == 0;
-            writer.iter().for_each(|writer| writer.store.mark_alive());
+            if let Some(writer) = writer.as_ref().filter(|_| marked.elapsed() >= BUSY_HEARTBEAT) {
+                writer.store.mark_alive();
+                marked = Instant::now();
+            }
             if is_idle {
                 continue;
             }
