@@ -95,6 +95,15 @@ fn a_removed_database_comes_back_with_the_rows_that_the_host_added() {
 }
 
 #[test]
+fn rows_that_the_host_adds_to_a_database_of_the_runs_come_back() {
+    let fx = database("wal", false);
+    fx.plain("mv app.db seed").ok();
+    take_turns(&fx, &["run: cp seed app.db; mkdir d", &sql(&insert(3), true), "run: rm app.db*"]);
+    fx.ari(&["undo"]).ok();
+    assert_eq!(rows(&fx), "1 3");
+}
+
+#[test]
 fn a_database_that_is_open_is_left_alone_even_by_force() {
     for mode in ["wal", "delete"] {
         let fx = database(mode, false);

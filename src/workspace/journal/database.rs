@@ -66,7 +66,8 @@ pub fn belongs_to_one(store: &Store, path: &Path) -> bool {
     let (history, main) = (&store.history, main_file(path));
     let kept = history.before(main).and_then(|old| history.kept.get(&old.id));
     let had_log = || members(main)[1..3].iter().all(|member| history.before(member).is_some());
-    kept.is_some_and(|kept| store.contents.read(*kept).is_ok_and(has_header) || had_log())
+    history.databases.contains_key(main.as_os_str())
+        || kept.is_some_and(|kept| store.contents.read(*kept).is_ok_and(has_header) || had_log())
         || matches!(Folder::holding(main), Ok(Some((folder, _))) if is_database(&folder, main))
 }
 

@@ -70,7 +70,8 @@ impl JournalWriter {
     ) -> io::Result<()> {
         let present = || members.iter().filter_map(|(path, node)| Some((path, node.as_ref()?)));
         for (path, node) in present() {
-            if self.is_hosts(path, node)? && self.version_of(path, node).is_none() {
+            let is_hosts = self.is_hosts(path, node)? || self.is_new_beside(main, path, node);
+            if is_hosts && self.version_of(path, node).is_none() {
                 self.versions.unfinished_databases.insert(main.to_owned());
             }
         }
@@ -82,6 +83,15 @@ impl JournalWriter {
         let ids = present().map(|(path, _)| self.version_of(path, &tree::node(path).ok()??));
         let ids = ids.collect::<Option<_>>().unwrap_or_default();
         self.store.append(vec![Record::Database(main.into(), ids)])
+    }
+
+    /// Whether the host made this file during the run, beside a database that the run put there.
+    fn is_new_beside(&self, main: &Path, path: &Path, node: &Node) -> bool {
+        let history = &self.store.history;
+        self.authors.is_some()
+            && history.knows(main)
+            && !history.knows(path)
+            && node.touched > self.store.header.id.time().into()
     }
 
     fn is_hosts(&mut self, path: &Path, node: &Node) -> io::Result<bool> {
