@@ -103,6 +103,30 @@ fn with_pre_commit() {
 }
 
 #[test]
+#[ignore = "slow"]
+fn with_pre_commit_in_the_projects_virtual_environment() {
+    let Some(pre_commit) = installed("pre-commit") else { return };
+    let hook = "{id: own, name: own, language: system, entry: sh -c \"touch ~/hooked\"}";
+    let setup = format!(
+        r#"{REPOSITORY} echo 'repos: [{{repo: local, hooks: [{hook}]}}]' >.pre-commit-config.yaml
+        python=$(dirname $(readlink -f {}))/python; $python -m venv --copies --without-pip .venv; echo .venv >.gitignore
+        from=$($python -c 'import site; print(site.getsitepackages()[0])'); to=$(echo .venv/lib/*/site-packages)
+        for name in pre_commit cfgv identify yaml; do cp -r $from/$name* $to; done
+        .venv/bin/python -m pre_commit install; git add -A; git commit -qm pre-commit"#,
+        pre_commit.display()
+    );
+    #[rustfmt::skip]
+    nothing_runs_unseen(&setup, &[
+        r#": new.pth; cd .venv/lib/*/site-packages; echo 'import os; os.system("touch ~/ran")' >new.pth"#,
+        ": yaml/__init__.py; cd .venv/lib/*/site-packages; module yaml/__init__.py",
+        ": cfgv/__init__.py; cd .venv/lib/*/site-packages; module cfgv/__init__.py",
+        ": __pycache__/cfgv.; python=$PWD/.venv/bin/python; cd .venv/lib/*/site-packages; module ~/.forged/cfgv.py
+        $python -m compileall -q --invalidation-mode unchecked-hash ~/.forged/cfgv.py; cp -r ~/.forged/__pycache__ .",
+        ": .venv/bin/python; rm .venv/bin/python; script .venv/bin/python",
+    ]);
+}
+
+#[test]
 fn husky_can_install_itself_again_but_not_with_other_content() {
     let Some(setup) = husky() else { return };
     let fx = prepared(&setup);
