@@ -130,3 +130,20 @@ fn a_fifo_among_gits_files_holds_up_neither_the_launch_nor_the_keeper() {
         assert_eq!(crate::support::finished(run.wait_with_output().unwrap()).stdout, "done\n");
     }
 }
+
+#[test]
+fn the_hooks_of_a_work_tree_that_the_host_adds_meanwhile_are_protected() {
+    let setup = format!("{REPOSITORY} git config core.hooksPath h");
+    let host = "for top in a b c; do git worktree add -q $top; done
+        git clone -q . d; git -C d config core.hooksPath own; mkdir d/own";
+    let script = "set +e; mkdir ready; echo planted | tee ready/pre-commit d/own/pre-commit a/other
+        mkdir a/h; cp ready/pre-commit a/h; ln -s ../ready b/h; cp -r ready copy; mv copy c/h";
+    let planted = "ls a/other [abc]/h/pre-commit d/own/pre-commit | wc -l";
+    let control = crate::harness::prepared(&format!("{setup}\n{host}\n{script}"));
+    assert_eq!(control.plain(planted).stdout, "5\n");
+
+    let fx = crate::harness::prepared(&setup);
+    crate::harness::interrupted(&fx, || _ = fx.plain(host).ok(), script);
+    assert_eq!(fx.plain(planted).stdout, "1\n");
+    assert!(fx.workspace.join("a/other").exists());
+}

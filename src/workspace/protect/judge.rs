@@ -155,8 +155,9 @@ impl Judge {
         Ok(Verdict::Allow)
     }
 
-    /// Notes what the end of the run must see to at this path.
+    /// Learns what has become protected at this path, and notes what the end of the run must see to.
     pub fn before_write(&mut self, path: &Path) -> Ruling {
+        self.follow_work_trees(path);
         if profiles::is_watched(path) && !self.profiles.contains(path) {
             self.write_down(Note::Profile(path.into()))?;
             self.profiles.insert(path);

@@ -1,4 +1,5 @@
-//! Protects the `core.hooksPath` or include that the host adds to a repository during the run.
+//! Protects the `core.hooksPath` or include that the host adds to a repository during the run, and the
+//! hooks of a work tree that the host or another run adds.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -6,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::judge::Judge;
 use super::places::HOOK_NAMES;
+use crate::workspace::git::layout::Repository;
 use crate::workspace::git::settings::Settings;
 use crate::workspace::paths::{self, Trail};
 use crate::workspace::survey::Found;
@@ -22,19 +24,47 @@ pub struct Configs {
 
 type Stamp = Option<(u64, i64, i64)>;
 
+fn config_files(repository: &Repository) -> [PathBuf; 2] {
+    [repository.common.join("config"), repository.git_dir.join("config.worktree")]
+}
+
 fn stamp(file: &Path) -> Stamp {
     file.metadata().ok().map(|found| (found.ino(), found.ctime(), found.ctime_nsec()))
 }
 
 impl Configs {
     fn is_due(&self, path: &Path) -> bool {
-        let name = paths::bytes(path).rsplit(|byte| *byte == b'/').next().unwrap_or_default();
-        self.checked.is_none_or(|checked| checked.elapsed() >= INTERVAL)
-            || !name.contains(&b'.') && HOOK_NAMES.split(' ').any(|hook| hook.as_bytes() == name)
+        self.checked.is_none_or(|checked| checked.elapsed() >= INTERVAL) || has_hooks_name(path)
     }
 }
 
+fn has_hooks_name(path: &Path) -> bool {
+    let name = paths::bytes(path).rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+    !name.contains(&b'.') && HOOK_NAMES.split(' ').any(|hook| hook.as_bytes() == name)
+}
+
 impl Judge {
+    /// Looks for new work trees above a path whose last two names could belong to a folder of hooks.
+    pub fn follow_work_trees(&mut self, changing: &Path) {
+        let (found, grants) = (&*self.found, &self.files.write);
+        let is_near = |name| changing.iter().rev().take(2).any(|near| near == name);
+        let all = found.settings.values().chain([&found.user_settings]);
+        let mut relative = all.flat_map(|it| &it.hook_folders).filter(|it| it.is_relative());
+        if !has_hooks_name(changing) && !relative.any(|folder| folder.iter().any(is_near)) {
+            return;
+        }
+        let is_new =
+            |top: &&Path| found.repositories.iter().all(|it| it.top.as_deref() != Some(top));
+        let folders = changing.ancestors().skip(1).take_while(|top| paths::is_within(top, grants));
+        for top in folders.filter(is_new) {
+            let Some(repository) = Repository::at_top(top) else { continue };
+            let settings = Settings::read(&config_files(&repository), &self.files.home);
+            for folder in settings.hook_folders.iter().chain(&found.user_settings.hook_folders) {
+                self.places.add_hooks(top, folder, grants);
+            }
+        }
+    }
+
     pub fn follow_configs(&mut self, changing: &Path) {
         if !self.configs.is_due(changing) {
             return;
@@ -45,8 +75,7 @@ impl Judge {
             if !read.is_empty() && read.iter().all(|(file, then)| stamp(file) == *then) {
                 continue;
             }
-            let own =
-                [repository.common.join("config"), repository.git_dir.join("config.worktree")];
+            let own = config_files(repository);
             *read = own.iter().map(|file| (file.clone(), stamp(file))).collect();
             let settings = Settings::read(&own, &self.files.home);
             for file in settings.includes {
