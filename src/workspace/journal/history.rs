@@ -29,6 +29,7 @@ pub struct History {
     /// When the snapshot began, until it has been narrowed.
     pub snapshot: Option<Time>,
     pub closed: Option<Time>,
+    pub was_unwatched: bool,
     pub after: BTreeMap<OsString, After>,
     pub sealed: Option<Time>,
     /// The state in which each recorded file was found.
@@ -68,6 +69,7 @@ impl History {
             Record::Built(path, count) => drop(self.built.insert(path, count)),
             Record::Dropped(id) => drop(self.kept.remove(&id)),
             Record::Closed(time) => self.closed = Some(time),
+            Record::Unwatched => self.was_unwatched = true,
             Record::Snapshot(time) => self.snapshot = Some(time),
             Record::Sealing => {
                 self.after.clear();

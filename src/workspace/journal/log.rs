@@ -95,6 +95,8 @@ pub enum Record {
     Dropped(FileId),
     /// How many paths have changed in a folder of build output.
     Built(OsString, u64),
+    /// The command had a file open whose other writers the keeper could not see.
+    Unwatched,
 }
 
 /// Appends a value behind its length.

@@ -69,6 +69,8 @@ pub struct OpenFiles {
     watches: HashMap<WatchId, Inode>,
     /// Those beyond [`MAX_FILES`], by their latest names.
     waiting: HashMap<Inode, PathBuf>,
+    /// The kernel had no watch to give for some file.
+    pub lacked_watch: bool,
 }
 
 /// How the command came by a descriptor.
@@ -107,6 +109,7 @@ impl OpenFiles {
         let folder = (entry.folder(), entry.path().parent().unwrap_or(entry.path()));
         let watch = events.as_mut().and_then(|events| events.watch(file.as_fd(), folder).ok());
         self.watches.extend(watch.map(|watch| (watch, inode)));
+        self.lacked_watch |= watch.is_none();
         let may_be_closed = watch.is_none() || matches!(opening, Opening::Unseen);
         let (hosts, had_writer) = match opening {
             Opening::Created => (None, Some(false)),
@@ -360,6 +363,7 @@ mod tests {
         let mut claims = Claims::new();
         open.catch_up(&mut claims);
         assert_eq!(claims, []);
+        assert!(open.lacked_watch);
         drop(file);
         // Another test's child may hold the descriptor until its exec.
         while claims.is_empty() {

@@ -93,7 +93,8 @@ impl Drop for Recorder {
     fn drop(&mut self) {
         self.tracker.finish();
         if let Some(log) = &mut self.log {
-            let _ = log.append(&Vec::from_iter(self.built.records()));
+            let unwatched = self.tracker.lacked_watch().then_some(Record::Unwatched);
+            let _ = log.append(&Vec::from_iter(self.built.records().chain(unwatched)));
             // Without it, the supervisor's last sign of life marks the end.
             let _ = log.append(&[Record::Closed(SystemTime::now().into())]);
         }

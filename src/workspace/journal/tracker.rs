@@ -199,6 +199,10 @@ impl Tracker {
         let _ = self.flush();
     }
 
+    pub fn lacked_watch(&self) -> bool {
+        self.open.lacked_watch
+    }
+
     /// What cannot be written now is tried again. Until then the log gives the run more, not less.
     pub fn flush(&mut self) -> io::Result<()> {
         if let Some(log) = self.log.as_mut().filter(|_| !self.unwritten.is_empty()) {

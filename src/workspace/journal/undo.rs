@@ -57,6 +57,8 @@ pub struct Undone {
     /// The keeper was killed, so the last moments are not on record.
     #[serde(skip)]
     was_cut_short: bool,
+    #[serde(skip)]
+    was_unwatched: bool,
     /// Paths that are as at the start again, be that absent.
     pub restored: Vec<String>,
     /// Paths that needed nothing.
@@ -85,6 +87,7 @@ pub fn undo(
         dry_run: options.dry_run,
         force: options.force,
         was_cut_short: false,
+        was_unwatched: false,
         restored: Vec::new(),
         already: 0,
         left: Vec::new(),
@@ -95,6 +98,7 @@ pub fn undo(
     let interrupted = find_interrupted(state, id).map_err(JournalError::Keep)?;
     let earlier = interrupted.as_ref().map(|store| store.history.clone());
     undone.was_cut_short = store.header.undoes.is_none() && store.history.closed.is_none();
+    undone.was_unwatched = store.history.was_unwatched;
     goal::set(&mut store, earlier.as_ref(), options.force);
     let differences = Differences::of(&store);
     let (chosen, concurrent) = (selection.choose(&differences)?, ConcurrentRuns::of(state, &store));
@@ -297,6 +301,13 @@ impl fmt::Display for Undone {
             writeln!(
                 f,
                 "The run was killed. If you wrote a file that it had open just then, that went back too."
+            )?;
+        }
+        if self.was_unwatched && self.undo.is_some() {
+            writeln!(
+                f,
+                "inotify had no watch to give. If you wrote a file while the run had it open, that \
+                 went back too; raise fs.inotify.max_user_watches and max_user_instances."
             )?;
         }
         self.undo
