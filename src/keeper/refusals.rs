@@ -7,11 +7,13 @@ use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::{Mode, fstat};
+use nix::unistd::Pid;
 
-use super::caller::Caller;
+use super::caller::{Caller, read_text};
 use super::calls::{Answer, Reply};
 use super::changes::Changes;
 use crate::sandbox::linux::syscalls::DRAFTS;
+use crate::sys::seccomp::Notification;
 use crate::workspace::protect::Abort;
 use crate::workspace::through_proc;
 
@@ -55,8 +57,9 @@ pub fn abort(
     by: Abort,
     own_terminal: Option<libc::dev_t>,
 ) -> Answer {
+    let heard = silencing_parent(caller).unwrap_or(*caller);
     if let Ok(stderr) =
-        caller.borrow(libc::STDERR_FILENO).or_else(|_| reopen_stderr(caller, own_terminal))
+        heard.borrow(libc::STDERR_FILENO).or_else(|_| reopen_stderr(&heard, own_terminal))
     {
         // A pipe that is ready takes this much without waiting. `why` has the denial in any case.
         let message = &message[..message.floor_char_boundary(libc::PIPE_BUF - 32)];
@@ -73,6 +76,15 @@ pub fn abort(
         }
         Abort::Itself => Ok(Reply::Value(0)),
     }
+}
+
+/// The git that started the caller with no stderr, as it does to apply an autostash. It would blame
+/// a conflict.
+fn silencing_parent<'a>(caller: &Caller<'a>) -> Option<Caller<'a>> {
+    caller.hint(libc::STDERR_FILENO).ok().filter(|stderr| stderr == "/dev/null")?;
+    let thread = Pid::from_raw(caller.status().ok()?.number("PPid", 10).ok()? as i32);
+    let is_git = read_text(caller.processes, &format!("{thread}/comm")).ok()? == "git\n";
+    is_git.then_some(Caller { call: Notification { thread, ..caller.call }, ..*caller })
 }
 
 /// Docker forbids borrowing a descriptor. A file is never opened anew: the caller may only be able to read it.

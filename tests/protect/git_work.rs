@@ -112,3 +112,28 @@ fn commits_are_unsigned_until_the_signing_socket_is_granted() {
     agent.wait().unwrap();
     assert!(run.code == 0 && !run.stderr.contains("not signed") && is_signed(), "{run:#?}");
 }
+
+/// The user's uncommitted edit to `.envrc` would have to be merged with the one on `side`.
+const TWO_EDITS: &str = "seq 9 >.envrc; git add -A; git commit -qm base; git switch -qc side
+    sed -i s/1/theirs/ .envrc; git commit -qam theirs; git switch -q main; sed -i s/9/mine/ .envrc";
+
+#[test]
+fn an_autostash_that_cannot_be_applied_is_kept_and_git_says_why() {
+    for command in ["git merge --autostash side 2>&1", "git rebase --autostash side 2>&1"] {
+        let setup = format!("{REPOSITORY}\n{TWO_EDITS}");
+        prepared(&setup).plain(&format!("{command}; grep mine .envrc")).ok();
+        let fx = prepared(&setup);
+        let run = fx.confined(command);
+        assert!(run.stdout.contains("--write ") && run.stdout.contains("in the stash"), "{run:#?}");
+        fx.plain("git stash pop; grep mine .envrc; grep theirs .envrc").ok();
+    }
+}
+
+#[test]
+fn a_rollback_of_two_writes_is_not_taken_for_the_users_edit() {
+    let fx = prepared(&format!("{REPOSITORY}\n{TWO_EDITS}"));
+    let before = fx.plain("cat .envrc").ok().stdout;
+    let run = fx.confined("git checkout -m side");
+    assert!(run.code != 0 && !run.stderr.contains("saved meanwhile"), "{run:#?}");
+    assert_eq!(fx.plain("cat .envrc").ok().stdout, before);
+}

@@ -205,6 +205,8 @@ impl Judge {
         let mut left = 0;
         for step in steps.into_iter().rev() {
             left += usize::from(self.roll_back(step, recorder).is_err());
+            // A later step may remove this one's file, which the journal must know for the run's.
+            recorder.after(None);
         }
         let outcome = match left {
             0 => "git's changes to the work tree were rolled back".into(),
