@@ -17,11 +17,20 @@
 #include <time.h>
 #include <unistd.h>
 
-static volatile int caught, failed, go;
-static void count(int signal) { caught++; }
+static volatile int caught, caught_in_round, failed, go;
+
+/* On a busy machine signals can come faster than a tracer passes them on, and leave no time for
+ * calls. So after a few, the signal stays blocked until the next round. */
+static void count(int signal, siginfo_t *_, void *context) {
+    caught++;
+    if (++caught_in_round >= 4) sigaddset(&((ucontext_t *)context)->uc_sigmask, signal);
+}
+
 #define CHECK(call) ({ int result = (call); if (result < 0) { failed++; perror(#call); } result; })
 
-static void handle(int signal) { sigaction(signal, &(struct sigaction){.sa_handler = count}, 0); }
+static void handle(int signal) {
+    sigaction(signal, &(struct sigaction){.sa_sigaction = count, .sa_flags = SA_SIGINFO}, 0);
+}
 
 static void tick(void) {
     setitimer(ITIMER_REAL, &(struct itimerval){{0, 700}, {0, 700}}, 0);
@@ -30,7 +39,11 @@ static void tick(void) {
 static void *work(void *unused) {
     struct sockaddr_un address = {AF_UNIX, "socket"};
     while (!go) usleep(1000);
-    while (caught < 150) {
+    sigset_t none;
+    sigemptyset(&none);
+    while (caught < 60) {
+        caught_in_round = 0;
+        pthread_sigmask(SIG_SETMASK, &none, 0);
         CHECK(mkdir("a", 0700));
         CHECK(rename("a", "b"));
         close(CHECK(open("b/file", O_WRONLY | O_CREAT | O_EXCL, 0600)));

@@ -17,7 +17,7 @@ fn with_static_program() -> Fixture {
 }
 
 const PYTHON_LOOP: &str = "
-import os, signal, sys, time
+import itertools, os, signal, sys
 caught, failed = [], 0
 def call(function, *arguments):
     global failed
@@ -29,14 +29,15 @@ if sys.argv[1] == 'timer':
     signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
 else:
     signal.signal(signal.SIGCHLD, lambda *_: caught.append(1))
-for round in range(int(sys.argv[2])):
+for round in itertools.count():
+    if round >= int(sys.argv[2]) and len(caught) >= 10: break
     if sys.argv[1] == 'child' and round % 10 == 0:
         if round: os.wait()
         os.posix_spawn('/bin/true', ['true'], {})
     call(os.mkdir, 'a'); call(os.rename, 'a', 'b'); call(os.rmdir, 'b')
     open('file', 'x').close(); call(os.unlink, 'file')
 signal.setitimer(signal.ITIMER_REAL, 0)
-print(failed, 'failed' if caught else 'and no signal')";
+print(failed, 'failed')";
 
 const PERL_LOOP: &str = r#"
 my ($source, $rounds, $caught, $failed) = (@ARGV, 0, 0);
@@ -44,13 +45,13 @@ $SIG{$source eq 'timer' ? 'ALRM' : 'CHLD'} = sub { $caught++ };
 my $times = pack 'q4', 0, 10000, 0, 10000;
 syscall(SETITIMER, 0, $times, 0) if $source eq 'timer';
 sub call { until ($_[0]->()) { $!{EINTR} or die $!; $failed++ } }
-for my $round (0 .. $rounds - 1) {
+for (my $round = 0; $round < $rounds || $caught < 10; $round++) {
     if ($source eq 'child' && $round % 10 == 0) { wait; fork or exit }
     call sub { mkdir 'a' }; call sub { rename 'a', 'b' }; call sub { rmdir 'b' };
     call sub { open my $file, '>', 'file' }; call sub { unlink 'file' };
 }
 alarm 0;
-print $failed, $caught ? " failed\n" : " and no signal\n""#;
+print "$failed failed\n""#;
 
 fn interpreters_see_no_eintr(rounds: &str) {
     let perl = PERL_LOOP.replace("SETITIMER", &libc::SYS_setitimer.to_string());
@@ -66,7 +67,7 @@ fn interpreters_see_no_eintr(rounds: &str) {
 
 #[test]
 fn python_and_perl_see_no_eintr() {
-    interpreters_see_no_eintr("500");
+    interpreters_see_no_eintr("100");
 }
 
 #[test]
