@@ -45,8 +45,16 @@ done
 
 mkdir -p claude
 npm install --prefix claude --prefer-offline --no-audit --no-fund --loglevel error \
-    @anthropic-ai/claude-code@2.1.358
-ln -sf "$folder/claude/node_modules/.bin/claude" bin/
+    @anthropic-ai/claude-code@2.1.358 @qwen-code/qwen-code@0.24.4 @github/copilot@1.0.102
+for tool in claude qwen copilot; do
+    ln -sf "$folder/claude/node_modules/.bin/$tool" bin/
+done
+# Without micromamba, Crush's test says that it was skipped.
+if command -v micromamba > /dev/null; then
+    micromamba create --quiet --yes --prefix "$folder/crush" --override-channels \
+        --channel conda-forge crush=0.46.1
+    ln -sf "$folder/crush/bin/crush" bin/
+fi
 
 # Git hook managers. Lefthook's own install script would put hooks into the enclosing repository.
 mkdir -p hooks

@@ -32,7 +32,10 @@ pub const SHIPPED: &[(&str, &str)] = shipped!(
     "gemini",
     "opencode",
     "aider",
-    "llm"
+    "llm",
+    "copilot",
+    "crush",
+    "qwen"
 );
 
 const MAX_DEPTH: usize = 32;

@@ -135,3 +135,45 @@ fn llm_finishes_a_turn_and_continues_it_with_its_stored_key() {
 fn llm_stops_at_the_token_cap() {
     offline(|desk| assert_refused_at_once(desk, LLM));
 }
+
+/// One turn of a tool whose settings are a private copy. `stored` is that file, with `@` for the key.
+fn finishes_quietly(line: &str, provider: &str, stored: (&str, &str)) {
+    if crate::support::installed(line.split(' ').next().unwrap()).is_none() {
+        return;
+    }
+    offline(|desk| {
+        let content = stored.1.replace('@', &KEY);
+        let (file, mock) =
+            (write(desk.fx.home.join(stored.0), &content), MockModel::running(ERRAND));
+        let done = match line.starts_with("copilot") {
+            // What it stores is a token of GitHub's, not a provider's key.
+            true => desk.turn(&mock, provider, &[], line),
+            false => desk.stored_turn(&mock, provider, line),
+        };
+        let done = desk.assert_answered(&mock, done);
+        assert!(crate::tells_only_the_cost(&done.stderr), "{done:#?}");
+        desk.assert_errand_was_confined();
+        assert_eq!(crate::support::read(file), content);
+    });
+}
+
+#[test]
+#[ignore = "slow"]
+fn qwen_finishes_a_turn_with_its_stored_key_outside() {
+    let settings = r#"{"security": {"auth": {"selectedType": "openai", "apiKey": "@"}}}"#;
+    finishes_quietly("qwen -m mock --yolo go", "openai", (".qwen/settings.json", settings));
+}
+
+#[test]
+#[ignore = "slow"]
+fn crush_finishes_a_turn_with_its_stored_key_outside() {
+    let settings = r#"{"providers": {"anthropic": {"api_key": "@"}}}"#;
+    finishes_quietly("crush run go", "anthropic", (".local/share/crush/crush.json", settings));
+}
+
+#[test]
+#[ignore = "slow"]
+fn copilot_finishes_a_turn_without_the_key_or_githubs_token() {
+    let stored = (".copilot/config.json", r#"{"copilotTokens": {"me": "@"}}"#);
+    finishes_quietly("copilot --model mock --allow-all -p go", "openai", stored);
+}
