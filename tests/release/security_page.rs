@@ -20,11 +20,11 @@ fn every_test_that_it_names_exists() {
         gateway: approvals requests;
         mcp: pins;
         network: caps ports proxy routes;
-        protect: credentials git_config names race secrets;
+        protect: credentials git_config names race secrets secret_kinds late_secrets;
         sandbox: cleanup files filter keeper limits processes;
         terminal: injection;
         ui: hostile_text other_ports sign_in;
-        undo: crash random store;
+        undo: crash interleaved random store;
     };
     let cited: Vec<&str> = PAGE.split('`').filter(|it| it.matches("::").count() == 2).collect();
     assert!(cited.len() >= 30);

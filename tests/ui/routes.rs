@@ -153,16 +153,16 @@ fn a_patch_hides_secrets_but_no_code_and_only_listed_paths_have_one() {
         "DB_PASSWORD=correct-horse-7\n-----BEGIN {label}\n{body}\n  '{body}',\nWFla==\n\
          -----END {label}\nplain\n# -----BEGIN {label}\nrm -r ../work\n"
     );
-    write(fx.workspace.join("source"), text);
+    write(fx.workspace.join("source.c"), text);
     let login = write(fx.home.join(".tool/login"), "");
     let server = Server::start(&fx, CONFIG);
     let grant = ["--write", login.parent().unwrap().to_str().unwrap()];
-    fx.confined_with(&grant, "cat source >copy; echo private >~/.tool/login").ok();
+    fx.confined_with(&grant, "cat source.c >copy.c; echo private >~/.tool/login").ok();
     let run = newest_run(&server, |_| true);
     let patch = |path: &str| {
         server.operator.get(&format!("/ui/runs/{}/patch?key={}", id_of(&run), hex::encode(path)))
     };
-    let shown = patch("copy").text;
+    let shown = patch("copy.c").text;
     for secret in ["correct-horse", "QUJD", "WFla"] {
         assert!(!shown.contains(secret), "{shown}");
     }
@@ -170,7 +170,7 @@ fn a_patch_hides_secrets_but_no_code_and_only_listed_paths_have_one() {
         assert!(shown.contains(line), "{shown}");
     }
     assert_eq!(read(&login), "private\n");
-    for unlisted in [login.to_str().unwrap(), "source", "", r"\x"] {
+    for unlisted in [login.to_str().unwrap(), "source.c", "", r"\x"] {
         patch(unlisted).refused(404, "not_kept");
     }
 }
