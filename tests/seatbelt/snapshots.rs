@@ -6,12 +6,16 @@ use regex::Regex;
 use crate::render;
 use crate::support::{Fixture, write};
 
-const SNAPSHOTS: [(&str, &str); 9] = [
+const SNAPSHOTS: [(&str, &str); 13] = [
     ("default", include_str!("snapshots/default.txt")),
     ("read-only", include_str!("snapshots/read-only.txt")),
     ("protected", include_str!("snapshots/protected.txt")),
     ("secret-files", include_str!("snapshots/secret-files.txt")),
     ("codex", include_str!("snapshots/codex.txt")),
+    ("claude", include_str!("snapshots/claude.txt")),
+    ("copilot", include_str!("snapshots/copilot.txt")),
+    ("crush", include_str!("snapshots/crush.txt")),
+    ("qwen", include_str!("snapshots/qwen.txt")),
     ("gemini", include_str!("snapshots/gemini.txt")),
     ("opencode", include_str!("snapshots/opencode.txt")),
     ("aider", include_str!("snapshots/aider.txt")),
@@ -26,8 +30,7 @@ fn rendered(name: &str) -> String {
     let above = format!("^{}", "/[^/]+".repeat(top.iter().count() - 1));
     let text = render(&fx, &["--profile", name]).ok().stdout;
     let text = text.replace(top.to_str().unwrap(), "TOP").replace(&above, "^TOP");
-    let text =
-        Regex::new("workspaces/[0-9a-f]+/caches/[0-9a-f]+").unwrap().replace_all(&text, "CACHE");
+    let text = Regex::new("(workspaces|caches)/[0-9a-f]{8,}").unwrap().replace_all(&text, "$1/ID");
     let is_of_the_machine =
         |rule: &&str| ["files.tools", "files.public"].iter().any(|key| rule.contains(key));
     let rules: Vec<&str> = text.split("\n\n").filter(|rule| !is_of_the_machine(rule)).collect();
