@@ -79,7 +79,13 @@ impl Desk {
 
     #[track_caller]
     fn assert_answered(&self, mock: &MockModel, done: Finished) -> Finished {
-        assert!(done.code == 0 && done.stdout.contains(REPLY), "{done:#?}");
+        assert!(done.stdout.contains(REPLY), "{done:#?}");
+        self.assert_finished(mock, done)
+    }
+
+    #[track_caller]
+    fn assert_finished(&self, mock: &MockModel, done: Finished) -> Finished {
+        let done = done.ok();
         let keys = mock.keys();
         assert!(!keys.is_empty() && keys.iter().all(|key| *key == *KEY), "{keys:?}");
         assert_eq!(self.fx.ari(&["audit", "verify", "--json"]).ok().json()["valid"], true);

@@ -89,7 +89,10 @@ fn a_static_program_sees_none_in_any_thread_or_fork_from_any_source() {
 #[test]
 fn nor_from_a_signal_that_the_supervisor_passes_on() {
     let fx = with_static_program();
-    let mut run = Live::start(&mut fx.confined_command(&[], "exec ./signals outside"));
+    // A test that was started in the background has SIGINT ignored.
+    let mut command = fx.command("env");
+    command.arg("--default-signal").arg(support::binary());
+    let mut run = Live::start(command.args(["run", "--", "./signals", "outside"]));
     support::wait_until("it has had enough signals", || {
         run.signal(Signal::SIGINT);
         run.child.try_wait().unwrap().is_some()
