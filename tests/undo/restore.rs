@@ -9,7 +9,7 @@ use crate::{assert_undone, changes, picture, prepared, unlock};
 fn every_kind_of_file_comes_back() {
     let fx = prepared(
         r#"mkdir -p deep/er locked empty; echo a >deep/er/a; ln deep/er/a twin; ln -s nowhere link
-        mkfifo pipe; echo s >sealed; chmod 000 sealed; echo r >locked/r; chmod 555 locked
+        mkfifo pipe; echo s >sealed.c; chmod 000 sealed.c; echo r >locked/r; chmod 555 locked
         echo odd >"$(printf 'caf\351\n')"; head -c 300000 /dev/urandom >large
         touch -d 2001-01-01 deep/er/a deep"#,
     );
