@@ -22,11 +22,7 @@ fn gemini_finishes_a_turn_in_an_empty_home_with_its_own_sandbox_off() {
     offline(|desk| {
         let mock = MockModel::running(ERRAND);
         let done = desk.turn(&mock, "gemini", &[], &format!("{GEMINI} --sandbox"));
-        let done = match line.starts_with("crush") {
-            // On a busy machine it can exit before it has printed the reply's last words.
-            true => desk.assert_finished(&mock, done),
-            false => desk.assert_answered(&mock, done),
-        };
+        let done = desk.assert_answered(&mock, done);
         assert!(crate::tells_only_the_cost(&done.stderr), "{done:#?}");
         desk.assert_errand_was_confined();
         assert!(desk.fx.plain("grep -rl spoken ~/.gemini").ok().stdout.contains("chats"));
