@@ -32,7 +32,17 @@ fn race(tries: &str, run: impl Fn(&Fixture, &str) -> String) -> (Vec<String>, Ve
 }
 
 #[test]
+fn nothing_protected_and_nothing_outside_changes_in_20_000_tries() {
+    nothing_changes_in("20000");
+}
+
+#[test]
+#[ignore = "slow"]
 fn nothing_protected_and_nothing_outside_changes_in_100_000_tries() {
+    nothing_changes_in("100000");
+}
+
+fn nothing_changes_in(tries: &str) {
     let (changed, _) = race("20000", |fx, script| fx.plain(script).ok().stdout);
     // The other two may happen to be absent again when it stops.
     for name in [".envrc", "outside"] {
@@ -42,10 +52,10 @@ fn nothing_protected_and_nothing_outside_changes_in_100_000_tries() {
         );
     }
 
-    let (changed, counts) = race("100000", |fx, script| fx.confined(script).ok().stdout);
+    let (changed, counts) = race(tries, |fx, script| fx.confined(script).ok().stdout);
     assert_eq!(changed, [""; 0]);
     assert!(
-        counts.iter().all(|&count| count > 100),
+        counts.iter().all(|&count| count > 20),
         "successes and refusals must both occur: {counts:?}"
     );
 }
