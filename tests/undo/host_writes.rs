@@ -39,6 +39,15 @@ fn the_users_version_is_kept_when_the_run_changes_it_again() {
 }
 
 #[test]
+fn a_folder_that_the_run_remade_stays_for_the_file_that_goes_back_into_it() {
+    let fx = prepared("mkdir d; echo old >d/b");
+    take_turns(&fx, &["run: echo 1 >d/b", "mv d e", "run: mkdir d; echo 2 >d/b"]);
+    let undone = fx.ari(&["undo"]);
+    assert!(undone.stdout.contains("d: it holds something that stays"), "{undone:?}");
+    assert_eq!(read(fx.workspace.join("d/b")), "old\n");
+}
+
+#[test]
 fn every_version_is_kept_and_none_is_invented() {
     let fx = prepared("echo old >a");
     let turns = ["run: echo 1 >a; echo 2 >a", "echo u1 >a", "run: echo 3 >a; echo 4 >>a"];

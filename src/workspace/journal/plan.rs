@@ -345,7 +345,13 @@ impl<'a> Plan<'a> {
         if step.is_folder_now() && !step.wants_folder() {
             let names = Folder::find(path).ok().flatten().and_then(|folder| folder.names().ok());
             let Some(names) = names else { return Some(Hold::Unreadable) };
-            if names.iter().any(|name| verdict(&path.join(name)) != Some(Verdict::Restore)) {
+            // The host may have moved the first folder of this name away, after a file in it was kept.
+            let comes_back =
+                |step: &Step| step.verdict == Verdict::Restore && step.difference.old().is_some();
+            let mut below = self.differences.below(path).into_iter().filter(|below| *below != path);
+            if names.iter().any(|name| verdict(&path.join(name)) != Some(Verdict::Restore))
+                || below.any(|below| self.steps.get(below).is_some_and(comes_back))
+            {
                 return Some(Hold::NotEmpty);
             }
         }
