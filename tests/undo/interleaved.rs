@@ -163,6 +163,11 @@ fn nothing_that_the_host_wrote_is_lost() {
         }
         assert!(!fx.workspace.join("n").exists(), "{story}");
         if !texts.is_subset(&found) {
+            // Where the user has moved a folder away, `undo` asks for a new one.
+            for line in undone.lines().filter(|line| line.ends_with("make one, and undo again")) {
+                let path = line.split([' ', ':']).filter(|word| !word.is_empty()).nth(2).unwrap();
+                fx.plain(&format!("mkdir -p $(dirname {path})")).ok();
+            }
             // What a path held at the start is there even if the user's later edit stays.
             story += &undo(&fx, &["--force"]);
             found.extend(lines(&fx, TEXTS));

@@ -39,7 +39,7 @@ pub enum Hold {
     Unreadable,
     #[error("it holds something that stays")]
     NotEmpty,
-    #[error("its folder is gone, or is no longer a folder")]
+    #[error("its folder is gone, or is no longer a folder; make one, and undo again")]
     NoFolder,
     #[error("it was moved, and then changed after the run")]
     MovedAndChanged,
