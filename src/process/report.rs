@@ -2,18 +2,19 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nix::fcntl::{OFlag, openat, renameat};
-use nix::sys::stat::Mode;
-use nix::unistd::{AccessFlags, UnlinkatFlags, access, unlinkat};
+use nix::fcntl::OFlag;
+use nix::unistd::{AccessFlags, access};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::channel::{Ending, Limit};
 use super::prompt::is_own_descriptor;
 use super::{LaunchError, REFUSED, TIMED_OUT};
+use crate::atomic::{self, Durability};
 use crate::egress;
 use crate::policy::Policy;
 use crate::policy::units::{Bytes, Span};
@@ -212,21 +213,16 @@ impl ReportFile {
         let text = format!("{:#}\n", report.to_json());
         let (result, path) = match self {
             Self::Stream(mut stream) => (stream.write_all(text.as_bytes()), "to its stream".into()),
-            Self::Path(path) => {
-                (replace(&path, &format!(".report-{}", report.start.run), &text), path)
-            }
+            Self::Path(path) => (replace(&path, &text), path),
         };
         result.map_err(|source| LaunchError::Report { path, source })
     }
 }
 
 /// By rename, so that a link which the command left under this name is replaced, not written to.
-fn replace(path: &Path, draft: &str, text: &str) -> io::Result<()> {
+fn replace(path: &Path, text: &str) -> io::Result<()> {
     let (folder, name) = path.parent().zip(path.file_name()).ok_or(nix::Error::EISDIR)?;
     let folder = open_without_links(folder, LOCATE | OFlag::O_DIRECTORY)?;
-    let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-    let mut file = File::from(openat(&folder, draft, flags, Mode::S_IRUSR | Mode::S_IWUSR)?);
-    file.write_all(text.as_bytes())
-        .and_then(|()| Ok(renameat(&folder, draft, &folder, name)?))
-        .inspect_err(|_| _ = unlinkat(&folder, draft, UnlinkatFlags::NoRemoveDir))
+    let fill = |mut draft: &File| draft.write_all(text.as_bytes());
+    atomic::replace_at(folder.as_fd(), name, Durability::Kill, fill).map(drop)
 }
