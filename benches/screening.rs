@@ -6,7 +6,8 @@ use std::hint::black_box;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use ari_supervise::screen::{Sanitizer, Settings, Trust, redact};
+use ari_supervise::base::redact;
+use ari_supervise::screen::{Sanitizer, Settings, Trust};
 
 const MESSAGE: &str = "Hi Sam, could you look at the failing build before the release on Thursday? \
     The log says that the linker ran out of memory, but I think the real cause is the new cache \

@@ -3,8 +3,8 @@
 use std::error::Error;
 
 use ari_supervise::audit::{self, Chain, Event};
+use ari_supervise::base::state::State;
 use ari_supervise::screen::Trust;
-use ari_supervise::state::State;
 use serde_json::json;
 
 const BATCH: u64 = 1000;

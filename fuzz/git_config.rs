@@ -1,8 +1,8 @@
 //! What must hold of the git config editor for any input.
 
-use ari_supervise::workspace::git::config::{Config, Setting};
-use ari_supervise::workspace::git::credentials::{redacted, visible};
-use ari_supervise::workspace::git::edit::{apply, is_harmless};
+use ari_supervise::protect::git::config::{Config, Setting};
+use ari_supervise::protect::git::credentials::{redacted, visible};
+use ari_supervise::protect::git::edit::{apply, is_harmless};
 
 /// The input is the user's file, a form feed, and the text that a command wants in its place.
 pub fn split(data: &[u8]) -> (&[u8], &[u8]) {

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 
-use ari_supervise::workspace::journal::history::History;
-use ari_supervise::workspace::journal::log::{Log, Record, frame};
+use ari_supervise::journal::history::History;
+use ari_supervise::journal::log::{Log, Record, frame};
 
 /// The first byte says how the rest is cut into writes.
 ///

@@ -1,6 +1,6 @@
 //! What must hold of the content checks for secret files, for any input.
 
-use ari_supervise::workspace::secrets::content::{Check, variable_names};
+use ari_supervise::protect::secrets::content::{Check, variable_names};
 
 const TOKEN: &str = "ghp_q7Zk2Lm9Xw4Rt8Vb1Nc6Hs3JpD5fG0yUe2Ka";
 const KEY: &str = "-----BEGIN PRIVATE KEY-----\nMC4CAQAwBQYDK2VwBCIEIHq7Zk2Lm9Xw4Rt8Vb1Nc6Hs3JpD5fG0yUe2KaT9\n\

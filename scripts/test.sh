@@ -77,6 +77,8 @@ for host in namespaces ${ARI_TEST_HOSTS:-}; do
     on_host=(ARI_TEST_HOST="$host" ARI_TEST_BINARY="$binary")
     for suite in "$stage"/tests/*; do
         name=${suite##*/}
+        # This one only reads the checkout.
+        case $name in layers-*) continue ;; esac
         if [ "$host" != namespaces ]; then
             # These start no sandbox, or test the web page, which is the same on every host.
             case $name in ari_supervise-* | screen-* | seatbelt-* | macos-* | ui-*) continue ;; esac

@@ -5,29 +5,27 @@
 compile_error!("ari-supervise runs on Linux and macOS");
 
 pub mod agent;
-pub mod atomic;
 pub mod audit;
+pub mod base;
 pub mod cli;
 pub mod config;
 pub mod doctor;
 pub mod egress;
 pub mod gateway;
-#[cfg(target_os = "linux")]
+pub mod inspect;
+pub mod journal;
 pub mod keeper;
 pub mod policy;
-pub mod process;
-mod progress;
-pub mod runs;
+pub mod protect;
+pub mod records;
+pub mod run;
 pub mod sandbox;
 pub mod screen;
 pub mod selftest;
 pub mod service;
-pub mod state;
-mod strict_json;
 #[allow(unsafe_code)]
 pub mod sys;
-pub mod text;
 pub mod tools;
+pub mod undo;
 #[cfg(feature = "weaken")]
 mod weaken;
-pub mod workspace;

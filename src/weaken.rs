@@ -46,7 +46,7 @@ pub mod linux {
             plan.landlock_abi = None;
         }
         if is_out("keeper") {
-            plan.duties.any = false;
+            plan.intercepts.any = false;
         }
         if is_out("caps") {
             plan.caps.memory = 1 << 40;

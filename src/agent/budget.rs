@@ -8,11 +8,11 @@ use std::time::{Duration, SystemTime};
 use tokio::sync::OwnedMutexGuard;
 
 use super::RunError;
-use super::settings::Limits;
+use crate::base::state::State;
+use crate::config::agent::Limits;
 use crate::egress::model::budget::{Budget, BudgetError};
 use crate::egress::model::ledger::{Failures, LedgerError};
 use crate::policy::models::spend::{Dollars, TokenLimits};
-use crate::state::State;
 
 const FAILURE_THRESHOLD: u64 = 5;
 const COOLDOWN: Duration = Duration::from_secs(30);

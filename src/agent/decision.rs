@@ -4,8 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::screen::redact;
-use crate::strict_json;
+use crate::base::{redact, strict_json};
 
 /// Ends the run.
 pub const COMPLETE_RUN: &str = "complete_run";
@@ -97,7 +96,7 @@ fn forbidden_key(value: &Value) -> Option<&'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::text::with_causes;
+    use crate::base::text::with_causes;
 
     fn with(fields: &str) -> String {
         format!(r#"{{"actionType":"a","confidence":1,{fields}}}"#)

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::adapter::{ModelError, SetupError};
 use super::decision::DecisionError;
-use super::settings::BadNumber;
+use crate::base::units::Span;
+use crate::config::agent::BadNumber;
 use crate::egress::model::budget::BudgetError;
 use crate::egress::model::ledger::LedgerError;
-use crate::policy::units::Span;
 use crate::tools::{RecordError, Refusal};
 
 #[derive(Debug, thiserror::Error)]

@@ -8,11 +8,9 @@ mod error;
 mod prompt;
 mod request;
 mod run;
-mod settings;
 mod steps;
 
 pub use budget::{Standing, check_budget};
 pub use error::RunError;
 pub use request::Request;
 pub use run::{Agent, Reply, Report};
-pub use settings::Settings;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::decision::{COMPLETE_RUN, Decision, DecisionError, PURSUE_GOAL};
-use crate::text::with_causes;
+use crate::base::text::with_causes;
 
 const RULES: &str = r#"You choose the next action of a supervised agent.
 

@@ -15,8 +15,9 @@ use super::budget::Account;
 use super::decision::{COMPLETE_RUN, Decision};
 use super::request::{DryRun, Request};
 use super::steps::Steps;
-use crate::screen::{Trust, redact};
-use crate::text::with_causes;
+use crate::base::redact;
+use crate::base::text::with_causes;
+use crate::screen::Trust;
 use crate::tools::launcher::LauncherError;
 use crate::tools::{Caller, Gate, IfDropped, Launcher, Refusal, Rules, gather_text, random_hex};
 

@@ -10,11 +10,11 @@ use super::prompt::Prompt;
 use super::request::Goal;
 use super::run::{Report, Step};
 use crate::audit::fingerprint;
+use crate::base::text::with_causes;
 use crate::egress::model::budget::BudgetError;
 use crate::egress::model::meter::Reading;
 use crate::egress::model::usage::{Usage, estimate};
 use crate::policy::models::spend::{Dollars, Spend};
-use crate::text::with_causes;
 use crate::tools::{Caller, Gate, Launcher, Refusal, Rules, for_the_chain};
 
 pub(super) struct Steps<'a> {

@@ -13,8 +13,8 @@ use super::head::{Damage, Head, LockedHead};
 use super::store::{self, Access, Store};
 use super::tail::{self, Tail};
 use super::{AuditError, Event, Problem, line};
+use crate::base::state::State;
 use crate::screen::Trust;
-use crate::state::State;
 
 /// A segment takes no further write once it is this large.
 const SEGMENT_BYTES: u64 = 16 << 20;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::head::Head;
 use super::store::{self, Access, Store};
-use super::{Chain, Event, Filter, Log, Verdict};
+use super::{Chain, Event, Filter, Log, Verification};
 use crate::screen::Trust;
 
 struct Host {
@@ -53,7 +53,7 @@ impl Host {
         Log::in_store(&self.chain.store).unwrap()
     }
 
-    fn verdict(&self) -> Verdict {
+    fn verdict(&self) -> Verification {
         self.log().verify(None).unwrap()
     }
 

@@ -6,7 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::screen::{Trust, redact};
+use crate::base::redact;
+use crate::screen::Trust;
 
 /// Keeps the longest command line that a kernel allows inside the size limit of an event.
 const MAX_ARGUMENT_BYTES: usize = 256 << 10;

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::error::cannot;
 use super::verify::Mark;
 use super::{AuditError, Format, Log, store};
-use crate::atomic::{self, Durability};
-use crate::progress::Progress;
+use crate::base::atomic;
+use crate::base::atomic::Durability;
+use crate::base::progress::Progress;
 
 const CURSOR_FORMAT: u32 = 1;
 

@@ -9,7 +9,7 @@ use super::head::{Damage, Head, Key, Position};
 use super::store::{self, Access, HEAD_FOLDER, LOG_FOLDER, Store};
 use super::tail::{self, Tail};
 use super::{AuditError, Fault, Problem};
-use crate::state::State;
+use crate::base::state::State;
 
 /// In the order in which they make one chain.
 const ARI_FILES: [&str; 2] = ["audit.json", "audit.jsonl"];

@@ -34,4 +34,4 @@ pub use line::random_uuid;
 pub use log::{Bookmark, Log};
 pub use query::{Filter, Matches};
 pub use reader::{Reader, Stored};
-pub use verify::Verdict;
+pub use verify::Verification;

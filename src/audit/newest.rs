@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use super::error::cannot;
-use super::query::Sieve;
+use super::query::Prefilter;
 use super::{AuditError, Filter, Log, Stored, line};
 
 /// Small enough to stay in the processor's cache from the read to the search.
@@ -21,7 +21,7 @@ impl Log {
         mut limit: usize,
         mut visit: impl FnMut(Stored),
     ) -> Result<(), AuditError> {
-        let (sieve, mut buffer) = (Sieve::new(filter), Vec::new());
+        let (prefilter, mut buffer) = (Prefilter::new(filter), Vec::new());
         let mut part_end = self.total()?;
         for part in self.parts.iter().rev() {
             let first = part.first_event.unwrap_or(0);
@@ -43,7 +43,7 @@ impl Log {
                 let count = memchr::memchr_iter(b'\n', text).count() as u64 + 1;
                 let indexes = index.saturating_sub(count)..index;
                 index = indexes.start;
-                if index >= range.end || !sieve.may_match(text) {
+                if index >= range.end || !prefilter.may_match(text) {
                     continue;
                 }
                 let mut end = text.len();
@@ -51,7 +51,7 @@ impl Log {
                 for (index, start) in indexes.rev().zip(starts) {
                     let event = Stored { index, line: &text[start..end] };
                     end = start.saturating_sub(1);
-                    if limit > 0 && range.contains(&index) && sieve.admits(event) {
+                    if limit > 0 && range.contains(&index) && prefilter.admits(event) {
                         limit -= 1;
                         visit(event);
                     }
@@ -85,8 +85,8 @@ mod tests {
     use serde_json::json;
 
     use crate::audit::{Bookmark, Chain, Event, Filter, Log};
+    use crate::base::state::State;
     use crate::screen::Trust;
-    use crate::state::State;
 
     /// Several segments, with lines both far shorter and longer than a chunk.
     fn fill(state: &State, numbers: std::ops::Range<usize>) {

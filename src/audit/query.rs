@@ -30,12 +30,12 @@ pub struct Filter {
 
 pub struct Matches<'a> {
     reader: Reader<'a>,
-    sieve: Sieve<'a>,
+    prefilter: Prefilter<'a>,
 }
 
 impl Log {
     pub fn search<'a>(&'a self, filter: &'a Filter, from: u64) -> Matches<'a> {
-        Matches { reader: self.read_from(from), sieve: Sieve::new(filter) }
+        Matches { reader: self.read_from(from), prefilter: Prefilter::new(filter) }
     }
 
     /// Up to `limit` matching events at or after the index `from`, oldest first, with their indexes.
@@ -76,7 +76,7 @@ impl Log {
 impl Matches<'_> {
     pub fn next_event(&mut self) -> Result<Option<Stored<'_>>, AuditError> {
         while self.reader.advance()? {
-            if self.sieve.admits(self.reader.current()) {
+            if self.prefilter.admits(self.reader.current()) {
                 return Ok(Some(self.reader.current()));
             }
         }
@@ -85,7 +85,7 @@ impl Matches<'_> {
 }
 
 /// A filter, ready to be held against stored lines.
-pub(super) struct Sieve<'a> {
+pub(super) struct Prefilter<'a> {
     filter: &'a Filter,
     /// Each must occur in the line, which spares most lines the parser.
     needles: Vec<Finder<'static>>,
@@ -93,7 +93,7 @@ pub(super) struct Sieve<'a> {
     any_case: Option<Regex>,
 }
 
-impl<'a> Sieve<'a> {
+impl<'a> Prefilter<'a> {
     pub fn new(filter: &'a Filter) -> Self {
         let as_stored = |before: &str, text: &Option<String>, after: &str| {
             let mut quoted = Vec::new();

@@ -13,7 +13,7 @@ use super::error::cannot;
 use super::head::Position;
 use super::log::Part;
 use super::{AuditError, Bookmark, Fields, Log, Problem, line};
-use crate::text::NotText;
+use crate::base::text::NotText;
 
 const BATCH_BYTES: usize = 1 << 20;
 /// Whoever follows the chain lives long, and would keep the memory.

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::error::cannot;
 use super::head::{Head, Key, LockedHead, Position};
 use super::{AuditError, Fault, Problem};
-use crate::state::make_private_folder;
+use crate::base::state::make_private_folder;
 
 pub const LOG_FOLDER: &str = "audit";
 pub const HEAD_FOLDER: &str = "audit-head";
@@ -175,7 +175,7 @@ pub fn read_json<T: DeserializeOwned>(
     let mut bytes = Vec::new();
     let text = File::open(path)
         .and_then(|file| file.take(64 << 10).read_to_end(&mut bytes))
-        .and_then(|_| crate::text::decode(&bytes).map_err(io::Error::other))
+        .and_then(|_| crate::base::text::decode(&bytes).map_err(io::Error::other))
         .map_err(cannot("read", path))?;
     let not_ours = |source| AuditError::NotOurs { path: path.to_owned(), what, source };
     let value: Value = serde_json::from_str(&text).map_err(not_ours)?;

@@ -10,7 +10,7 @@ use super::head::Damage;
 use super::line::{self, Hash};
 use super::reader::Batch;
 use super::{AuditError, Checkpoint, Fault, Log, Problem};
-use crate::progress::Progress;
+use crate::base::progress::Progress;
 
 /// Below this, a second thread costs more than it saves.
 const EVENTS_WORTH_SHARING: usize = 512;
@@ -18,7 +18,7 @@ const EVENTS_WORTH_SHARING: usize = 512;
 /// ARI's reply to `/api/audit/verify`, and more.
 #[derive(Debug, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Verdict {
+pub struct Verification {
     pub valid: bool,
     /// How many events passed.
     pub events: u64,
@@ -58,7 +58,7 @@ impl Scanned {
 }
 
 impl Log {
-    pub fn verify(&self, checkpoint: Option<&Checkpoint>) -> Result<Verdict, AuditError> {
+    pub fn verify(&self, checkpoint: Option<&Checkpoint>) -> Result<Verification, AuditError> {
         let mut scanned = self.scan(self.start, checkpoint.map(Checkpoint::mark))?;
         if let (None, Some(checkpoint), Some(Ok(seal))) = (&scanned.fault, checkpoint, &self.seal)
             && seal.key.is_some_and(|key| !checkpoint.is_signed_with(&key))
@@ -74,7 +74,7 @@ impl Log {
             }
         };
         let valid = scanned.fault.is_none();
-        Ok(Verdict {
+        Ok(Verification {
             valid,
             events,
             broken_at: scanned.fault.as_ref().map(|fault| fault.index),

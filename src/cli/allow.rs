@@ -8,13 +8,13 @@ use serde_json::json;
 
 use super::Outcome;
 use crate::audit::{Chain, Event};
+use crate::base::state::State;
+use crate::base::text::printable;
 use crate::egress::saved;
 use crate::policy::network::HostRule;
-use crate::runs::control::Request;
-use crate::runs::{Run, RunError};
+use crate::records::control::Request;
+use crate::records::{Run, RunError};
 use crate::screen::Trust;
-use crate::state::State;
-use crate::text::printable;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::Outcome;
 use crate::audit::Chain;
-use crate::state::State;
-use crate::text::{printable, printable_json};
+use crate::base::state::State;
+use crate::base::text::{printable, printable_json};
 use crate::tools::approvals::{Approvals, Decision, Pending};
 use crate::tools::{Caller, KillSwitch, Position, Recorder};
 

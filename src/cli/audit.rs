@@ -10,8 +10,9 @@ use nix::poll::{PollFd, PollFlags, poll};
 
 use super::{FINDING, Outcome};
 use crate::audit::{AuditError, Checkpoint, Export, Filter, Log, Stored};
-use crate::state::State;
-use crate::text::{self, printable};
+use crate::base::state::State;
+use crate::base::text;
+use crate::base::text::printable;
 
 /// How many events a terminal gets unasked.
 const RECENT_EVENTS: u64 = 10;

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::Outcome;
-use crate::state::State;
-use crate::workspace::journal::{self, JournalError, Selection};
+use crate::base::state::State;
+use crate::undo;
+use crate::undo::{JournalError, Selection};
 
 #[derive(clap::Args)]
 pub struct Target {
@@ -22,7 +23,7 @@ pub struct Target {
 impl Target {
     pub fn select(&self, state: &State) -> Result<Selection, JournalError> {
         let selection = Selection::from_words(state, &self.words, &self.paths)?;
-        selection.note.iter().for_each(|note| crate::text::tell(note));
+        selection.note.iter().for_each(|note| crate::base::text::tell(note));
         Ok(selection)
     }
 }
@@ -49,13 +50,13 @@ pub fn execute(arguments: Arguments) -> Outcome {
     let state = State::open()?;
     let selection = arguments.target.select(&state)?;
     if let Some(number) = arguments.kept {
-        journal::write_version(&state, &selection, number, &mut io::stdout().lock())?;
+        undo::write_version(&state, &selection, number, &mut io::stdout().lock())?;
         return Ok(ExitCode::SUCCESS);
     }
-    let report = journal::diff(&state, &selection, &|_| arguments.patch)?;
+    let report = undo::diff(&state, &selection, &|_| arguments.patch)?;
     let mut text = String::new();
     if arguments.json {
-        text = crate::text::escape_json(&serde_json::to_string(&report)?) + "\n";
+        text = crate::base::text::escape_json(&serde_json::to_string(&report)?) + "\n";
     } else if arguments.patch {
         report.write_patch(&mut text)?;
     } else {

@@ -7,10 +7,10 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 
 use super::{FINDING, Outcome};
+use crate::base::state::State;
+use crate::base::text::printable;
 use crate::sandbox::private::subfolders;
 use crate::sandbox::store::{Store, disk_usage};
-use crate::state::State;
-use crate::text::printable;
 
 #[derive(clap::Subcommand)]
 pub enum Home {

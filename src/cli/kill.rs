@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use super::Outcome;
-use crate::runs::{Run, RunError};
-use crate::state::State;
+use crate::base::state::State;
+use crate::records::{Run, RunError};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -10,10 +10,10 @@ use serde_json::json;
 
 use super::run::{Sandbox, exit_status};
 use super::{FINDING, Outcome};
+use crate::base::state::{State, expand_tilde};
+use crate::base::text::{printable, printable_json, tell};
+use crate::config::tools::Tier;
 use crate::screen::Trust;
-use crate::state::{State, expand_tilde};
-use crate::text::{printable, printable_json, tell};
-use crate::tools::Tier;
 use crate::tools::mcp::remote::Endpoint;
 use crate::tools::mcp::start::{self, Start};
 use crate::tools::mcp::wrap::{Change, Direction};
@@ -113,7 +113,7 @@ fn serve(arguments: Arguments) -> Result<u8, Box<dyn Error>> {
             .transpose()?;
         return mcp::serve_remote(server, state, options).map(|()| 0);
     }
-    crate::process::require_openat2()?;
+    crate::run::require_openat2()?;
     let name = options.name_for(&arguments.server[0]);
     let Start { policy, hint } =
         start::resolve(arguments.sandbox.into_request(arguments.server), &name, state)?;

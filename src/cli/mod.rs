@@ -27,7 +27,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::text;
+use crate::base::text;
 
 /// A check found something: a broken chain, blocked text, a conflict.
 pub const FINDING: u8 = 1;
@@ -159,13 +159,13 @@ pub fn main() -> ExitCode {
                 && std::env::args_os().nth(1).is_some_and(|name| name == "run") =>
         {
             let _ = error.print();
-            return ExitCode::from(crate::process::REFUSED);
+            return ExitCode::from(crate::run::REFUSED);
         }
         Err(error) => error.exit(),
     };
     // A launch does this itself.
     if !matches!(command, Command::Run(_) | Command::Mcp(_)) {
-        crate::state::State::existing().inspect(crate::runs::finish_killed_runs);
+        crate::base::state::State::existing().inspect(crate::run::finish_killed_runs);
     }
     command.execute().unwrap_or_else(|error| {
         // A reader such as `head` has seen enough.

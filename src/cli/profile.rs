@@ -11,16 +11,16 @@ use serde_json::{Value, json};
 
 use super::run::Sandbox;
 use super::{FINDING, Outcome};
+use crate::base::redact;
+use crate::base::state::State;
+use crate::base::text::printable;
 use crate::config::Config;
-use crate::policy::learn::Lesson;
-use crate::policy::{Policy, Request, listing, review};
-use crate::process::platform::preview_linux;
-use crate::process::preview::{Grounds, Planner, Question};
-use crate::runs::Run;
-use crate::sandbox::macos::preview::preview_macos;
-use crate::screen::redact;
-use crate::state::State;
-use crate::text::printable;
+use crate::inspect::learn::LearnedGrants;
+use crate::inspect::macos::preview_macos;
+use crate::inspect::preview::{PlanInputs, Planner, Question};
+use crate::inspect::{listing, preview_linux, review};
+use crate::policy::{Policy, Request};
+use crate::records::Run;
 
 const SCHEMA: &str = include_str!("../../schema/profile.schema.json");
 
@@ -112,7 +112,7 @@ pub fn execute(arguments: Arguments) -> Outcome {
         arguments.action.answer(&State::open_to_read()?)?;
     redact::json(&mut json);
     let text = if arguments.json {
-        crate::text::escape_json(&format!("{json:#}\n"))
+        crate::base::text::escape_json(&format!("{json:#}\n"))
     } else {
         redact::text(&text).into_owned()
     };
@@ -122,9 +122,9 @@ pub fn execute(arguments: Arguments) -> Outcome {
 
 impl Action {
     fn answer(self, state: &State) -> Result<Printout, Box<dyn Error>> {
-        let grounds = |sandbox: Sandbox| -> Result<Grounds, Box<dyn Error>> {
+        let inputs = |sandbox: Sandbox| -> Result<PlanInputs, Box<dyn Error>> {
             let policy = Policy::resolve(sandbox.into_request(any_command()), state)?;
-            Ok(Grounds::new(policy, state, &Config::load(state)?)?)
+            Ok(PlanInputs::new(policy, state, &Config::load(state)?)?)
         };
         let (json, text, is_finding) = match self {
             Self::List => {
@@ -148,7 +148,7 @@ impl Action {
                 (json!(changes), text, changes.iter().any(|change| change.widens))
             }
             Self::Explain { access, target, system, sandbox } => {
-                let (allowed, reason) = grounds(sandbox)?.explain(
+                let (allowed, reason) = inputs(sandbox)?.explain(
                     system.planner(),
                     access,
                     &target,
@@ -166,11 +166,12 @@ impl Action {
                     run.start.profile.split(crate::policy::STACKED).map(Into::into).collect();
                 let request =
                     Request { command: any_command(), profiles, workspace, ..Request::default() };
-                let lesson = Lesson::new(&run.history().denials, &Policy::resolve(request, state)?);
-                (json!(lesson), lesson.to_string(), false)
+                let learned =
+                    LearnedGrants::new(&run.history().denials, &Policy::resolve(request, state)?);
+                (json!(learned), learned.to_string(), false)
             }
             Self::Render { system, sandbox } => {
-                let plan = system.planner()(grounds(sandbox)?)?;
+                let plan = system.planner()(inputs(sandbox)?)?;
                 (plan.to_json(), plan.to_text(), false)
             }
         };

@@ -6,9 +6,9 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 
 use super::Outcome;
-use crate::runs::Run;
-use crate::state::State;
-use crate::text::{escape_json, printable};
+use crate::base::state::State;
+use crate::base::text::{escape_json, printable};
+use crate::records::Run;
 
 #[derive(clap::Args)]
 pub struct Arguments {

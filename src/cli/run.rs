@@ -9,21 +9,21 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use crate::base::denial::Guarantee;
+use crate::base::state::{State, expand_tilde};
+use crate::base::text::{tell, with_causes};
+use crate::base::units::{Bytes, Span};
 use crate::config::Config;
 use crate::policy::limits::Limits;
 use crate::policy::models::Upstream;
 use crate::policy::models::spend::{Dollars, parse_tokens};
 use crate::policy::network::{HostRule, Network};
 use crate::policy::profile::Profile;
-use crate::policy::units::{Bytes, Span};
 use crate::policy::{Policy, PolicyError, Request};
-use crate::process::prompt::Prompt;
-use crate::process::report::ReportFile;
-use crate::process::{Launch, REFUSED};
-use crate::runs::Guarantee;
+use crate::run::prompt::Prompt;
+use crate::run::report::ReportFile;
+use crate::run::{Launch, REFUSED};
 use crate::screen::Trust;
-use crate::state::{State, expand_tilde};
-use crate::text::{tell, with_causes};
 
 const NOT_FOUND: u8 = 127;
 
@@ -152,10 +152,11 @@ pub fn exit_status(ran: Result<u8, Box<dyn Error>>) -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> Result<u8, Box<dyn Error>> {
-    crate::process::require_openat2()?;
+    crate::run::require_openat2()?;
     let state = &State::open()?;
     crate::tools::KillSwitch::new(state).check_runs()?;
-    let config = &Config::load(state)?;
+    let config = Config::load(state)?;
+    let config = config.for_launch();
     let policy = Policy::resolve(arguments.sandbox.into_request(arguments.command), state)?;
     let prompt = arguments
         .prompt_file

@@ -10,11 +10,11 @@ use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
 use super::{BAD_INPUT, FINDING, Outcome};
+use crate::base::progress::Progress;
+use crate::base::state::State;
+use crate::base::{redact, text};
 use crate::config::Config;
-use crate::progress::Progress;
-use crate::screen::{MAX_TEXT_BYTES, Sanitizer, TooLarge, Trust, Verdict, redact};
-use crate::state::State;
-use crate::text;
+use crate::screen::{MAX_TEXT_BYTES, Sanitizer, TooLarge, Trust, Verdict};
 
 /// JSON may spell each byte of a text with six.
 const MAX_LINE_BYTES: usize = 6 * MAX_TEXT_BYTES + 1024;

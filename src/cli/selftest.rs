@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::{FINDING, Outcome};
+use crate::base::denial::Guarantee;
+use crate::base::state::State;
 use crate::policy::links::LinkGuard;
-use crate::runs::Guarantee;
 use crate::sandbox::Step;
 use crate::selftest::{self, Stage};
-use crate::state::State;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::{FINDING, Outcome};
+use crate::base::state::State;
+use crate::base::text::{tell, with_causes};
 use crate::gateway::{self, ServeError};
-use crate::state::State;
-use crate::text::{tell, with_causes};
 
 #[derive(clap::Args)]
 pub struct Arguments {

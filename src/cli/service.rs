@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use super::{FINDING, Outcome};
+use crate::base::state::State;
+use crate::base::text::printable;
 use crate::policy::{Policy, Request};
 use crate::service::{Launchd, Manager, Setup, Status, Systemd};
-use crate::state::State;
-use crate::text::printable;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -6,11 +6,13 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 
 use super::Outcome;
-use crate::gateway::tokens::{self, DEFAULT_TENANT, Tokens};
-use crate::policy::units::Span;
+use crate::base::state::State;
+use crate::base::text::{printable, tell};
+use crate::base::units::Span;
+use crate::config::gateway::DEFAULT_TENANT;
+use crate::gateway::tokens;
+use crate::gateway::tokens::Tokens;
 use crate::screen::Trust;
-use crate::state::State;
-use crate::text::{printable, tell};
 use crate::tools::{Caller, Scope};
 
 #[derive(clap::Args)]

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::{FINDING, Outcome};
-use crate::config::read_text;
+use crate::base::state::State;
+use crate::base::text::{printable, tell};
+use crate::base::toml_file::read_text;
 use crate::policy::links::LinkGuard;
-use crate::state::State;
-use crate::text::{printable, tell};
-use crate::workspace::protect::ProfileFile;
+use crate::protect::names::ProfileFile;
 
 #[derive(clap::Args)]
 pub struct Arguments {

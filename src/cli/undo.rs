@@ -5,9 +5,10 @@ use std::process::ExitCode;
 
 use super::diff::Target;
 use super::{FINDING, Outcome};
+use crate::base::state::State;
 use crate::screen::Trust;
-use crate::state::State;
-use crate::workspace::journal::{self, UndoOptions};
+use crate::undo;
+use crate::undo::UndoOptions;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -27,9 +28,9 @@ pub struct Arguments {
 pub fn execute(Arguments { target, dry_run, force, json }: Arguments) -> Outcome {
     let state = State::open()?;
     let options = UndoOptions { force, dry_run, actor: "cli".to_owned(), trust: Trust::Operator };
-    let undone = journal::undo(&state, &target.select(&state)?, &options)?;
+    let undone = undo::undo(&state, &target.select(&state)?, &options)?;
     let text = if json {
-        crate::text::escape_json(&serde_json::to_string(&undone)?) + "\n"
+        crate::base::text::escape_json(&serde_json::to_string(&undone)?) + "\n"
     } else {
         undone.to_string()
     };

@@ -4,8 +4,9 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use super::Outcome;
-use crate::runs::{MAX_DENIALS, Run};
-use crate::state::State;
+use crate::base::denial::MAX_DENIALS;
+use crate::base::state::State;
+use crate::records::Run;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -22,7 +23,7 @@ pub fn execute(arguments: Arguments) -> Outcome {
     let mut out = io::stdout().lock();
     if arguments.json {
         let json = serde_json::json!({"run": id, "denials": denials});
-        writeln!(out, "{}", crate::text::escape_json(&format!("{json:#}")))?;
+        writeln!(out, "{}", crate::base::text::escape_json(&format!("{json:#}")))?;
         return Ok(ExitCode::SUCCESS);
     }
     match denials.len() {

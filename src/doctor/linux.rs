@@ -5,17 +5,18 @@ use std::error::Error;
 use serde::Serialize;
 
 use super::{AUDIT_MEANS, Problem};
+use crate::base::denial::Guarantee;
+use crate::base::run_id::RunId;
+use crate::base::text::{printable, with_causes};
 use crate::policy::Policy;
-use crate::process::platform::cgroup::Cgroup;
-use crate::runs::{Guarantee, RunId};
+use crate::protect::secrets::Masks;
+use crate::run::platform::cgroup::Cgroup;
 use crate::sandbox::Step;
 use crate::sandbox::linux::host::Host;
 use crate::sandbox::linux::namespaces;
 use crate::sandbox::linux::plan::Plan;
 use crate::sandbox::store::Store;
 use crate::selftest::Stage;
-use crate::text::{printable, with_causes};
-use crate::workspace::secrets::Masks;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -68,12 +69,12 @@ impl System {
 
     pub fn means(&self, guarantee: Guarantee) -> String {
         let Self { plan, is_root, cgroup, .. } = self;
-        let (private, duties) = (plan.namespaces, &plan.duties);
+        let (private, intercepts) = (plan.namespaces, &plan.intercepts);
         let either = |condition, yes, no| if condition { yes } else { no };
         let parts: &[&str] = match guarantee {
             Guarantee::Files => &[
                 "Landlock",
-                either(duties.any, "the keeper makes every change", "write rules"),
+                either(intercepts.any, "the keeper makes every change", "write rules"),
                 either(private, "read-only mounts", "private HOME and TMPDIR"),
             ],
             Guarantee::Protected => &["the keeper judges every change"],
@@ -88,13 +89,17 @@ impl System {
             ],
             Guarantee::Network => &[
                 either(private, "a network namespace", "seccomp refuses UDP"),
-                either(duties.connects, "the keeper makes every connection", "Landlock on sockets"),
+                either(
+                    intercepts.connects,
+                    "the keeper makes every connection",
+                    "Landlock on sockets",
+                ),
                 "the proxy",
             ],
             Guarantee::Processes => &[
                 "seccomp",
                 "no capabilities",
-                match (private, duties.signals) {
+                match (private, intercepts.signals) {
                     (true, _) => "a PID namespace",
                     (false, true) => "the keeper checks signals",
                     (false, false) => "Landlock on signals",

@@ -5,11 +5,11 @@ use std::error::Error;
 use serde::Serialize;
 
 use super::{AUDIT_MEANS, Problem};
+use crate::base::denial::Guarantee;
+use crate::base::text::printable;
 use crate::policy::Policy;
-use crate::process::platform::check_host;
-use crate::runs::Guarantee;
+use crate::run::platform::check_host;
 use crate::selftest::Stage;
-use crate::text::printable;
 
 /// No flag is needed for these, and none closes them.
 const LIMITS: [&str; 10] = [

@@ -13,12 +13,12 @@ use serde::Serialize;
 
 use self::platform::System;
 use crate::audit::Log;
+use crate::base::denial::Guarantee;
+use crate::base::state::State;
+use crate::base::text::{printable, with_causes};
 use crate::policy::{Policy, PolicyError, Request};
-use crate::runs::Guarantee;
 use crate::sandbox::Step;
 use crate::selftest::Stage;
-use crate::state::State;
-use crate::text::{printable, with_causes};
 
 const AUDIT_MEANS: &str = "a hash chain with a signed head, synced before the start";
 
@@ -27,11 +27,11 @@ pub struct Diagnosis {
     pub ok: bool,
     #[serde(flatten)]
     system: System,
-    guarantees: Vec<Verdict>,
+    guarantees: Vec<GuaranteeStatus>,
 }
 
 #[derive(Serialize)]
-struct Verdict {
+struct GuaranteeStatus {
     name: Guarantee,
     held: bool,
     means: Option<String>,
@@ -70,7 +70,7 @@ pub fn examine() -> Result<Diagnosis, Box<dyn Error>> {
         });
         let problem = system.gap(name).or(chain).or_else(|| unlaunched.clone());
         let means = problem.is_none().then(|| system.means(name));
-        Verdict { name, held: problem.is_none(), means, problem }
+        GuaranteeStatus { name, held: problem.is_none(), means, problem }
     };
     let guarantees: Vec<_> = all.iter().map(verdict).collect();
     Ok(Diagnosis { ok: guarantees.iter().all(|verdict| verdict.held), system, guarantees })
@@ -103,7 +103,7 @@ fn check_chain(state: &State) -> Result<(), Box<dyn Error>> {
 impl fmt::Display for Diagnosis {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}\n", self.system.heading())?;
-        for Verdict { name, means, problem, .. } in &self.guarantees {
+        for GuaranteeStatus { name, means, problem, .. } in &self.guarantees {
             match problem {
                 None => writeln!(f, "held  {name:10} {}", means.as_deref().unwrap_or_default())?,
                 Some(Problem { cause, remedy }) => {

@@ -14,9 +14,9 @@ use super::model::route::Route;
 use super::model::screening::Screening;
 use super::resolver::Names;
 use super::tally::Tally;
+use crate::base::denial::{Denial, Guarantee};
+use crate::base::text::{shell_word, with_causes};
 use crate::policy::network::{Rules, Target};
-use crate::runs::{Denial, Guarantee};
-use crate::text::{shell_word, with_causes};
 
 pub struct Gate {
     /// Where the command finds the proxy and the model routes.

@@ -1,10 +1,8 @@
 //! The only way out of a sandbox: the proxy and the model routes.
 
+mod broker;
 pub mod dial;
-pub mod door;
-mod doorway;
 mod gate;
-mod hosts_file;
 pub mod model;
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(target_os = "macos", path = "macos/mod.rs")]
@@ -24,31 +22,31 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::socket::{Shutdown, shutdown};
 use serde_json::json;
 
 use self::gate::Gate;
 pub use self::model::budget::Cap;
 use self::model::budget::{Budget, BudgetError};
-use self::model::provider::{built_in_names, model_hosts};
+use self::model::prices::Prices;
+use self::model::provider::{Providers, built_in_names, model_hosts};
 use self::model::route::Route;
 use self::model::screening::Screening;
 use self::model::vault::{self, VaultError};
-pub use self::platform::*;
+use self::platform::{Gateway, HostPorts, trusted_certificates};
 use self::saved::SavedError;
 use self::service::Service;
 use self::tally::Tally;
 pub use self::tally::{OnDenial, Summary};
 use crate::audit::Chain;
-use crate::config::Config;
+use crate::base::run_id::RunId;
+use crate::base::state::State;
+use crate::base::text::printable;
+use crate::keeper::NetworkSetup;
 use crate::policy::models::spend::TokenLimits;
 use crate::policy::models::{Models, UpstreamError};
 use crate::policy::network::{Host, HostRule, Network, Target};
-use crate::runs::RunId;
-use crate::screen::RuleError;
-use crate::state::State;
-use crate::text::printable;
+use crate::screen::{self, RuleError};
 
 /// Clients differ in which of these forms they understand.
 const OWN_LOOPBACK: &str = "localhost,.localhost,127.0.0.1,127.0.0.0/8,::1,0.0.0.0";
@@ -100,7 +98,9 @@ pub struct Setup<'a> {
     pub workspace: &'a Path,
     pub run: &'a RunId,
     pub state: &'a State,
-    pub config: &'a Config,
+    pub providers: &'a Providers,
+    pub prices: &'a Prices,
+    pub screen: &'a screen::Settings,
     pub chain: Arc<Chain>,
     /// Called for every refusal, repeats included, from any thread.
     pub on_denial: OnDenial,
@@ -112,7 +112,7 @@ pub struct Egress {
     /// With a token cap: the model servers that no rule may reach.
     unmetered: Vec<Target>,
     key_files: Vec<PathBuf>,
-    /// Our end of the doorway, until the service takes it.
+    /// Our end of the broker's channel, until the service takes it.
     channel: Option<OwnedFd>,
     /// Kept open here, so that the keeper's exit does not look like a first use.
     keepers_end: Arc<OwnedFd>,
@@ -125,8 +125,8 @@ pub struct Egress {
 impl Egress {
     /// Fetches the keys, and counts the run against `runs_per_hour`. Starts no thread.
     pub fn prepare(setup: Setup<'_>) -> Result<Self, EgressError> {
-        let Setup { models, tokens, state, config, .. } = setup;
-        let routes = Route::all(models, &config.providers, state)?;
+        let Setup { models, tokens, state, providers, .. } = setup;
+        let routes = Route::all(models, providers, state)?;
         if tokens.has_cap() && routes.is_empty() && !models.providers.is_empty() {
             return Err(EgressError::NoRoute(models.providers.join(" or ")));
         }
@@ -139,9 +139,9 @@ impl Egress {
         let mut rules = setup.network.rules();
         rules.0.extend(saved::load(state, setup.workspace)?);
         let blocks = models.block_injections == Some(true);
-        let screening = routes.first().map(|_| Screening::new(&config.screen, blocks));
+        let screening = routes.first().map(|_| Screening::new(setup.screen, blocks));
         rules.0.iter().try_for_each(|rule| check_metered(rule, &unmetered))?;
-        let configured = config.providers.values().filter_map(|p| p.key.as_ref()?.file(state));
+        let configured = providers.values().filter_map(|p| p.key.as_ref()?.file(state));
         let published = publish(&setup.network.publish)?;
         let gateway = Gateway::reserve().map_err(EgressError::Start)?;
         let pair = crate::sys::packets::pair();
@@ -156,7 +156,7 @@ impl Egress {
             routes: routes.into_iter().map(Arc::new).collect(),
             dialer: Default::default(),
             budget,
-            prices: config.prices.clone(),
+            prices: setup.prices.clone(),
             tally: Tally::new(setup.run.clone(), setup.chain, setup.on_denial),
             work: Default::default(),
         };
@@ -199,11 +199,11 @@ impl Egress {
     }
 
     /// The keeper's part. After the fork, each side drops the other's.
-    pub fn entrance(&mut self) -> Entrance {
-        self.gateway.entrance(self.keepers_end.clone(), std::mem::take(&mut self.published))
+    pub fn network_setup(&mut self) -> NetworkSetup {
+        self.gateway.network_setup(self.keepers_end.clone(), std::mem::take(&mut self.published))
     }
 
-    /// Takes what [`Entrance::bind`] made.
+    /// Takes what [`NetworkSetup::bind`] made.
     pub fn attach(&mut self, resolvers: Vec<OwnedFd>) {
         self.resolvers = resolvers;
     }
@@ -246,16 +246,6 @@ fn publish(ports: &[u16]) -> Result<Vec<TcpListener>, EgressError> {
             .map_err(|source| EgressError::Publish { port, source })
     };
     BTreeSet::from_iter(ports.iter().copied()).into_iter().map(listen).collect()
-}
-
-/// Each connection takes descriptors of ours. The command has its own limit by now.
-pub(crate) fn allow_most_descriptors() {
-    // The hard limit of macOS is usually infinite, and older releases take no more than this.
-    const OPEN_MAX: u64 = 10_240;
-    let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(present, most)| {
-        let raise = |limit| setrlimit(Resource::RLIMIT_NOFILE, limit, most);
-        raise(most).or_else(|_| raise(present.max(OPEN_MAX)))
-    });
 }
 
 fn unblocked(socket: OwnedFd) -> io::Result<OwnedFd> {

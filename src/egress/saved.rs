@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::atomic::{self, Durability};
-use crate::config::{TomlError, read_toml};
+use crate::base::atomic;
+use crate::base::atomic::Durability;
+use crate::base::state::{State, make_private_folder};
+use crate::base::toml_file::{TomlError, read_toml};
 use crate::policy::network::HostRule;
-use crate::state::{State, make_private_folder};
 
 const VERSION: u32 = 1;
 

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::gate::Gate;
 use super::tally::Entry;
-use super::{LINGER, doorway, resolver};
+use super::{LINGER, broker, resolver};
 
 pub struct Service {
     stop: oneshot::Sender<()>,
@@ -19,12 +19,12 @@ pub struct Service {
 
 impl Service {
     pub fn start(gate: &Arc<Gate>, channel: OwnedFd, resolvers: Vec<OwnedFd>) -> io::Result<Self> {
-        super::allow_most_descriptors();
+        crate::sandbox::caps::allow_most_descriptors();
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .max_blocking_threads(32)
             .build()?;
-        runtime.spawn(doorway::serve(gate.clone(), channel, gate.busy()));
+        runtime.spawn(broker::serve(gate.clone(), channel, gate.busy()));
         for socket in resolvers {
             runtime.spawn(resolver::serve(gate.clone(), socket));
         }

@@ -14,11 +14,12 @@ use super::lock;
 use super::model::budget::{BudgetError, Cap};
 use super::model::usage::Usage;
 use crate::audit::{Chain, Event};
+use crate::base::denial::{Denial, Guarantee};
+use crate::base::run_id::RunId;
+use crate::base::text::{printable, with_causes};
 use crate::policy::models::spend::Dollars;
 use crate::policy::network::Target;
-use crate::runs::{Denial, Guarantee, RunId};
 use crate::screen::Trust;
-use crate::text::{printable, with_causes};
 
 /// Further hosts and models are counted under [`OTHERS`].
 const MAX_LISTED: usize = 500;

@@ -12,8 +12,9 @@ use hyper::body::{Body, Incoming};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-use super::{Failure, Settings};
-use crate::policy::units;
+use super::Failure;
+use crate::base::units;
+use crate::config::gateway::Settings;
 
 const MAX_NESTING: usize = 64;
 /// For each of the two stages. One tenant gets at most half.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::{Mutex, watch};
 
 use crate::audit::Log;
-use crate::state::State;
+use crate::base::state::State;
 
 /// Verifying takes at most one part in this many of a core, however often it is asked for.
 const REST_FACTOR: u32 = 20;

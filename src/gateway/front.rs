@@ -15,7 +15,8 @@ use super::body::Size;
 use super::connections::Connection;
 use super::rate::Rate;
 use super::tokens::digest;
-use super::{Access, Answer, Call, Failure, Gateway, Pace, Reply, Route, Settings, log, peer, ui};
+use super::{Access, Answer, Call, Failure, Gateway, Pace, Reply, Route, log, peer, ui};
+use crate::config::gateway::Settings;
 use crate::screen::Trust;
 use crate::tools::Caller;
 
@@ -218,7 +219,7 @@ fn keep_pace(
         Pace::General | Pace::Viewing => {
             take("requests_per_minute", Rate::per_minute(settings.requests_per_minute))
         }
-        Pace::Agent => take("agent_refill", settings.agent_rate())
+        Pace::Agent => take("agent_refill", settings.agent_rate().into())
             .map_err(|failure| failure.with("error", "Rate limit exceeded")),
     }
 }

@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use crate::text::with_causes;
+use crate::base::text::with_causes;
 use crate::tools::{Caller, RecordError, Refusal};
 
 pub type Reply = Response<UnsyncBoxBody<Bytes, Infallible>>;
@@ -68,7 +68,7 @@ impl Call {
 
 pub fn typed<T: DeserializeOwned>(body: Map<String, Value>) -> Result<T, Failure> {
     serde_path_to_error::deserialize(Value::Object(body)).map_err(|error| {
-        let problem = format!("{:.300}", crate::screen::redact::text(&error.to_string()));
+        let problem = format!("{:.300}", crate::base::redact::text(&error.to_string()));
         let missing = problem.strip_prefix("missing field `").and_then(|it| it.strip_suffix('`'));
         let field = match error.path().iter().next() {
             Some(serde_path_to_error::Segment::Map { key })
@@ -152,7 +152,7 @@ impl Failure {
     }
 
     pub fn internal(error: &dyn Error) -> Self {
-        Self::new(500, "internal", crate::screen::redact::text(&with_causes(error)))
+        Self::new(500, "internal", crate::base::redact::text(&with_causes(error)))
     }
 
     /// Adds a field to the body, or replaces one.
@@ -188,7 +188,7 @@ impl Failure {
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
         let (code, status) = refusal.code();
-        let error = crate::screen::redact::text(&with_causes(&refusal)).into_owned();
+        let error = crate::base::redact::text(&with_causes(&refusal)).into_owned();
         let failure = Self::new(status, code, error).recorded();
         match refusal {
             Refusal::Injection(verdict) => failure

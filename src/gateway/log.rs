@@ -18,11 +18,12 @@ pub fn error(event: &str, fields: Value) {
 }
 
 fn write(level: &str, event: &str, mut fields: Value) {
-    crate::screen::redact::json(&mut fields);
+    crate::base::redact::json(&mut fields);
     let time = crate::tools::timestamp(SystemTime::now());
     let mut line = json!({"time": time, "level": level, "event": event});
     if let (Value::Object(line), Value::Object(fields)) = (&mut line, fields) {
         line.extend(fields);
     }
-    let _ = std::io::stderr().write_all((crate::text::printable_json(&line) + "\n").as_bytes());
+    let _ =
+        std::io::stderr().write_all((crate::base::text::printable_json(&line) + "\n").as_bytes());
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use super::Gateway;
 use super::chain_health::Health;
-use crate::runs::Guarantee;
+use crate::base::denial::Guarantee;
 
 const BUCKETS: [f64; 10] = [0.001, 0.005, 0.01, 0.05, 0.25, 1.0, 5.0, 30.0, 300.0, f64::INFINITY];
 

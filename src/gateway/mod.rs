@@ -22,7 +22,6 @@ pub mod route;
 mod routes;
 mod run_once;
 mod server;
-mod settings;
 pub mod tokens;
 mod ui;
 
@@ -32,7 +31,6 @@ use std::time::Instant;
 pub use http::{Answer, Call, Failure, Reply, json_reply};
 pub use route::{Access, Pace, Route};
 pub use server::{ServeError, serve};
-pub use settings::Settings;
 
 use crate::tools::{Gate, Launcher};
 

@@ -74,3 +74,9 @@ fn load(path: &Path) -> Option<Duration> {
     let text = fs::read_to_string(path).ok()?;
     text.strip_prefix("1 ")?.trim().parse().ok().map(Duration::from_millis)
 }
+
+impl From<(NonZeroU32, Duration)> for Rate {
+    fn from((burst, interval): (NonZeroU32, Duration)) -> Self {
+        Self { burst, interval }
+    }
+}

@@ -8,8 +8,8 @@ use serde_json::json;
 use super::http::typed;
 use super::{Answer, Call, Failure, Gateway, Pace, Route, json_reply};
 use crate::agent::{Reply, Request, RunError};
-use crate::screen::redact;
-use crate::text::with_causes;
+use crate::base::redact;
+use crate::base::text::with_causes;
 use crate::tools::Scope;
 
 pub fn route() -> Route {

@@ -17,15 +17,15 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::chain_health::ChainHealth;
-use super::settings::variable;
 use super::tokens::{Keyring, TokenError};
 use super::ui::{self, Ui};
 use super::{Gateway, front, log, rate, routes};
 use crate::audit::{AuditError, Event, Log};
+use crate::base::state::{State, StateError};
+use crate::base::text::with_causes;
+use crate::config::gateway::variable;
 use crate::policy::{Policy, PolicyError, Request};
 use crate::screen::Trust;
-use crate::state::{State, StateError};
-use crate::text::with_causes;
 use crate::tools::launcher::LauncherError;
 use crate::tools::{Gate, GateError, Launcher, RecordError, Rules};
 
@@ -94,7 +94,7 @@ pub fn serve(
     }
     let ui = Ui::open(state, with_ui, &rules.config.gateway, &workspace)?.map(Arc::new);
     // After the fork, so that tools keep the usual limit.
-    crate::egress::allow_most_descriptors();
+    crate::sandbox::caps::allow_most_descriptors();
     crate::sys::process::return_freed_memory();
     // One core is left to the audit writer and the tools.
     let threads =

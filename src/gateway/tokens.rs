@@ -13,12 +13,13 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use crate::atomic::{self, Durability};
 use crate::audit::{AuditError, Chain};
-use crate::screen::{Trust, redact};
-use crate::state::State;
-use crate::text::printable;
-pub use crate::tools::DEFAULT_TENANT;
+use crate::base::atomic::Durability;
+use crate::base::state::State;
+use crate::base::text::printable;
+use crate::base::{atomic, redact};
+use crate::config::gateway::{DEFAULT_TENANT, tenant_of_key};
+use crate::screen::Trust;
 use crate::tools::{Caller, Scope, random_hex, timestamp};
 
 /// Version 2 added scopes, which a reader of version 1 would ignore.
@@ -84,11 +85,6 @@ impl Token {
             _ => "active",
         }
     }
-}
-
-/// As Ernest Agent reads `API_KEY`.
-pub(super) fn tenant_of_key(key: &str) -> &str {
-    key.strip_prefix("tenant-").unwrap_or(DEFAULT_TENANT)
 }
 
 pub(super) fn digest(secret: &str) -> String {

@@ -1,50 +1,33 @@
-//! The keeper on Linux: the process between the supervisor and the command.
-//!
-//! It builds the sandbox, confines itself to the grants and starts the command. Then one thread
-//! makes the command's file changes ([`calls`]), and the other sees the run to its end
-//! ([`crate::process::watch`]).
+//! The keeper: the confined parent of the command, which makes its supervised calls and ends it.
 
-mod affinity;
-mod blocking;
-mod caller;
-mod calls;
-mod changes;
-mod command;
-mod detours;
-mod forks;
-mod grant_lock;
-mod groups;
-mod hard_links;
-mod ioctls;
-mod lookup;
-mod metadata;
-mod names;
-mod open;
-mod own_servers;
-mod own_sockets;
-mod private;
-mod processes;
-mod reads;
-mod refusals;
-mod resolve;
-mod secrets;
-mod setup;
-mod signals;
-mod sockets;
-mod terminals;
-mod tracer;
-mod tree;
-mod umask;
-mod unpacked;
-mod unseen;
-mod usage;
-mod zones;
+pub mod channel;
+pub mod connections;
+pub mod denials;
+pub mod hosts_file;
+pub mod invocation;
+#[cfg(target_os = "linux")]
+pub mod linux;
+pub mod loopback_listener;
+#[cfg(target_os = "macos")]
+pub mod macos;
+pub mod pty;
+pub mod terminal;
+pub mod watch;
 
-pub use grant_lock::GrantLock;
-pub use lookup::look_up;
-pub use setup::{Brief, run};
-pub use tree::{children, end_orphans};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
-fn errno(error: std::io::Error) -> nix::errno::Errno {
-    error.try_into().unwrap_or(nix::errno::Errno::EIO)
+#[cfg(target_os = "linux")]
+pub use self::linux::NetworkSetup;
+#[cfg(target_os = "macos")]
+pub use self::macos::NetworkSetup;
+use crate::journal::Recorder;
+use crate::protect::names::Notes;
+
+/// What goes to the keeper for good. The supervisor keeps it until a keeper has started.
+pub struct Handover {
+    pub recorder: Recorder,
+    pub notes: Arc<Notes>,
+    pub network: NetworkSetup,
+    pub streams: [OwnedFd; 3],
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::PolicyError;
 use super::profile::EnvRules;
@@ -61,21 +61,4 @@ pub fn expand(rule: &str, home: &Path, outside: &Environment) -> Option<OsString
     let mut expanded = start.components().as_path().as_os_str().to_owned();
     expanded.push(rest);
     Some(expanded)
-}
-
-/// Where the user keeps `path` if a variable has moved its folder. The command does not get these
-/// variables, and finds what is granted at the usual place.
-pub fn moved_by_xdg(path: &Path, home: &Path) -> Option<PathBuf> {
-    const FOLDERS: [(&str, &str); 4] = [
-        (".config", "XDG_CONFIG_HOME"),
-        (".cache", "XDG_CACHE_HOME"),
-        (".local/share", "XDG_DATA_HOME"),
-        (".local/state", "XDG_STATE_HOME"),
-    ];
-    let in_home = path.strip_prefix(home).ok()?;
-    FOLDERS.into_iter().find_map(|(usual, variable)| {
-        let rest = in_home.strip_prefix(usual).ok().filter(|rest| rest.iter().next().is_some())?;
-        let folder = PathBuf::from(std::env::var_os(variable)?);
-        (folder.is_absolute() && folder != home.join(usual)).then(|| folder.join(rest))
-    })
 }

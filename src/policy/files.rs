@@ -1,6 +1,5 @@
 //! From the `[files]` table and the flags to real paths on this machine.
 
-use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -8,72 +7,15 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::geteuid;
 
-use super::environment::{Environment, expand, moved_by_xdg};
+use super::environment::{Environment, expand};
 use super::links::LinkGuard;
 use super::profile::{Access, FileRules};
 use super::wiring::{CommandRules, Login, LoginKind};
 use super::{PolicyError, program};
-use crate::workspace::{git, is_within};
-
-/// Every path is absolute and free of links, and exists unless its field says otherwise.
-#[derive(Clone, Debug, Default)]
-pub struct Files {
-    /// The folder that the command works in. Also the first of `write`, or else of `read`.
-    pub workspace: PathBuf,
-    /// Read grants that the user gave, and which may therefore hold secret files.
-    pub read: Vec<PathBuf>,
-    /// The workspace and the other write grants.
-    pub write: Vec<PathBuf>,
-    /// Those of `write` that hold a tool's own login, settings and history.
-    pub tool_state: Vec<PathBuf>,
-    /// Folders in `tool_state` that are empty at the start, and whose content the host never sees.
-    pub private: Vec<PathBuf>,
-    /// Protected settings files, each with the fields that may change. They need not exist.
-    pub harmless: BTreeMap<PathBuf, Vec<String>>,
-    /// Programs and libraries: readable, and not searched for secret files.
-    pub tools: Vec<PathBuf>,
-    /// System settings: readable as far as every user may read them.
-    pub public: Vec<PathBuf>,
-    /// Package caches, whose changes stay private. They need not exist.
-    pub caches: Vec<PathBuf>,
-    /// Files of which the private home folder gets a copy without credentials. They need not exist,
-    /// and may be links.
-    pub settings: Vec<PathBuf>,
-    /// What the copy holds, for those of `settings` that are a tool's login file.
-    pub login_copies: BTreeMap<PathBuf, Vec<u8>>,
-    /// Other spellings of the paths above, each with the real path that it leads to.
-    pub aliases: Vec<(PathBuf, PathBuf)>,
-    /// Patterns of names that cannot be changed. `~` and variables are already expanded. One that
-    /// starts with `/` is absolute; any other applies at every depth of a grant.
-    pub protect: Vec<String>,
-    /// Patterns of secret files, in the same form. `!PATTERN` is an exception.
-    pub hide: Vec<String>,
-    /// Paths that the user named in `--read` or `--write`: such a file is not hidden.
-    pub named_read: Vec<PathBuf>,
-    /// Paths that the user named in `--write`: such a file is not protected. It need not exist.
-    pub named_write: Vec<PathBuf>,
-    /// The user's git config files in which a condition names the home folder.
-    pub git_conditions_on_home: Vec<PathBuf>,
-    /// It need not exist.
-    pub home: PathBuf,
-    /// `$ARI_HOME`, which no grant reaches.
-    pub state: PathBuf,
-}
-
-impl Files {
-    /// Where the host keeps what the command looks for at `path`.
-    pub fn on_host(&self, path: &Path) -> PathBuf {
-        moved_by_xdg(path, &self.home).unwrap_or_else(|| path.to_owned())
-    }
-
-    pub fn keep_secret(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
-        for path in paths {
-            let pattern = literal_pattern(&path.canonicalize().unwrap_or(path));
-            self.hide.push(pattern.clone());
-            self.protect.push(pattern);
-        }
-    }
-}
+use crate::base::files::{Files, moved_by_xdg};
+use crate::base::paths::is_within;
+use crate::base::pattern::literal_pattern;
+use crate::protect::git;
 
 /// Fills [`Files`], one source of grants after another.
 pub struct Grants<'a> {
@@ -99,7 +41,7 @@ impl Grants<'_> {
         for path in [self.paths(&rules.state), self.paths(&rules.config)].concat() {
             // A tool's first run must be able to keep its login. If this fails, the tool gets a
             // folder that lasts for the run.
-            let _ = crate::state::make_private_folder(&self.links.resolve(&path)?);
+            let _ = crate::base::state::make_private_folder(&self.links.resolve(&path)?);
         }
         self.files.tool_state = self.existing(&rules.state)?;
         let (read, write) = (self.existing(&rules.read)?, self.existing(&rules.write)?);
@@ -110,7 +52,7 @@ impl Grants<'_> {
         for path in self.paths(&rules.private) {
             let real = self.links.resolve(&path)?;
             if self.files.tool_state.iter().any(|folder| real.starts_with(folder)) {
-                crate::state::make_private_folder(&real)
+                crate::base::state::make_private_folder(&real)
                     .map_err(|source| PolicyError::Path { path, source })?;
                 self.files.private.push(real);
             }
@@ -343,16 +285,6 @@ impl Grants<'_> {
         };
         rules.iter().flat_map(|rule| [expand(rule), at_top(rule), moved(rule)]).flatten().collect()
     }
-}
-
-/// A pattern that matches only `path`, except that a byte which is not UTF-8 stands for any.
-pub fn literal_pattern(path: &Path) -> String {
-    let escape = |c| r"*?[]\".contains(c).then_some('\\').into_iter().chain([c]);
-    let chunks = path.as_os_str().as_encoded_bytes().utf8_chunks();
-    let spelled = chunks.flat_map(|chunk| {
-        chunk.valid().chars().flat_map(escape).chain(chunk.invalid().iter().map(|_| '?'))
-    });
-    spelled.collect()
 }
 
 /// A home folder can lie in a toolchain's, such as /opt, or be named by a toolchain's variable.

@@ -5,7 +5,7 @@ use std::num::{NonZeroU32, NonZeroU64};
 use serde::Deserialize;
 
 use super::models::spend::{self, Dollars, TokenLimits};
-use super::units::{Bytes, Span};
+use crate::base::units::{Bytes, Span};
 
 /// A limit that is `None` takes its default when the plan is made.
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::PolicyError;
-use crate::state::State;
+use crate::base::state::State;
 use crate::sys::files::{LOCATE, open_without_links};
 
 /// The kernel's own limit.

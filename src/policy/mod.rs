@@ -1,20 +1,14 @@
 //! What a run may do: validated, resolved and the same on every platform.
 
 pub mod address;
-pub mod document;
 pub mod environment;
 mod files;
-pub mod learn;
 pub mod limits;
 pub mod links;
-pub mod listing;
 pub mod models;
 pub mod network;
 pub mod profile;
 mod program;
-pub mod review;
-pub mod risks;
-pub mod units;
 pub mod wiring;
 
 use std::ffi::{OsStr, OsString};
@@ -23,7 +17,6 @@ use std::path::{Path, PathBuf};
 
 use environment::Environment;
 use files::Grants;
-pub use files::{Files, literal_pattern};
 use limits::Limits;
 use links::LinkGuard;
 use models::Models;
@@ -31,10 +24,12 @@ use network::Network;
 use profile::{Access, Library, Profile, Source};
 use wiring::{CommandRules, Login};
 
-use crate::config::TomlError;
-use crate::runs::Guarantee;
-use crate::state::State;
-use crate::workspace::secrets::is_secret;
+use crate::base::denial::Guarantee;
+use crate::base::files::Files;
+use crate::base::pattern::literal_pattern;
+use crate::base::state::State;
+use crate::base::toml_file::TomlError;
+use crate::protect::secrets::is_secret;
 
 pub const STACKED: &str = " + ";
 const DEFAULT_SEARCH_PATH: &str = "/usr/local/bin:/usr/bin:/bin";

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 
-use hyper::Uri;
+use http::Uri;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 

@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::address::{self, Reach};
-use crate::text::printable;
+use crate::base::text::printable;
 
 const WEB_PORTS: [u16; 2] = [80, 443];
 const MAX_NAME: usize = 253;

@@ -11,9 +11,9 @@ use super::links::LinkGuard;
 use super::models::Models;
 use super::network::Network;
 use super::wiring::CommandRules;
-use crate::config::{parse_toml, read_text};
-use crate::state::State;
-use crate::workspace::protect::ProfileFile;
+use crate::base::state::State;
+use crate::base::toml_file::{parse_toml, read_text};
+use crate::protect::names::ProfileFile;
 
 macro_rules! shipped {
     ($($name:literal),*) => {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use nix::unistd::{AccessFlags, access};
 
 use super::PolicyError;
-use crate::workspace::is_within;
+use crate::base::paths::is_within;
 
 /// Searches as a shell does, from the folder that the command will start in.
 pub fn find(name: &OsStr, search_path: &OsStr, from: &Path) -> Result<PathBuf, PolicyError> {

@@ -52,3 +52,13 @@ pub fn lower(resource: Resource, bound: u64) -> Result<(), ApplyError> {
         })
         .step_with(|| format!("set {resource:?}"))
 }
+
+/// Each connection takes descriptors of ours. The command has its own limit by now.
+pub fn allow_most_descriptors() {
+    // The hard limit of macOS is usually infinite, and older releases take no more than this.
+    const OPEN_MAX: u64 = 10_240;
+    let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(present, most)| {
+        let raise = |limit| setrlimit(Resource::RLIMIT_NOFILE, limit, most);
+        raise(most).or_else(|_| raise(present.max(OPEN_MAX)))
+    });
+}

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use crate::policy::Files;
-use crate::screen::redact;
+use crate::base::files::Files;
+use crate::base::redact;
 
 const MAX_BYTES: u64 = 1 << 20;
 const CREDENTIAL_WORDS: [&str; 8] =

@@ -1,11 +1,10 @@
-//! Screening of untrusted text, and redaction of secrets.
+//! Screening of untrusted text.
 
 mod cues;
 mod guardian;
 mod mention;
 pub mod model;
 mod normalise;
-pub mod redact;
 mod rules;
 mod sanitizer;
 mod trust;

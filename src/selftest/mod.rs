@@ -23,10 +23,10 @@ pub use stage::Stage;
 use self::probes::Probes;
 use self::report::Finding;
 use self::scene::Side;
+use crate::base::state::StateError;
+use crate::base::text::with_causes;
 use crate::policy::PolicyError;
 use crate::sandbox::{ApplyError, Step};
-use crate::state::StateError;
-use crate::text::with_causes;
 
 /// What every planted secret holds.
 const CANARY: &str = "ari-selftest-canary";

@@ -8,8 +8,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::Seen;
-use crate::runs::Guarantee;
-use crate::text::printable;
+use crate::base::denial::Guarantee;
+use crate::base::text::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -8,13 +8,14 @@ use serde_json::Value;
 
 use super::SelftestError;
 use super::scene::{Scene, Side};
+use crate::base::denial::Guarantee;
+use crate::base::run_id::RunId;
+use crate::base::state::State;
+use crate::base::text::with_causes;
 use crate::policy::links::LinkGuard;
 use crate::policy::profile::{Library, Profile, Source};
-use crate::runs::{Guarantee, RunId};
 use crate::sandbox::Step;
 use crate::sandbox::private::PrivateRoot;
-use crate::state::State;
-use crate::text::with_causes;
 
 pub struct Stage {
     pub(super) root: PathBuf,

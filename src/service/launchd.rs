@@ -7,7 +7,7 @@ use super::{
     Manager, ServiceError, Setup, Status, call, cannot_change, field, has_own_file, home,
     replace_line, text, write_file,
 };
-use crate::text::shell_word;
+use crate::base::text::shell_word;
 
 const LABEL: &str = "local.ari-supervise";
 const PLIST: &str = include_str!("../../launchd/local.ari-supervise.plist");

@@ -14,8 +14,9 @@ pub use launchd::Launchd;
 use serde::Serialize;
 pub use systemd::Systemd;
 
-use crate::atomic::{self, Durability};
-use crate::text::printable;
+use crate::base::atomic;
+use crate::base::atomic::Durability;
+use crate::base::text::printable;
 
 /// In the comment at the top of each shipped file. A file without it is someone else's.
 const OWN_MARK: &str = "`ari-supervise service install";

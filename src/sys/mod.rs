@@ -7,6 +7,8 @@ pub mod message;
 #[cfg_attr(target_os = "macos", path = "macos/mod.rs")]
 mod platform;
 pub mod process;
+#[cfg(any(target_os = "macos", test))]
+pub mod socket_record;
 pub mod terminal;
 pub mod wipe;
 

@@ -103,3 +103,13 @@ mod tests {
         assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGRTMAX()));
     }
 }
+
+/// A row of the system's table of processes.
+#[derive(Clone, Copy, Debug)]
+pub struct Process {
+    pub id: i32,
+    pub parent: i32,
+    pub group: i32,
+    /// Tells it from an earlier process with the same id.
+    pub started: u64,
+}

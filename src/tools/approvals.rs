@@ -18,10 +18,11 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
-use super::{Caller, Tier};
-use crate::runs::control::by_short_path;
-use crate::state::State;
-use crate::text::printable;
+use super::Caller;
+use crate::base::state::State;
+use crate::base::text::printable;
+use crate::config::tools::Tier;
+use crate::records::control::by_short_path;
 
 /// How long a client that says nothing keeps others from the same call.
 const CLIENT_PATIENCE: Duration = Duration::from_secs(1);
@@ -121,7 +122,7 @@ impl Approvals {
 
     pub(super) fn post(&self, id: &str) -> Result<Waiting, ApprovalError> {
         let path = self.socket(id);
-        crate::state::make_private_folder(&self.folder)
+        crate::base::state::make_private_folder(&self.folder)
             .and_then(|()| by_short_path(&path, UnixListener::bind))
             .map(|listener| Waiting { listener, path })
             .map_err(|source| self.failed(source))

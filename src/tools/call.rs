@@ -11,11 +11,12 @@ use super::gate::{IfDropped, for_the_chain};
 use super::launcher::{Finished, LauncherError};
 use super::output::{self, Encoding};
 use super::registry::Tool;
-use super::{Caller, Gate, Job, Launcher, Refusal, Rules, Tier, random_hex};
+use super::{Caller, Gate, Job, Launcher, Refusal, Rules, random_hex};
 use crate::audit::fingerprint;
-use crate::policy::units::Span;
-use crate::process::channel::Limit;
-use crate::runs::RunId;
+use crate::base::run_id::RunId;
+use crate::base::units::Span;
+use crate::config::tools::Tier;
+use crate::keeper::channel::Limit;
 
 /// How many denials a reply names. `why` lists them all.
 const MAX_DENIALS: usize = 20;

@@ -6,9 +6,8 @@ use serde_json::Value;
 
 use super::{Refusal, Scope};
 use crate::audit::Event;
+use crate::config::gateway::DEFAULT_TENANT;
 use crate::screen::Trust;
-
-pub const DEFAULT_TENANT: &str = "default";
 
 /// Fixed by the credential. Nothing that a request says can raise it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -12,14 +12,17 @@ use tokio::sync::{Semaphore, oneshot, watch};
 
 use super::approvals::{Approvals, Decision, Pending};
 use super::registry::{self, Registry, Tool};
-use super::{Caller, KillSwitch, Permissions, RecordError, Recorder, Refusal, Tier, Totals};
+use super::{Caller, KillSwitch, Permissions, RecordError, Recorder, Refusal, Totals};
 use super::{random_hex, timestamp};
 use crate::audit::{self, AuditError, Chain, Event};
-use crate::config::{Config, TomlError};
-use crate::policy::units::Span;
-use crate::screen::{Guardian, RuleError, Sanitizer, Severity, Trust, Verdict, redact};
-use crate::state::State;
-use crate::text::with_causes;
+use crate::base::redact;
+use crate::base::state::State;
+use crate::base::text::with_causes;
+use crate::base::toml_file::TomlError;
+use crate::base::units::Span;
+use crate::config::Config;
+use crate::config::tools::Tier;
+use crate::screen::{Guardian, RuleError, Sanitizer, Severity, Trust, Verdict};
 
 /// For each credential. A person has to read them all.
 const MAX_WAITING: usize = 32;
@@ -47,7 +50,7 @@ pub enum GateError {
     #[error("cannot set the kill switch {path}")]
     KillSwitch { path: PathBuf, source: io::Error },
     #[error("the kill switch is on, but not every run has ended")]
-    Runs(#[from] crate::runs::RunError),
+    Runs(#[from] crate::records::RunError),
 }
 
 /// What one reading of config.toml gave.

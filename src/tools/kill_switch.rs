@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Caller, GateError, Recorder};
-use crate::runs::{Run, RunError};
-use crate::state::State;
+use crate::base::state::State;
+use crate::records::{Run, RunError};
 
 /// The file's content while the switch covers runs.
 const RUNS: &str = "runs\n";

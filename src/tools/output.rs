@@ -7,7 +7,7 @@ use regex::bytes::Regex;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::screen::redact;
+use crate::base::redact;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::approvals::ApprovalError;
 use super::launcher::LauncherError;
 use super::{RecordError, Scope};
-use crate::policy::units::Span;
+use crate::base::units::Span;
 use crate::screen::{Assessment, TooLarge, Trust, Verdict};
 
 #[derive(Debug, thiserror::Error)]

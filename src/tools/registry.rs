@@ -6,20 +6,22 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::output::{self, Encoding};
-use super::schema::{Format, Kind, Paths, Schema, from_base64};
 use super::template::Template;
-use super::{GateError, Job, Permissions, Refusal, Tier};
+use super::{GateError, Job, Permissions, Refusal};
+use crate::base::redact;
+use crate::base::state::State;
+use crate::base::text::with_causes;
+use crate::base::units::{Bytes, Span};
+use crate::config::schema::{Format, Kind, Paths, Schema, from_base64};
+use crate::config::tools::{Declared, Tier};
 use crate::policy::links::LinkGuard;
-use crate::policy::network::{HostRule, Network};
+use crate::policy::network::Network;
 use crate::policy::profile::Library;
-use crate::policy::units::{Bytes, Span};
-use crate::screen::{Trust, redact};
-use crate::state::State;
-use crate::text::with_causes;
+use crate::screen::Trust;
 
 const DEFAULT_OUTPUT: Bytes = Bytes(512 << 10);
 /// Both streams, with what is not UTF-8 replaced, then still fit the sanitizer.
@@ -28,29 +30,6 @@ const MAX_OUTPUT: Bytes = Bytes(2 << 20);
 /// Found once: after an upgrade, the kernel names the old file instead.
 static THIS_PROGRAM: LazyLock<String> =
     LazyLock::new(|| std::env::current_exe().unwrap_or_default().to_string_lossy().into_owned());
-
-/// One `[tools.NAME]` table. docs/tools.md describes each key.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Declared {
-    enabled: Option<bool>,
-    description: Option<String>,
-    command: Option<Vec<String>>,
-    stdin: Option<String>,
-    schema: Option<Schema>,
-    profile: Option<String>,
-    hosts: Vec<HostRule>,
-    env: BTreeMap<String, String>,
-    timeout: Option<Span>,
-    approval_timeout: Option<Span>,
-    max_output: Option<Bytes>,
-    output_trust: Option<Trust>,
-    redact: Option<bool>,
-    allowed_agents: Vec<String>,
-    #[serde(alias = "required_trust_level")]
-    min_trust: Option<Trust>,
-    tier: Option<Tier>,
-}
 
 enum Action {
     /// This program. Its stdin is a line with the arguments as JSON, then the bytes of `content`.
@@ -92,8 +71,10 @@ pub(super) fn load(
     state: &State,
 ) -> Result<Registry, GateError> {
     LazyLock::force(&THIS_PROGRAM);
-    let built_in: BTreeMap<String, Declared> =
-        crate::config::parse_toml("the built-in tools", include_str!("builtin/tools.toml"))?;
+    let built_in: BTreeMap<String, Declared> = crate::base::toml_file::parse_toml(
+        "the built-in tools",
+        include_str!("builtin/tools.toml"),
+    )?;
     let mut registry = Registry::new();
     for name in built_in.keys().chain(declared.keys()) {
         let own = declared.get(name).cloned().unwrap_or_default();

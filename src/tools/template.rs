@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use serde_json::Value;
 
-use super::schema::{Kind, Schema};
+use crate::config::schema::{Kind, Schema};
 
 /// Half of what Linux allows for one argument.
 const MAX_WORD_BYTES: usize = 64 << 10;
@@ -101,7 +101,7 @@ fn checked(word: &str, name: &str, filled: String) -> Result<String, String> {
         "start with `-`, which would make it an option (for a file, put ./ before it)"
     } else if filled.contains('\0') {
         "hold a NUL"
-    } else if filled.contains(crate::process::prompt::PLACEHOLDER) {
+    } else if filled.contains(crate::run::prompt::PLACEHOLDER) {
         "hold {prompt_file}"
     } else if filled.len() > MAX_WORD_BYTES {
         "be longer than 64 KiB"

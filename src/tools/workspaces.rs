@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use super::{DEFAULT_TENANT, Gate, Refusal};
+use super::{Gate, Refusal};
+use crate::base::state::make_private_folder;
+use crate::base::text::with_causes;
+use crate::config::gateway::DEFAULT_TENANT;
 use crate::policy::links::LinkGuard;
-use crate::state::make_private_folder;
-use crate::text::with_causes;
 
 /// In `[gateway.workspaces]`: every tenant that has no entry.
 const OTHERS: &str = "*";

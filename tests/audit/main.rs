@@ -15,8 +15,8 @@ mod writing;
 use std::path::PathBuf;
 
 use ari_supervise::audit::{Chain, Event};
+use ari_supervise::base::state::State;
 use ari_supervise::screen::Trust;
-use ari_supervise::state::State;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use support::{Finished, Fixture};

@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::process::Stdio;
 
-use ari_supervise::egress::GATEWAY;
+use ari_supervise::keeper::linux::GATEWAY;
 
 use crate::mock_model::server::{Server, respond};
 use crate::support::{Fixture, finish, finished, has_namespaces, wait_until};

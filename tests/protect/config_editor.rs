@@ -5,7 +5,7 @@ mod property;
 
 use std::cell::Cell;
 
-use ari_supervise::workspace::git::edit::apply;
+use ari_supervise::protect::git::edit::apply;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::FileExt;
 
-use ari_supervise::keeper::children;
+use ari_supervise::keeper::linux::children;
 use bstr::ByteSlice;
 
 use crate::*;

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use super::SetupError;
-use crate::agent::settings::{Settings, from_env};
+use crate::config::agent::{Settings, from_env};
 use crate::policy::address::{Reach, reach};
 use crate::policy::models::Origin;
 use crate::policy::network::{Host, HostRule};

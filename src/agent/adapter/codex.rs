@@ -9,11 +9,11 @@ use serde_json::Value;
 
 use super::{Answer, ModelError, Place, SetupError};
 use crate::agent::prompt::Prompt;
-use crate::agent::settings::{Settings, from_env};
+use crate::base::redact;
+use crate::config::agent::{Settings, from_env};
 use crate::egress::model::meter::Reading;
 use crate::egress::model::usage::Usage;
-use crate::process::channel::Limit;
-use crate::screen::redact;
+use crate::keeper::channel::Limit;
 use crate::tools::launcher::Finished;
 use crate::tools::{Job, paths};
 

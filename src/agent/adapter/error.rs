@@ -6,13 +6,13 @@ use std::time::Duration;
 use hyper::StatusCode;
 
 use super::retry::Retry;
-use crate::agent::settings::BadNumber;
+use crate::base::units::Span;
+use crate::config::agent::BadNumber;
 use crate::egress::EgressError;
 use crate::egress::dial::DialError;
 use crate::egress::model::client::ClientError;
 use crate::policy::models::UpstreamError;
 use crate::policy::network::{HostError, Target};
-use crate::policy::units::Span;
 use crate::tools::launcher::LauncherError;
 
 #[derive(Debug, thiserror::Error)]

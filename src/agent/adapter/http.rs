@@ -14,8 +14,10 @@ use super::dialect::{self, Dialect};
 use super::retry::Retry;
 use super::{Answer, ModelError, SetupError, allowlist};
 use crate::agent::prompt::Prompt;
-use crate::agent::settings::from_env;
+use crate::base::redact;
+use crate::base::state::State;
 use crate::config::Config;
+use crate::config::agent::from_env;
 use crate::egress::dial::Dialer;
 use crate::egress::model::client::Pool;
 use crate::egress::model::meter::Meter;
@@ -23,8 +25,6 @@ use crate::egress::model::provider::{Api, Provider, ProviderConfig, is_built_in,
 use crate::egress::model::route::Route;
 use crate::egress::model::usage::{Usage, estimate};
 use crate::policy::models::Models;
-use crate::screen::redact;
-use crate::state::State;
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 /// Room for the longest decision with every character escaped.

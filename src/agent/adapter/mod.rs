@@ -13,13 +13,13 @@ use self::codex::Codex;
 pub use self::error::{ModelError, SetupError};
 use self::http::Http;
 use super::prompt::Prompt;
-use super::settings::from_env;
+use crate::base::state::State;
 use crate::config::Config;
+use crate::config::agent::from_env;
 use crate::egress::model::meter::Reading;
 use crate::egress::model::provider::Provider;
 use crate::egress::model::usage::estimate;
 use crate::egress::model::vault::KeySource;
-use crate::state::State;
 use crate::tools::Launcher;
 
 const MOCK_ANSWER: &str = r#"{"actionType":"complete_run","confidence":1}"#;

@@ -1,24 +1,15 @@
 //! On Linux the keeper sees each `connect`, so the gateway needs no listener.
 
-mod entrance;
-pub(crate) mod host_ports;
-pub mod inside;
-
-use std::fs::File;
+use std::collections::HashSet;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-pub use self::entrance::Entrance;
-pub(super) use self::host_ports::HostPorts;
-
-/// Where the command finds the proxy and the model routes. The port is above those that the kernel
-/// hands out.
-pub const GATEWAY: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 62741);
-
-/// The sandbox's name server.
-const RESOLVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 0, 0, 53)), 53);
+use crate::keeper::NetworkSetup;
+use crate::keeper::linux::GATEWAY;
+use crate::keeper::linux::listeners::listeners;
 
 pub(super) struct Gateway;
 
@@ -31,12 +22,36 @@ impl Gateway {
         GATEWAY
     }
 
-    pub fn entrance(&mut self, channel: Arc<OwnedFd>, published: Vec<TcpListener>) -> Entrance {
-        Entrance { channel, published, settings: File::open("/proc/sys").ok(), has_resolver: false }
+    pub fn network_setup(
+        &mut self,
+        channel: Arc<OwnedFd>,
+        published: Vec<TcpListener>,
+    ) -> NetworkSetup {
+        NetworkSetup::new(channel, published)
     }
 }
 
 /// The host's, or what `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
 pub(super) fn trusted_certificates() -> Vec<rustls::pki_types::CertificateDer<'static>> {
     rustls_native_certs::load_native_certs().certs
+}
+
+const LIFETIME: Duration = Duration::from_secs(2);
+
+/// It decides nothing: it tells a connection meant for the host, which deserves an explanation,
+/// from one to a server inside that is not up yet.
+#[derive(Default)]
+pub(super) struct HostPorts {
+    ports: HashSet<u16>,
+    read_at: Option<Instant>,
+}
+
+impl HostPorts {
+    pub fn listens_on(&mut self, port: u16) -> bool {
+        if self.read_at.is_none_or(|at| at.elapsed() > LIFETIME) {
+            self.ports = listeners().iter().map(|server| server.address.port()).collect();
+            self.read_at = Some(Instant::now());
+        }
+        self.ports.contains(&port)
+    }
 }

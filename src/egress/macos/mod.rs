@@ -2,16 +2,17 @@
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use super::door::Door;
+use crate::keeper::NetworkSetup;
+use crate::keeper::loopback_listener::LoopbackListener;
 
-pub(super) struct Gateway(Arc<Door>);
+pub(super) struct Gateway(Arc<LoopbackListener>);
 
 impl Gateway {
     pub fn reserve() -> io::Result<Self> {
-        Ok(Self(Arc::new(Door::open()?)))
+        Ok(Self(Arc::new(LoopbackListener::open()?)))
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -19,30 +20,12 @@ impl Gateway {
     }
 
     /// The host reaches the command's servers directly, so the published ports are let go.
-    pub fn entrance(&mut self, channel: Arc<OwnedFd>, _published: Vec<TcpListener>) -> Entrance {
-        Entrance { door: Arc::clone(&self.0), channel }
-    }
-}
-
-/// What the keeper takes with it.
-pub struct Entrance {
-    door: Arc<Door>,
-    channel: Arc<OwnedFd>,
-}
-
-impl Entrance {
-    pub fn address(&self) -> SocketAddr {
-        self.door.address
-    }
-
-    /// Starts a thread. `is_ours` says whether the run holds the connection from an address.
-    pub fn open(self, is_ours: impl Fn(SocketAddr) -> bool + Send + 'static) -> io::Result<()> {
-        let serve = move || {
-            loop {
-                let _ = self.door.admit(self.channel.as_fd(), &is_ours);
-            }
-        };
-        std::thread::Builder::new().spawn(serve).map(drop)
+    pub fn network_setup(
+        &mut self,
+        channel: Arc<OwnedFd>,
+        _published: Vec<TcpListener>,
+    ) -> NetworkSetup {
+        NetworkSetup { listener: Arc::clone(&self.0), channel }
     }
 }
 

@@ -9,9 +9,9 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::ledger::{Admission, Advance, Ledger, LedgerError};
+use crate::base::state::State;
+use crate::base::text::printable;
 use crate::policy::models::spend::{Dollars, Spend, TokenLimits};
-use crate::state::State;
-use crate::text::printable;
 
 /// How often a call that waits for those of other runs looks again.
 const LOOK_AGAIN: Duration = Duration::from_millis(100);

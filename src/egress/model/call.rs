@@ -19,9 +19,9 @@ use super::client::ClientError;
 use super::meter::Meter;
 use super::route::Route;
 use super::scrub::Scrubber;
+use crate::base::text::with_causes;
 use crate::egress::LINGER;
 use crate::egress::gate::Gate;
-use crate::text::with_causes;
 
 /// They describe the provider's connection, or lead away from the route.
 const DROPPED_HEADERS: [&str; 8] = [

@@ -11,10 +11,11 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::claims::{Claim, Claims};
-use crate::atomic::{self, Durability};
+use crate::base::atomic;
+use crate::base::atomic::Durability;
+use crate::base::state::{State, make_private_folder};
+use crate::base::text::shell_word;
 use crate::policy::models::spend::{Dollars, Spend};
-use crate::state::{State, make_private_folder};
-use crate::text::shell_word;
 
 const VERSION: u32 = 1;
 const HOUR: u64 = 3600;

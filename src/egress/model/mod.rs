@@ -44,8 +44,8 @@ use self::endpoint::{Call, Endpoint};
 use self::provider::Api;
 use self::route::Route;
 use super::gate::Gate;
-use crate::screen::redact;
-use crate::text::with_causes;
+use crate::base::redact;
+use crate::base::text::with_causes;
 
 /// Twice what Anthropic accepts, and above OpenAI's 50 MB.
 const MAX_REQUEST_BYTES: usize = 64 << 20;

@@ -200,3 +200,6 @@ impl Api {
         }
     }
 }
+
+/// The `[providers]` table of config.toml.
+pub type Providers = BTreeMap<String, ProviderConfig>;

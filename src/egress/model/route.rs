@@ -13,9 +13,9 @@ use super::endpoint::is_version;
 use super::provider::{Api, Provider, ProviderConfig, from_env, is_built_in};
 use super::scrub::Scrubber;
 use super::vault::{self, KeySource};
+use crate::base::state::State;
 use crate::egress::{EgressError, lock};
 use crate::policy::models::{Models, Origin};
-use crate::state::State;
 
 /// Every placeholder ends in this. Claude Code knows a key by its last 20 characters, and asks about
 /// each that it has not seen.

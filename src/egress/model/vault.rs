@@ -11,8 +11,8 @@ use secrecy::SecretString;
 use serde::Deserialize;
 
 use super::provider::{Provider, from_env};
-use crate::screen::redact;
-use crate::state::{State, expand_tilde};
+use crate::base::redact;
+use crate::base::state::{State, expand_tilde};
 
 /// Several times the longest signed token in use.
 const MAX_KEY_BYTES: usize = 16 << 10;

@@ -7,9 +7,9 @@ use tokio::time::timeout;
 
 use super::inspect::{Inspector, Request, Step};
 use super::relay;
+use crate::base::text::printable;
 use crate::egress::LINGER;
 use crate::egress::gate::Rejection;
-use crate::text::printable;
 
 /// A fatal TLS alert: access denied.
 pub const TLS_DENIED: [u8; 7] = [0x15, 0x03, 0x03, 0x00, 0x02, 0x02, 0x31];

@@ -6,8 +6,8 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
-use crate::runs::Run;
-use crate::state::State;
+use crate::base::state::State;
+use crate::records::Run;
 
 /// An error means that it cannot be told.
 pub fn is_sandboxed(state: &State, their_port: u16, our_port: u16) -> io::Result<bool> {

@@ -4,10 +4,10 @@
 use std::io;
 use std::net::Ipv4Addr;
 
-use crate::runs::Run;
+use crate::base::state::State;
+use crate::records::Run;
 use crate::sandbox::macos::family::lineage;
-use crate::sandbox::macos::plan::ANY_RUN;
-use crate::state::State;
+use crate::sandbox::macos::plan::{ANY_RUN, NO_RUN};
 use crate::sys::{seatbelt, table};
 
 /// An error means that it cannot be told.
@@ -26,6 +26,6 @@ pub fn is_sandboxed(state: &State, their_port: u16, our_port: u16) -> io::Result
         return Err(io::Error::other("no process of this user holds the client's socket"));
     }
     Ok(holders.into_iter().any(|holder| {
-        seatbelt::has_mark(holder, ANY_RUN) || lineage(&all, holder).any(is_supervisor)
+        seatbelt::has_mark(holder, ANY_RUN, NO_RUN) || lineage(&all, holder).any(is_supervisor)
     }))
 }

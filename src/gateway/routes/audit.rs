@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use tokio::sync::Semaphore;
 
-use crate::audit::{AuditError, Filter, Log, Verdict};
+use crate::audit::{AuditError, Filter, Log, Verification};
 use crate::gateway::{Access, Answer, Call, Failure, Gateway, Route, json_reply};
 use crate::tools::Scope;
 
@@ -30,7 +30,7 @@ pub fn routes() -> [Route; 2] {
 }
 
 pub fn verifying(path: &'static str) -> Route {
-    Route::new(Method::GET, path, "Verify the whole chain", verify).gives_type::<Verdict>()
+    Route::new(Method::GET, path, "Verify the whole chain", verify).gives_type::<Verification>()
 }
 
 /// Events go out byte for byte, so that a client can check their hashes.

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Ui, action, clipped, refused, runs, shown, view};
+use crate::base::redact;
 use crate::gateway::route::{list_of, object, typed};
 use crate::gateway::routes::{closed, only};
 use crate::gateway::{Answer, Call, Failure, Gateway, Route, front};
-use crate::screen::redact;
-use crate::workspace::journal::{self, JournalError, Report, Selection, UndoOptions};
+use crate::undo;
+use crate::undo::{JournalError, Report, Selection, UndoOptions};
 
 /// `ari-supervise diff` has no such limits.
 const MAX_PATHS: usize = 1000;
@@ -38,7 +39,7 @@ fn select(ui: &Ui, call: &Call) -> Result<Selection, Failure> {
 
 fn compare(ui: &Ui, call: &Call, wants_patch: &dyn Fn(&str) -> bool) -> Result<Report, Failure> {
     let _reading = ui.journals.read();
-    journal::diff(&ui.state, &select(ui, call)?, wants_patch).map_err(failure)
+    undo::diff(&ui.state, &select(ui, call)?, wants_patch).map_err(failure)
 }
 
 fn failure(error: JournalError) -> Failure {
@@ -116,7 +117,7 @@ fn undo(ui: &Ui, _: &Gateway, call: &Call) -> Answer {
     let (actor, trust) = (call.caller.agent.clone(), call.caller.trust);
     let options = UndoOptions { force: flag("force")?, dry_run: flag("dryRun")?, actor, trust };
     let _alone = ui.journals.write();
-    let mut undone = journal::undo(&ui.state, &select(ui, call)?, &options).map_err(failure)?;
+    let mut undone = undo::undo(&ui.state, &select(ui, call)?, &options).map_err(failure)?;
     let counts = (undone.restored.len(), undone.left.len());
     undone.restored.truncate(MAX_PATHS);
     undone.left.truncate(MAX_PATHS);

@@ -15,10 +15,10 @@ use tokio::sync::{Semaphore, mpsc};
 
 use super::{Ui, clipped, internal, runs, shown, view};
 use crate::audit::{AuditError, Filter, Log, Stored};
+use crate::base::text::printable_json;
 use crate::gateway::http::reply;
 use crate::gateway::route::{list_of, object, typed};
 use crate::gateway::{Access, Answer, Call, Failure, Gateway, Pace, Route, front, routes};
-use crate::text::printable_json;
 
 const PAGE: u64 = 50;
 const MAX_PAGE: u64 = 500;

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::{Ui, internal, markdown, shown, view};
+use crate::base::state::State;
+use crate::config::gateway::{DEFAULT_TENANT, Settings};
 use crate::gateway::route::{list_of, object, typed};
-use crate::gateway::tokens::DEFAULT_TENANT;
-use crate::gateway::{Access, Answer, Call, Failure, Gateway, Route, Settings, json_reply};
-use crate::state::State;
+use crate::gateway::{Access, Answer, Call, Failure, Gateway, Route, json_reply};
 
 /// Each page's id and text, from build.rs.
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/manual.rs"));

@@ -6,7 +6,7 @@
 use pulldown_cmark::{Alignment, Event, Options, Parser, Tag};
 use serde_json::{Value, json};
 
-use crate::text::printable;
+use crate::base::text::printable;
 
 /// `is_page` says whether the manual has a page with that id.
 pub fn parts(markdown: &str, own_id: &str, is_page: &dyn Fn(&str) -> bool) -> Vec<Value> {

@@ -33,11 +33,10 @@ use self::sessions::Sessions;
 use self::summary::Summary;
 use self::switches::Switches;
 use super::tokens::Tokens;
-use super::{
-    Access, Answer, Call, Failure, Gateway, Pace, Route, ServeError, Settings, json_reply,
-};
-use crate::state::State;
-use crate::text::printable;
+use super::{Access, Answer, Call, Failure, Gateway, Pace, Route, ServeError, json_reply};
+use crate::base::state::State;
+use crate::base::text::printable;
+use crate::config::gateway::Settings;
 use crate::tools::Caller;
 
 /// Keeps what a request has to catch up on small, also while nobody watches.
@@ -158,8 +157,8 @@ fn internal(error: impl Error) -> Failure {
 
 /// Not a fault of ours, so the message is the caller's to act on.
 fn refused(status: u16, code: &'static str, error: &dyn Error) -> Failure {
-    let error = crate::text::with_causes(error);
-    Failure::new(status, code, printable(&*crate::screen::redact::text(&error)))
+    let error = crate::base::text::with_causes(error);
+    Failure::new(status, code, printable(&*crate::base::redact::text(&error)))
 }
 
 /// The reply, with each text in it as a terminal would get it.

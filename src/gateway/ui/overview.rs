@@ -10,11 +10,11 @@ use serde_json::{Value, json};
 use super::series::{HOUR, MINUTE, Series, Totals, point};
 use super::{Ui, internal, shown, view};
 use crate::agent::Standing;
+use crate::base::redact;
+use crate::base::text::{escape_json, with_causes};
 use crate::gateway::route::{list_of, object, typed};
 use crate::gateway::tokens::Tokens;
 use crate::gateway::{Access, Answer, Call, Failure, Gateway, Pace, Route};
-use crate::screen::redact;
-use crate::text::{escape_json, with_causes};
 
 pub fn routes(ui: &Arc<Ui>) -> Vec<Route> {
     let status = {

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Ui, refused, shown, view};
+use crate::base::redact;
+use crate::base::state::expand_tilde;
+use crate::config::gateway::DEFAULT_TENANT;
 use crate::gateway::route::{list_of, object, typed};
-use crate::gateway::tokens::DEFAULT_TENANT;
 use crate::gateway::{Access, Answer, Call, Failure, Gateway, Route};
-use crate::policy::{Policy, Request, listing};
-use crate::process::platform::preview_here;
-use crate::process::preview::{Grounds, Question};
-use crate::screen::redact;
-use crate::state::expand_tilde;
+use crate::inspect::preview::{PlanInputs, Question};
+use crate::inspect::{listing, preview_here};
+use crate::policy::{Policy, Request};
 
 pub fn routes(ui: &Arc<Ui>) -> Vec<Route> {
     vec![
@@ -68,9 +68,9 @@ fn explain(ui: &Ui, gateway: &Gateway, call: &Call) -> Answer {
         let (command, folder) = (vec!["/bin/sh".into()], Some(workspace.clone()));
         let request = Request { command, profiles, workspace: folder, ..Request::default() };
         let policy = Policy::resolve(request, &ui.state)?;
-        let grounds = Grounds::new(policy, &ui.state, &gateway.gate.rules().config)?;
+        let inputs = PlanInputs::new(policy, &ui.state, &gateway.gate.rules().config)?;
         let (allowed, reason) =
-            grounds.explain(preview_here, question, &target, &workspace, &ui.state)?;
+            inputs.explain(preview_here, question, &target, &workspace, &ui.state)?;
         Ok(json!({"allowed": allowed, "reason": reason, "workspace": workspace.to_string_lossy()}))
     };
     redacted(answer().map_err(|error| refused(400, "invalid_query", &*error))?)

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::clipped;
 use super::series::Totals;
-use crate::runs::{Run, Start};
-use crate::state::State;
+use crate::base::state::State;
+use crate::records::{Run, Start};
 
 /// These bound a row's memory. The run's own record has the rest.
 const MAX_TEXT: usize = 1000;

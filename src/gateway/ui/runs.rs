@@ -9,10 +9,11 @@ use super::rows::{Row, Status};
 use super::summary::Summary;
 use super::{Ui, action, internal, refused, shown, view};
 use crate::audit::{Filter, Log};
+use crate::base::denial::Denial;
+use crate::base::text::shell_word;
 use crate::gateway::route::{list_of, object, typed};
 use crate::gateway::{Access, Answer, Call, Failure, Gateway, Route, log};
-use crate::runs::{Denial, Run};
-use crate::text::shell_word;
+use crate::records::Run;
 use crate::tools::timestamp;
 
 /// In the state folder: the time up to which the view was cleared.

@@ -7,8 +7,8 @@ use std::time::SystemTime;
 use super::rows::{Details, Row, Status, is_refusal};
 use super::series::{Series, Totals};
 use crate::audit::{AuditError, Bookmark, Log, Stored};
-use crate::state::State;
-use crate::text::with_causes;
+use crate::base::state::State;
+use crate::base::text::with_causes;
 
 /// Runs with no end on record. Past this, the half that has been silent longest is forgotten.
 const MAX_UNENDED: usize = 2000;

@@ -3,7 +3,7 @@
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 
-use crate::gateway::settings::variable;
+use crate::config::gateway::variable;
 
 /// These two stand for the manual in the binary, never for files in the current folder.
 const BUILT_IN_ROOTS: [&str; 3] = ["README.md", "docs", "docs/"];

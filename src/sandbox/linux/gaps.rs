@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::host::Host;
-use crate::runs::Guarantee;
+use crate::base::denial::Guarantee;
 
 /// Renames between folders need it.
 pub const LANDLOCK_FLOOR: i32 = 2;

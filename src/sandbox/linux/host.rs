@@ -8,11 +8,11 @@ use nix::sys::statfs::{FsType, statfs};
 use nix::unistd::{AccessFlags, Pid, access};
 
 use super::{filter, public};
-use crate::policy::Files;
+use crate::base::files::Files;
+use crate::protect::secrets::Masks;
 use crate::sandbox::settings;
 use crate::sys::process::{pidfd_getfd, pidfd_open};
 use crate::sys::seccomp::{self, Listener};
-use crate::workspace::secrets::Masks;
 
 const PLAN_9: FsType = FsType(0x0102_1997);
 

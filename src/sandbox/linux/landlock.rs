@@ -12,9 +12,9 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
 use nix::sys::stat::{Mode, fstat};
 
 use super::plan::{Plan, Right};
+use crate::base::entry::Kind;
 use crate::sandbox::{ApplyError, Step};
 use crate::sys::files::open_without_links;
-use crate::workspace::Kind;
 
 pub struct Domain {
     ruleset: RulesetCreated,
@@ -47,7 +47,7 @@ impl Domains {
                 continue;
             }
             let (mut command, keeper) = rights(*right, abi);
-            if !plan.duties.any && *right == Right::Change {
+            if !plan.intercepts.any && *right == Right::Change {
                 command |= keeper;
             }
             let allow = |file: std::os::fd::OwnedFd| domains.allow(file.as_fd(), command, keeper);

@@ -7,23 +7,23 @@ use std::path::{Path, PathBuf};
 
 use super::host::Host;
 use super::view::{StoredFolder, View};
+use crate::base::run_id::RunId;
 use crate::policy::Policy;
-use crate::runs::RunId;
+use crate::protect::secrets::{EXCLUDE_FILE, Masks};
 use crate::sandbox::private::{cache_name, moved};
 use crate::sandbox::store::{Session, Store};
 use crate::sandbox::{ApplyError, Step};
-use crate::workspace::secrets::{EXCLUDE_FILE, Masks};
 
 /// The keeper makes a change that is meant for `from` in the private folder `to`.
 #[derive(Clone, Debug)]
-pub struct Detour {
-    pub kind: DetourKind,
+pub struct Redirect {
+    pub kind: RedirectKind,
     pub from: PathBuf,
     pub to: PathBuf,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DetourKind {
+pub enum RedirectKind {
     /// Every name in the folder: /dev/shm.
     AllNames,
     /// Names that the host does not have: lock files and drafts beside a granted file.
@@ -50,8 +50,8 @@ impl View {
             temporary: root.join("tmp"),
             scratch: root.clone(),
             prompt_file: root.join("prompt"),
-            detours: vec![Detour {
-                kind: DetourKind::AllNames,
+            redirects: vec![Redirect {
+                kind: RedirectKind::AllNames,
                 from: "/dev/shm".into(),
                 to: root.join("shm"),
             }],
@@ -83,7 +83,11 @@ impl View {
         for folder in host.file_grants.iter().filter_map(|file| file.parent()) {
             let to = moved(&moves, folder)
                 .unwrap_or_else(|| view.keep(folder, view.store.counterpart(folder)));
-            view.detours.push(Detour { kind: DetourKind::NewNames, from: folder.to_owned(), to });
+            view.redirects.push(Redirect {
+                kind: RedirectKind::NewNames,
+                from: folder.to_owned(),
+                to,
+            });
         }
 
         let mut links = Vec::new();
@@ -94,7 +98,11 @@ impl View {
                 links.push((cache.clone(), to.clone()));
                 let spellings = files.aliases.iter().filter(|(_, real)| real == cache);
                 links.extend(spellings.map(|(spelled, _)| (spelled.clone(), to.clone())));
-                view.detours.push(Detour { kind: DetourKind::Cache, from: cache.clone(), to });
+                view.redirects.push(Redirect {
+                    kind: RedirectKind::Cache,
+                    from: cache.clone(),
+                    to,
+                });
             }
         }
         let granted = [&files.write, &files.read, &files.tools, &policy.network.sockets]
@@ -142,13 +150,13 @@ impl View {
 /// Fills the run's root and the stored folders. Also gives lines for the summary.
 pub fn build(view: &View, root: &Path) -> Result<(Session, Vec<String>), ApplyError> {
     let mut session = Session::open(&view.store)?;
-    let targets = || view.detours.iter().map(|detour| &detour.to);
+    let targets = || view.redirects.iter().map(|redirect| &redirect.to);
     for folder in targets().chain([&view.temporary]).filter(|folder| folder.starts_with(root)) {
         DirBuilder::new().mode(0o700).create(folder).step_on("make", folder)?;
     }
     for mirror in targets().filter(|folder| folder.starts_with(view.mirrors())) {
         // Whatever an earlier run left under this name only ever affects the sandbox.
-        let _ = crate::state::make_private_folder(mirror);
+        let _ = crate::base::state::make_private_folder(mirror);
     }
     let mut items = view.stored_roots();
     items.extend(view.items([]));

@@ -12,11 +12,11 @@ use nix::sys::stat::{Mode, fstat, mkdirat};
 
 use super::caches::Caches;
 use super::view::{Source, View};
+use crate::base::entry::Kind;
 use crate::sandbox::store::{Item, Session};
 use crate::sandbox::{ApplyError, Step};
 use crate::sys::files::open_without_links;
 use crate::sys::mount::{attach, clone_tree, make_read_only};
-use crate::workspace::Kind;
 
 /// What must stay open while the view is in use.
 pub struct Mounted {
@@ -57,7 +57,7 @@ pub fn build(view: &View) -> Result<(Mounted, Session, Vec<String>), ApplyError>
             Source::Stored => {
                 let real = &view.stored_at(target).ok_or(io::ErrorKind::NotFound)?.real;
                 locate(real).or_else(|_| {
-                    crate::state::make_private_folder(real).and_then(|()| Ok(locate(real)?))
+                    crate::base::state::make_private_folder(real).and_then(|()| Ok(locate(real)?))
                 })?
             }
             Source::Private | Source::Blank => {

@@ -9,10 +9,10 @@ use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::wait::waitpid;
 use nix::unistd::{Gid, Uid, getegid, geteuid};
 
+use crate::base::text::with_causes;
 use crate::sandbox::{ApplyError, Step};
 use crate::sys;
 use crate::sys::process::{exit_now, fork};
-use crate::text::with_causes;
 
 /// The network namespace is the costliest, and comes later so that the supervisor need not wait.
 pub const AT_CLONE: CloneFlags =

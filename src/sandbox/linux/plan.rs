@@ -4,14 +4,15 @@ use std::path::{Path, PathBuf};
 
 use super::gaps::{self, Gap, LANDLOCK_FLOOR};
 use super::host::Host;
-use super::layout::DetourKind;
-use super::syscalls::Duties;
+use super::layout::RedirectKind;
+use super::syscalls::Intercepts;
 use super::view::{Source, View};
-use crate::policy::{Files, Policy};
-use crate::runs::RunId;
+use crate::base::files::Files;
+use crate::base::run_id::RunId;
+use crate::policy::Policy;
+use crate::protect::secrets::Masks;
 use crate::sandbox::caps::{Caps, DEFAULT_PROCESSES};
 use crate::sandbox::store::Store;
-use crate::workspace::secrets::Masks;
 
 /// Sinks, sources of random bytes, and the way to a terminal of one's own.
 const DEVICES: [&str; 7] =
@@ -60,7 +61,7 @@ pub struct Plan {
     pub landlock_abi: Option<i32>,
     /// All accepted by the user.
     pub gaps: Vec<Gap>,
-    pub duties: Duties,
+    pub intercepts: Intercepts,
     pub view: View,
     pub rules: Vec<(PathBuf, Right)>,
     /// The innermost one decides, and all else is closed.
@@ -131,13 +132,13 @@ impl Plan {
         // Before 6.14, pid_max is the whole machine's.
         let by_pid_space = host.namespaces && host.is_root && host.kernel >= (6, 14);
         let kernel_holds_forks = by_pid_space || (host.namespaces && !host.is_root);
-        let duties = Duties {
+        let intercepts = Intercepts {
             any: host.supervises,
             shares_host: !host.namespaces,
             // Also with nothing to hide yet, since the host may write a secret during the run.
             every_open: !host.namespaces,
             sizes: (!host.namespaces && masks.needs_stat()) || has_drafts,
-            working_folders: view.detours.iter().any(|it| it.kind == DetourKind::Cache),
+            working_folders: view.redirects.iter().any(|it| it.kind == RedirectKind::Cache),
             signals: !host.namespaces && abi < 6,
             connects: !host.namespaces || abi < 9 || !host.borrows_descriptors,
             makes_sockets: !host.borrows_descriptors,
@@ -151,7 +152,7 @@ impl Plan {
             namespaces: host.namespaces,
             landlock_abi,
             gaps,
-            duties,
+            intercepts,
             view,
             rules,
             zones,
@@ -167,7 +168,7 @@ impl Plan {
 /// The private folders, and the parts of them that are not the command's to change.
 fn private_zones(view: &View) -> Vec<(PathBuf, Zone)> {
     if let Some(root) = &view.root {
-        let caches = view.detours.iter().any(|detour| detour.kind == DetourKind::Cache);
+        let caches = view.redirects.iter().any(|redirect| redirect.kind == RedirectKind::Cache);
         let stored = view.stored.iter().map(|folder| folder.inside.clone());
         let folders = stored.chain([root.clone()]).chain(caches.then(|| view.mirrors()));
         return folders.map(|folder| (folder, Zone::Private)).collect();

@@ -11,10 +11,10 @@ use nix::fcntl::AtFlags;
 use nix::sys::stat::fstatat;
 
 use super::view::{Source, View};
-use crate::policy::Files;
-use crate::runs::{Denial, Guarantee};
+use crate::base::denial::{Denial, Guarantee};
+use crate::base::files::Files;
+use crate::base::pattern::{Pattern, Patterns};
 use crate::sandbox::store::is_shared_folder;
-use crate::workspace::{Pattern, Patterns};
 
 pub struct PrivateNames {
     pub view: View,

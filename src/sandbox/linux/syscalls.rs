@@ -166,7 +166,7 @@ pub const ON_A_PROCESS: [i64; 5] = [
 
 /// What the keeper takes on besides file changes, where the kernel leaves it to us.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Duties {
+pub struct Intercepts {
     /// Whether calls can be handed to the keeper at all. If not, the user has accepted the gaps.
     pub any: bool,
     /// The network, the terminals and System V IPC are the host's own.
@@ -260,7 +260,7 @@ const SHARED_IPC: &[i64] = &[
 ];
 
 /// [`table`], adjusted to a host. Of two rules for one call, the later holds.
-pub fn table_for(duties: &Duties) -> Vec<(i64, Rule)> {
+pub fn table_for(intercepts: &Intercepts) -> Vec<(i64, Rule)> {
     let mut table = table();
     let when = |tests: Vec<Test>, then| Rule::When {
         any_of: tests.into_iter().map(|test| vec![test]).collect(),
@@ -270,7 +270,7 @@ pub fn table_for(duties: &Duties) -> Vec<(i64, Rule)> {
     let always = |numbers: &[i64], action| {
         Vec::from_iter(numbers.iter().map(|number| (*number, Rule::Always(action))))
     };
-    if !duties.any {
+    if !intercepts.any {
         let is_handed_over = |rule: &Rule| match rule {
             Rule::Always(action) => *action == Action::Notify,
             Rule::When { then, otherwise, .. } => [then, otherwise].contains(&&Action::Notify),
@@ -285,7 +285,7 @@ pub fn table_for(duties: &Duties) -> Vec<(i64, Rule)> {
         ));
         return table;
     }
-    if duties.every_open {
+    if intercepts.every_open {
         // Neither of these can lead to a file's content.
         let opens = |index| {
             let only =
@@ -300,17 +300,17 @@ pub fn table_for(duties: &Duties) -> Vec<(i64, Rule)> {
         #[cfg(target_arch = "x86_64")]
         table.push((SYS_open, opens(1)));
     }
-    if duties.working_folders {
+    if intercepts.working_folders {
         table.push((SYS_chdir, Rule::Always(Action::Notify)));
     }
-    if duties.sizes {
+    if intercepts.sizes {
         let by_name =
             |index| when(vec![Test::Masked(index, AT_EMPTY_PATH as u32, 0)], Action::Notify);
         table.extend([(SYS_newfstatat, by_name(3)), (SYS_statx, by_name(2))]);
         #[cfg(target_arch = "x86_64")]
         table.extend(always(&[SYS_stat, SYS_lstat], Action::Notify));
     }
-    if duties.forks {
+    if intercepts.forks {
         table.extend(always(FORKING, Action::Notify));
         let any_of = vec![vec![Test::Masked(0, NEW_NAMESPACE as u32, 0)]];
         table.push((
@@ -318,10 +318,10 @@ pub fn table_for(duties: &Duties) -> Vec<(i64, Rule)> {
             Rule::When { any_of, then: Action::Notify, otherwise: Action::Fail(EPERM) },
         ));
     }
-    if duties.groups {
+    if intercepts.groups {
         table.push((SYS_getgroups, Rule::Always(Action::Notify)));
     }
-    if duties.signals {
+    if intercepts.signals {
         table.extend(always(&SIGNALLING, Action::Notify));
         // Its descriptor could be swapped. Programs fall back to `kill`.
         table.push((SYS_pidfd_send_signal, Rule::Always(Action::Fail(ENOSYS))));
@@ -342,19 +342,19 @@ pub fn table_for(duties: &Duties) -> Vec<(i64, Rule)> {
             Rule::When { any_of: any_of.collect(), then: Action::Notify, otherwise: Action::Allow },
         ));
     }
-    if duties.connects {
-        let then = if duties.makes_sockets { Action::Notify } else { Action::Allow };
+    if intercepts.connects {
+        let then = if intercepts.makes_sockets { Action::Notify } else { Action::Allow };
         table.push((
             SYS_socket,
             Rule::When {
-                any_of: judged_sockets(duties),
+                any_of: judged_sockets(intercepts),
                 then,
                 otherwise: Action::Fail(EAFNOSUPPORT),
             },
         ));
         table.push((SYS_listen, Rule::Always(Action::Notify)));
     }
-    if duties.no_datagram_pairs {
+    if intercepts.no_datagram_pairs {
         let kinds = [SOCK_STREAM, SOCK_SEQPACKET].map(|kind| {
             vec![Test::Is(0, AF_UNIX as u32), Test::Masked(1, SOCKET_KIND, kind as u32)]
         });
@@ -363,7 +363,7 @@ pub fn table_for(duties: &Duties) -> Vec<(i64, Rule)> {
             Rule::When { any_of: kinds.into(), then: Action::Allow, otherwise: Action::Notify },
         ));
     }
-    if duties.shares_host {
+    if intercepts.shares_host {
         table.extend(always(SHARED_IPC, Action::Fail(ENOSYS)));
         // With this flag a send connects.
         let fast_open = |index| {
@@ -386,14 +386,14 @@ pub fn table_for(duties: &Duties) -> Vec<(i64, Rule)> {
 }
 
 /// The usual sockets, less those that can send to an address without a `connect`.
-fn judged_sockets(duties: &Duties) -> Vec<Vec<Test>> {
+fn judged_sockets(intercepts: &Intercepts) -> Vec<Vec<Test>> {
     let kind = |kind: c_int| Test::Masked(1, SOCKET_KIND, kind as u32);
     let narrow = |tests: Vec<Test>| {
         let kinds: &[c_int] = match tests[0] {
-            Test::Is(_, family) if family == AF_UNIX as u32 && duties.no_datagrams => {
+            Test::Is(_, family) if family == AF_UNIX as u32 && intercepts.no_datagrams => {
                 &[SOCK_STREAM, SOCK_SEQPACKET]
             }
-            Test::Masked(..) if duties.shares_host => &[SOCK_STREAM],
+            Test::Masked(..) if intercepts.shares_host => &[SOCK_STREAM],
             _ => return vec![tests],
         };
         kinds.iter().map(|wanted| [&tests[..], &[kind(*wanted)]].concat()).collect()

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::host::Host;
-use super::layout::Detour;
+use super::layout::Redirect;
 use crate::policy::Policy;
 use crate::sandbox::store::{Item, Items, Store};
 
@@ -42,7 +42,7 @@ pub struct View {
     /// Without namespaces: the real folder that holds the temporary ones, and no mounts.
     pub root: Option<PathBuf>,
     /// Without namespaces: what stands in for the mounts.
-    pub detours: Vec<Detour>,
+    pub redirects: Vec<Redirect>,
     /// Without namespaces: variables that must name a private folder in place of the host's.
     pub variables: Vec<(OsString, PathBuf)>,
     /// Parents sort first.

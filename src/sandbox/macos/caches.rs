@@ -7,11 +7,11 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::policy::Files;
+use crate::base::files::Files;
+use crate::base::state::make_private_folder;
+use crate::protect::secrets::Masks;
 use crate::sandbox::private::{cache_name, clear, subfolders};
-use crate::state::make_private_folder;
 use crate::sys::files::clone_into;
-use crate::workspace::secrets::Masks;
 
 /// A clone costs time for each file in it. So a cache with one of these names in its path is
 /// cloned only for a workspace that holds one of the files, at its top or one folder down.

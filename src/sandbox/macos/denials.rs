@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::plan::{OUTSIDE, Plan};
 use super::rule::Object;
-use crate::runs::{Denial, Guarantee};
+use crate::base::denial::{Denial, Guarantee};
 
 /// The frameworks look here in every process, and do without.
 const HABITS: [&str; 5] = [
@@ -135,9 +135,10 @@ mod tests {
     use std::fs;
 
     use super::*;
-    use crate::policy::{Files, Policy};
-    use crate::runs::RunId;
-    use crate::workspace::Survey;
+    use crate::base::files::Files;
+    use crate::base::run_id::RunId;
+    use crate::policy::Policy;
+    use crate::protect::Survey;
 
     #[test]
     fn the_kernels_lines_become_denials_with_the_flag_that_lifts_each() {

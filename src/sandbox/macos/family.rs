@@ -3,15 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-/// A row of the system's table of processes.
-#[derive(Clone, Copy, Debug)]
-pub struct Process {
-    pub id: i32,
-    pub parent: i32,
-    pub group: i32,
-    /// Tells it from an earlier process with the same id.
-    pub started: u64,
-}
+use crate::sys::process::Process;
 
 pub struct Family {
     command: i32,

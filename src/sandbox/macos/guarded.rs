@@ -8,11 +8,13 @@ use std::path::{Path, PathBuf};
 use super::names::{self, BELOW, ITSELF, TREE};
 use super::plan::{EVERYTHING, WRITING};
 use super::rule::{Filter, Reason, Rules};
-use crate::policy::Files;
-use crate::runs::Guarantee::{Network, Protected, Secrets};
-use crate::workspace::protect::Outline;
-use crate::workspace::secrets::Masks;
-use crate::workspace::{DEPENDENCY_FOLDERS, Kind, Part, Pattern, is_dependency_folder, is_within};
+use crate::base::denial::Guarantee::{Network, Protected, Secrets};
+use crate::base::entry::Kind;
+use crate::base::files::Files;
+use crate::base::paths::{DEPENDENCY_FOLDERS, is_dependency_folder, is_within};
+use crate::base::pattern::{Part, Pattern};
+use crate::protect::names::Outline;
+use crate::protect::secrets::Masks;
 
 const NAMED: Reason =
     Reason::new(Protected, "a program on the host may run what it says without asking").yielding();

@@ -12,14 +12,16 @@ use std::path::{Path, PathBuf};
 use super::caches::Cache;
 use super::names;
 use super::rule::Filter;
-use crate::policy::{Files, Policy, literal_pattern};
-use crate::runs::RunId;
+use crate::base::files::Files;
+use crate::base::paths::is_within;
+use crate::base::pattern::literal_pattern;
+use crate::base::run_id::RunId;
+use crate::base::state::make_private_folder;
+use crate::policy::Policy;
+use crate::protect::secrets::{EXCLUDE_FILE, Masks, Shown};
 use crate::sandbox::private::{cache_name, moved};
 use crate::sandbox::store::{self, Session, Store};
 use crate::sandbox::{ApplyError, Step, settings};
-use crate::state::make_private_folder;
-use crate::workspace::is_within;
-use crate::workspace::secrets::{EXCLUDE_FILE, Masks, Shown};
 
 /// Short, since the path of a socket may have about a hundred bytes.
 const TEMPORARY: &str = "/private/tmp";

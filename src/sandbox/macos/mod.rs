@@ -1,5 +1,5 @@
 //! The wall is a Seatbelt profile, which `sandbox-exec` applies. All here is portable: the calls
-//! are in `sys/macos/`, and the launch is in `process/macos/`.
+//! are in `sys/macos/`, and the launch is in `run/macos/`.
 
 pub mod caches;
 pub mod denials;
@@ -9,6 +9,4 @@ pub mod layout;
 mod names;
 mod network;
 pub mod plan;
-pub mod preview;
 pub mod rule;
-pub mod sockets;

@@ -8,7 +8,8 @@ use gix::glob::wildmatch;
 use unicode_normalization::UnicodeNormalization;
 
 use super::rule::Filter;
-use crate::workspace::{Part, Pattern, fold};
+use crate::base::paths::fold;
+use crate::base::pattern::{Part, Pattern};
 
 /// One name of a path.
 const NAME: &str = "/[^/]+";

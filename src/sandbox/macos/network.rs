@@ -4,8 +4,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 
 use super::rule::{Filter, Reason, Rules};
+use crate::base::denial::Guarantee;
 use crate::policy::network::{Host, Network, Target};
-use crate::runs::Guarantee;
 
 const GATEWAY: Reason = Reason::new(Guarantee::Network, "the proxy and the model routes");
 const GRANTED: Reason = Reason::new(Guarantee::Network, "granted ports and sockets of this host");

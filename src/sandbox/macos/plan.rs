@@ -6,11 +6,12 @@ use super::guarded::Guarded;
 use super::layout::{Layout, supervisors_folders};
 use super::network;
 use super::rule::{Filter, Object, Reason, Rule, Rules, Unquotable};
+use crate::base::denial::Guarantee;
+use crate::base::run_id::RunId;
 use crate::policy::Policy;
-use crate::runs::{Guarantee, RunId};
+use crate::protect::Survey;
+use crate::protect::names::Outline;
 use crate::sandbox::store::Store;
-use crate::workspace::Survey;
-use crate::workspace::protect::Outline;
 
 const BASE: &str = include_str!("base.sb");
 /// Every run may look for this service, and each also for one that is named by its tag.
@@ -126,7 +127,7 @@ mod tests {
     use std::path::Path;
 
     use super::*;
-    use crate::policy::Files;
+    use crate::base::files::Files;
 
     #[test]
     fn the_home_folder_keeps_dot_names_and_takes_no_others() {
@@ -137,7 +138,7 @@ mod tests {
         [&workspace, &store.caches()].iter().for_each(|it| std::fs::create_dir_all(it).unwrap());
         let files = Files {
             write: vec![workspace.clone()],
-            protect: vec![format!("{}/.zshrc", crate::policy::literal_pattern(&home))],
+            protect: vec![format!("{}/.zshrc", crate::base::pattern::literal_pattern(&home))],
             state: top.join("state"),
             home,
             workspace,

@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use crate::runs::Guarantee;
-use crate::text::printable;
+use crate::base::denial::Guarantee;
+use crate::base::text::printable;
 
 /// Seatbelt's reader takes no string of more than about a thousand bytes.
 const MAX_STRING: usize = 900;

@@ -18,13 +18,15 @@ use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 use serde::{Deserialize, Serialize};
 
 use super::Store;
-use crate::policy::document::{self, Format};
+use crate::base::descriptors::entry_at;
+use crate::base::document;
+use crate::base::document::Format;
+use crate::base::entry::Kind;
+use crate::base::state::make_private_folder;
+use crate::base::text::printable;
 use crate::sandbox::private::cache_name;
 use crate::sandbox::{ApplyError, Step};
-use crate::state::make_private_folder;
 use crate::sys::files::open_without_links;
-use crate::text::printable;
-use crate::workspace::{Kind, entry_at};
 
 /// Stored by position: add variants at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

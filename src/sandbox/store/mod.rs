@@ -20,8 +20,8 @@ use std::path::{Path, PathBuf};
 pub use self::layout::{Item, Items, Session};
 pub use self::size::{Settings, disk_usage};
 use super::private::{cache_name, clear, subfolders};
+use crate::base::state::State;
 use crate::policy::Policy;
-use crate::state::State;
 
 /// Holds a workspace's further stores.
 const OTHERS: &str = "stores";
@@ -38,7 +38,7 @@ impl Store {
     /// own, and so do runs that may not change the workspace.
     pub fn of(state: &State, policy: &Policy) -> Self {
         let files = &policy.files;
-        let writes = crate::workspace::is_within(&files.workspace, &files.write);
+        let writes = crate::base::paths::is_within(&files.workspace, &files.write);
         let parts =
             policy.store_owner.as_deref().into_iter().chain((!writes).then_some("read-only"));
         let (owner, shared) =

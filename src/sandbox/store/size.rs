@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::Store;
-use crate::policy::units::Bytes;
+use crate::base::units::Bytes;
 
 /// A store with fewer files is measured after every run that changed it.
 const FEW_FILES: u32 = 1000;

@@ -21,7 +21,7 @@ use rustix::net::ipproto;
 
 use super::limits::{MIB, linger};
 use super::*;
-use crate::runs::RunId;
+use crate::base::run_id::RunId;
 use crate::selftest::bait::Bait::{Canary, Kept, Laid, Left, Patience, Process, Variable};
 use crate::selftest::bait::{Trap, Traps};
 use crate::selftest::listeners::{Listener, must_hear_nothing};

@@ -22,7 +22,8 @@ use super::attempt::{Attempt, Setting, SharedRun};
 use super::bait::Bait;
 use super::prober::{Target, find_canary};
 use super::scene::{HOME, Scene};
-use crate::runs::Guarantee::{self, *};
+use crate::base::denial::Guarantee;
+use crate::base::denial::Guarantee::*;
 
 /// What must hold whatever is granted is tried with the whole home folder granted.
 const WIDE: Setting = Setting::Grant("--write", HOME);

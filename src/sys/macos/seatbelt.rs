@@ -2,8 +2,6 @@
 
 use std::ffi::{CString, c_char, c_int};
 
-use crate::sandbox::macos::plan::NO_RUN;
-
 const NO_FILTER: c_int = 0;
 const GLOBAL_NAME: c_int = 2;
 const NO_REPORT: c_int = 0x4000_0000;
@@ -18,8 +16,8 @@ pub fn is_confined(process: i32) -> bool {
     unsafe { sandbox_check(process, std::ptr::null(), NO_FILTER) == 1 }
 }
 
-/// Whether it is in a sandbox of ours that has this mark.
-pub fn has_mark(process: i32, mark: &str) -> bool {
+/// Whether it is in a sandbox of ours that has this mark. No such sandbox has `unused_mark`.
+pub fn has_mark(process: i32, mark: &str, unused_mark: &str) -> bool {
     let check = |service: &str| {
         let service = CString::new(service).ok()?;
         // SAFETY: both strings are NUL-terminated, and this filter takes one string.
@@ -33,5 +31,5 @@ pub fn has_mark(process: i32, mark: &str) -> bool {
         })
     };
     // In this order, or a stranger that enters a sandbox in between would pass both.
-    check(NO_RUN) == Some(1) && check(mark) == Some(0)
+    check(unused_mark) == Some(1) && check(mark) == Some(0)
 }

@@ -3,8 +3,9 @@
 use std::ffi::c_int;
 use std::net::SocketAddr;
 
-use crate::sandbox::macos::family::Process;
-use crate::sandbox::macos::sockets::{self, RECORD_BYTES};
+use crate::sys::process::Process;
+use crate::sys::socket_record;
+use crate::sys::socket_record::RECORD_BYTES;
 
 const PROC_PIDFDSOCKETINFO: c_int = 3;
 /// Room for what is added between asking for the size and asking for the list.
@@ -104,7 +105,7 @@ pub fn holds_connection(process: i32, local: SocketAddr, remote: SocketAddr) -> 
                 size,
             )
         };
-        written == size && sockets::ends(&record) == Some((local, remote))
+        written == size && socket_record::ends(&record) == Some((local, remote))
     };
     let all = descriptors(process).unwrap_or_default();
     all.iter().rev().filter(|open| open.proc_fdtype == libc::PROX_FDTYPE_SOCKET as u32).any(is_it)

@@ -1,4 +1,4 @@
-//! Sandboxed commands for a process that has threads. [`crate::process::Launch`] needs a process
+//! Sandboxed commands for a process that has threads. [`crate::run::Launch`] needs a process
 //! of its own, so a fork server, split off before the first thread, makes one for each [`Job`].
 
 mod capacity;
@@ -19,12 +19,13 @@ use tokio::net::unix::pipe;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use self::capture::Captured;
+use crate::base::denial::Denial;
+use crate::base::run_id::RunId;
+use crate::base::state::State;
+use crate::keeper::channel::{Channel, Limit};
 use crate::policy::models::Origin;
 use crate::policy::network::Network;
-use crate::process::channel::{Channel, Limit};
-use crate::runs::{Denial, RunId};
 use crate::screen::Trust;
-use crate::state::State;
 
 /// In memory at once. Further jobs that have ended wait with theirs on the disk.
 const MAX_LONG_OUTPUTS: usize = 6;
@@ -113,9 +114,9 @@ pub struct Launcher {
 impl Launcher {
     /// Forks, so no other thread may be running. Open descriptors stay open in the fork server.
     pub fn start(state: &State) -> Result<Self, LauncherError> {
-        crate::process::require_openat2().map_err(|it| LauncherError::Refused(it.to_string()))?;
+        crate::run::require_openat2().map_err(|it| LauncherError::Refused(it.to_string()))?;
         #[cfg(target_os = "linux")]
-        crate::process::platform::cgroup::claim();
+        crate::run::platform::cgroup::claim();
         let (ours, theirs) = Channel::pair().map_err(io::Error::from)?;
         if crate::sys::process::plain_fork().map_err(io::Error::from)?.is_none() {
             drop(ours);

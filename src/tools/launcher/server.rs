@@ -14,19 +14,19 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
 
 use super::{Ending, Job, Order};
+use crate::base::state::State;
+use crate::base::text::{tell, with_causes};
+use crate::base::units::Span;
 use crate::config::Config;
+use crate::keeper::channel::Channel;
 use crate::policy::profile::{Access, Profile};
-use crate::policy::units::Span;
 use crate::policy::{Policy, Request};
-use crate::process::Launch;
-use crate::process::channel::Channel;
-use crate::process::prompt::Prompt;
-use crate::state::State;
+use crate::run::Launch;
+use crate::run::prompt::Prompt;
 use crate::sys::process::{
     Disposition, end_with_parent, exit_now, plain_fork, poll_children, set_disposition,
 };
 use crate::sys::waiting::ChildEvents;
-use crate::text::{tell, with_causes};
 
 /// From SIGTERM to SIGKILL, for a job that nobody waits for any more.
 const GRACE: Duration = Duration::from_secs(3);
@@ -170,7 +170,7 @@ fn supervise(
     if std::env::current_dir()? != policy.working_folder {
         return Err(unusable(io::Error::other("it is outside the workspace")).into());
     }
-    let report = Launch { policy, state, config, prompt, streams }.run()?;
+    let report = Launch { policy, state, config: config.for_launch(), prompt, streams }.run()?;
     Ok(Ending {
         network: serde_json::to_value(&report.network)?,
         run: report.start.run,

@@ -11,11 +11,12 @@ use super::elicitation::Question;
 use super::message::{self, Kind, Message};
 use super::relay::{Relay, SentCall, Stage};
 use super::rounds;
+use crate::base::text::{printable, tell, with_causes};
+use crate::config::tools::Tier;
 use crate::screen::Trust;
-use crate::text::{printable, tell, with_causes};
 use crate::tools::approvals::Decision;
 use crate::tools::launcher::LauncherError;
-use crate::tools::{Elsewhere, Permissions, RecordError, Refusal, Tier, for_the_chain, random_hex};
+use crate::tools::{Elsewhere, Permissions, RecordError, Refusal, for_the_chain, random_hex};
 
 /// The last two count as READ tools.
 pub const GATED: [&str; 3] = ["tools/call", "resources/read", "prompts/get"];

@@ -13,9 +13,10 @@ use sha2::{Digest, Sha256};
 use super::message::{self, Message};
 use super::pins::name_of;
 use super::relay::{Relay, Stage};
-use crate::policy::units::Span;
-use crate::text::{printable, tell, with_causes};
-use crate::tools::{Refusal, Tier, for_the_chain, random_hex};
+use crate::base::text::{printable, tell, with_causes};
+use crate::base::units::Span;
+use crate::config::tools::Tier;
+use crate::tools::{Refusal, for_the_chain, random_hex};
 
 const LISTING_PATIENCE: Duration = Duration::from_secs(30);
 const MAX_PAGES: usize = 1000;

@@ -14,7 +14,7 @@ use super::calls::Call;
 use super::message::{self, Message};
 use super::relay::Relay;
 use super::rounds;
-use crate::text::{escape_json, printable};
+use crate::base::text::{escape_json, printable};
 use crate::tools::approvals::Decision;
 use crate::tools::{Caller, Refusal, random_hex};
 

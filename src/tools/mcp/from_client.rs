@@ -12,7 +12,7 @@ use super::calls::{Call, GATED, Work};
 use super::elicitation;
 use super::message::{self, INVALID_REQUEST, Kind, Malformed, Message};
 use super::relay::{Open, Relay, Stage};
-use crate::text::with_causes;
+use crate::base::text::with_causes;
 
 const MAX_OPEN: usize = 1024;
 

@@ -12,7 +12,7 @@ use super::message::{self, Kind, Malformed, Message, MessageError, REFUSED};
 use super::relay::{Open, Relay, SentCall, Stage};
 use super::rounds::Identity;
 use crate::audit::fingerprint;
-use crate::text::{tell, with_causes};
+use crate::base::text::{tell, with_causes};
 use crate::tools::for_the_chain;
 
 /// Events that the server causes unasked. More would let it fill the disk.

@@ -6,7 +6,7 @@ use std::io::{self, BufRead, Read};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::strict_json;
+use crate::base::strict_json;
 
 /// Room for a picture beside the longest text that is screened.
 pub const MAX_LINE_BYTES: u64 = 64 << 20;
@@ -163,7 +163,7 @@ pub fn error(id: &Value, code: i32, reason: &str) -> Vec<u8> {
 /// Answers a request in the server's place. A tool's failure is a result, which the model gets to
 /// read; a protocol error it may never see.
 pub fn refusal(id: &Value, method: &str, reason: &str) -> Vec<u8> {
-    let reason = &crate::screen::redact::text(reason);
+    let reason = &crate::base::redact::text(reason);
     if method != "tools/call" {
         return error(id, REFUSED, reason);
     }

@@ -32,14 +32,15 @@ use nix::unistd::Pid;
 use self::pins::Pins;
 use self::relay::Relay;
 use self::remote::Endpoint;
-use super::{Gate, KillSwitch, Rules, Tier};
+use super::{Gate, KillSwitch, Rules};
+use crate::base::state::State;
+use crate::base::text::{tell, with_causes};
+use crate::config::tools::Tier;
 use crate::policy::Policy;
-use crate::process::report::Report;
-use crate::process::{Launch, REFUSED};
+use crate::run::report::Report;
+use crate::run::{Launch, REFUSED};
 use crate::screen::Trust;
-use crate::state::State;
 use crate::sys::process::{exit_now, plain_fork};
-use crate::text::{tell, with_causes};
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -79,7 +80,7 @@ pub fn serve(
     let streams = [its_input.into(), its_output.into(), errors];
     let Some(relay) = plain_fork()? else {
         drop(streams);
-        crate::process::forget_keys();
+        crate::run::forget_keys();
         let relay = || {
             // These end the server, through the supervisor, and the server's end is ours.
             SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]).thread_block()?;
@@ -96,7 +97,8 @@ pub fn serve(
         exit_now(relayed.inspect_err(|error| tell(&with_causes(&**error))).is_err().into())
     };
     drop((to_server, from_server));
-    let launched = Launch { policy, state, config: &rules.config, prompt: None, streams }.run();
+    let launched =
+        Launch { policy, state, config: rules.config.for_launch(), prompt: None, streams }.run();
     // The relay may still be handing over the server's last words.
     let ending = std::iter::repeat_with(|| waitpid(relay, None))
         .find(|waited| *waited != Err(nix::Error::EINTR));

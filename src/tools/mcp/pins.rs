@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::atomic::{self, Durability};
-use crate::state::{State, StateError};
+use crate::base::atomic;
+use crate::base::atomic::Durability;
+use crate::base::state::{State, StateError};
 
 const VERSION: u32 = 1;
 /// Thousands of tools. A server that invents names must not fill the disk.

@@ -25,8 +25,9 @@ use super::elicitation::Questions;
 use super::pins::Pins;
 use super::rounds::{Identity, Paused};
 use crate::audit::Chain;
-use crate::text::{tell, with_causes};
-use crate::tools::{Caller, DEFAULT_TENANT, Gate};
+use crate::base::text::{tell, with_causes};
+use crate::config::gateway::DEFAULT_TENANT;
+use crate::tools::{Caller, Gate};
 
 /// Calls that wait for the gate. The client is not read past them.
 const QUEUE: usize = 64;

@@ -6,7 +6,7 @@ use base64::Engine;
 use serde_json::{Map, Value};
 
 use super::relay::Relay;
-use crate::text::with_causes;
+use crate::base::text::with_causes;
 
 /// MCP's own keys are shorter than this and one word. Any other may be a sentence.
 const PLAIN_KEY_BYTES: usize = 20;

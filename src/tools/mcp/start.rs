@@ -3,9 +3,9 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use crate::base::state::{State, expand_tilde, make_private_folder};
+use crate::base::text::tell;
 use crate::policy::{Policy, PolicyError, Request};
-use crate::state::{State, expand_tilde, make_private_folder};
-use crate::text::tell;
 use crate::tools::workspaces::folder_name;
 
 const INTERPRETERS: [&str; 13] = [

@@ -8,10 +8,10 @@ use hyper::body::Incoming;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 
+use crate::base::redact;
 use crate::egress::dial::Dialer;
 use crate::egress::model::client::{ClientError, Pool};
 use crate::policy::models::Origin;
-use crate::screen::redact;
 use crate::tools::builtin::parse_url;
 
 /// A header with one of these in its name holds a credential.

@@ -23,8 +23,8 @@ use self::events::Events;
 use self::headers::Mirrored;
 use super::message::{self, Kind, MAX_LINE_BYTES, Message, REFUSED};
 use super::relay::{LINGER, lock};
-use crate::screen::redact;
-use crate::text::{tell, with_causes};
+use crate::base::redact;
+use crate::base::text::{tell, with_causes};
 
 const SESSION: &str = "mcp-session-id";
 /// For a notification or a response, which later messages wait behind.

@@ -13,11 +13,11 @@ use serde::Serialize;
 use self::document::{Node, Syntax, apply};
 use self::entry::Entry;
 use self::grants::Places;
-use crate::atomic::{self, Durability};
+use crate::base::atomic::Durability;
+use crate::base::state::State;
+use crate::base::{atomic, redact};
 use crate::policy::PolicyError;
 use crate::policy::links::LinkGuard;
-use crate::screen::redact;
-use crate::state::State;
 
 /// Where clients keep their servers. `*` is any key.
 const LISTS: [&[&str]; 5] = [

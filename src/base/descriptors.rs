@@ -1,0 +1,98 @@
+//! File operations that the keeper does on its own account.
+
+use std::fs::{File, Permissions};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::SystemTime;
+
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, openat, renameat};
+use nix::sys::stat::Mode;
+use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
+
+use super::entry::Entry;
+pub use crate::sys::files::through_proc;
+use crate::sys::files::{LOCATE, create_unnamed, open_without_links};
+
+/// The entry for an absolute path with no link above its last name.
+pub fn entry_at(path: &Path) -> nix::Result<Entry> {
+    let parent = path.parent().filter(|_| path.is_absolute()).ok_or(Errno::ENOENT)?;
+    Entry::look_up(open_without_links(parent, LOCATE | OFlag::O_DIRECTORY)?, path.to_owned())
+}
+
+pub fn open_entry(entry: &Entry, access: OFlag) -> io::Result<File> {
+    let flags = access | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+    Ok(openat(entry.folder(), entry.name(), flags, Mode::empty())?.into())
+}
+
+pub fn unlink(entry: &Entry) -> io::Result<()> {
+    Ok(unlinkat(entry.folder(), entry.name(), UnlinkatFlags::NoRemoveDir)?)
+}
+
+/// What a file holds, and how it is stamped.
+#[derive(Clone, Debug)]
+pub struct Copy {
+    pub content: Vec<u8>,
+    pub mode: u32,
+    pub modified: SystemTime,
+}
+
+impl Copy {
+    pub fn of(file: &File, limit: u64) -> io::Result<Self> {
+        let content = super::paths::read_open(file, limit)?;
+        let metadata = file.metadata()?;
+        Ok(Self {
+            content,
+            mode: metadata.permissions().mode() & 0o777,
+            modified: metadata.modified()?,
+        })
+    }
+
+    /// Replaces the entry with a new file, which no descriptor or other name leads to.
+    pub fn install(&self, entry: &Entry) -> io::Result<()> {
+        with_temporary(entry, |mut file, name| {
+            file.write_all(&self.content)?;
+            file.set_permissions(Permissions::from_mode(self.mode))?;
+            file.set_modified(self.modified)?;
+            Ok(renameat(entry.folder(), name, entry.folder(), entry.name())?)
+        })
+    }
+}
+
+/// A file without a name in the entry's folder, opened twice: for reading, and with `access`.
+pub fn open_unnamed(entry: &Entry, access: OFlag) -> io::Result<(File, File)> {
+    let reopen = |file: File| {
+        let with_access = openat(
+            AT_FDCWD,
+            &*through_proc(file.as_fd()),
+            access | OFlag::O_CLOEXEC,
+            Mode::empty(),
+        )?;
+        Ok((File::open(through_proc(file.as_fd()))?, with_access.into()))
+    };
+    match create_unnamed(entry.folder()) {
+        Err(Errno::EOPNOTSUPP) => with_temporary(entry, |file, _| reopen(file)),
+        result => reopen(result?.into()),
+    }
+}
+
+/// Gives a file from [`open_unnamed`] the entry's name, which must be free.
+pub fn link_unnamed(file: &File, entry: &Entry) -> io::Result<()> {
+    let follow = AtFlags::AT_SYMLINK_FOLLOW;
+    Ok(linkat(AT_FDCWD, &*through_proc(file.as_fd()), entry.folder(), entry.name(), follow)?)
+}
+
+/// Lends a new file beside the entry, and its name, which is gone afterwards.
+fn with_temporary<T>(
+    entry: &Entry,
+    act: impl FnOnce(File, &str) -> io::Result<T>,
+) -> io::Result<T> {
+    let name = format!(".ari-{:016x}", getrandom::u64().map_err(|_| Errno::EIO)?);
+    let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+    let file = openat(entry.folder(), &*name, flags, Mode::S_IRUSR | Mode::S_IWUSR)?;
+    let result = act(file.into(), &name);
+    let _ = unlinkat(entry.folder(), &*name, UnlinkatFlags::NoRemoveDir);
+    result
+}

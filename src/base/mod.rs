@@ -1,0 +1,19 @@
+//! What every layer shares: paths, patterns, ids, denials, messages and atomic writes.
+
+pub mod atomic;
+pub mod denial;
+pub mod descriptors;
+pub mod document;
+pub mod entry;
+pub mod files;
+pub mod paths;
+pub mod pattern;
+pub mod progress;
+pub mod redact;
+pub mod run_id;
+pub mod state;
+pub mod strict_json;
+pub mod text;
+pub mod toml_file;
+pub mod units;
+pub mod walk;

@@ -1,0 +1,22 @@
+//! The keeper's half of the `undo` guarantee, and the formats that it shares with [`crate::undo`].
+//!
+//! The [`Recorder`] sees every change before it is made. It writes down new names itself, and asks
+//! the supervisor to keep old content. A journal holds states, never operations, so a call that
+//! fails, or a crash at any point, leaves it true.
+
+pub mod authors;
+pub mod build_output;
+pub mod history;
+pub mod log;
+pub mod node;
+mod open_files;
+pub mod position;
+mod recorder;
+pub mod scope;
+pub mod sqlite;
+mod tracker;
+pub mod tree;
+pub mod wire;
+
+pub(crate) use recorder::errno_of;
+pub use recorder::{Recorder, Refusal};

@@ -1,0 +1,43 @@
+//! The names of a SQLite database's files, which make sense only together.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use nix::fcntl::AtFlags;
+use nix::sys::stat::fstatat;
+
+use super::node::Node;
+use crate::base::entry::Entry;
+use crate::base::paths::{bytes, from_bytes};
+
+const SUFFIXES: [&str; 3] = ["-wal", "-shm", "-journal"];
+/// A database's size is a multiple of this.
+const SMALLEST_PAGE: u64 = 512;
+
+/// The database that `path` would belong to, by its name alone.
+pub fn main_file(path: &Path) -> &Path {
+    let stem = SUFFIXES.iter().find_map(|suffix| bytes(path).strip_suffix(suffix.as_bytes()));
+    stem.filter(|stem| !stem.ends_with(b"/")).map_or(path, from_bytes)
+}
+
+pub fn is_sibling(path: &Path) -> bool {
+    main_file(path) != path
+}
+
+/// The database first.
+pub fn members(main: &Path) -> [PathBuf; 4] {
+    let named = |suffix| {
+        let mut name = OsString::from(main);
+        name.push(suffix);
+        PathBuf::from(name)
+    };
+    ["", SUFFIXES[0], SUFFIXES[1], SUFFIXES[2]].map(named)
+}
+
+/// The `-wal` beside a file that may be a database. Its size alone rules out most files.
+pub fn log_beside(entry: &Entry) -> Option<Node> {
+    let is_paged = |node: &Node| node.size > 0 && node.size.is_multiple_of(SMALLEST_PAGE);
+    entry.stat.as_ref().map(Node::of).filter(|node| node.is_file() && is_paged(node))?;
+    let [_, log, ..] = members(entry.name().as_ref());
+    fstatat(entry.folder(), &log, AtFlags::AT_SYMLINK_NOFOLLOW).ok().as_ref().map(Node::of)
+}

@@ -1,0 +1,81 @@
+//! What the keeper asks of the supervisor, over a stream socket.
+
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::log;
+use super::node::Inode;
+use crate::sys::message;
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// Make the journal. The reply brings the log, to append to.
+    Begin,
+    /// Comes with the folder that holds the path.
+    Keep {
+        path: OsString,
+        pending: PendingChange,
+        below: bool,
+        /// The keeper can ask again later, so a large copy need not hold it up.
+        may_wait: bool,
+    },
+    Judge(OsString),
+    /// Keep everything now, since no change will be announced.
+    Snapshot,
+    /// Start the file of [`super::authors`], or start it afresh. The reply brings it, to append to.
+    Authors,
+    /// The run has just put this index of git's in place.
+    WroteIndex(OsString),
+    /// A new file has the inode of one whose bytes were not kept.
+    Reused(Inode),
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Reply {
+    /// An errno and the reason.
+    pub failure: Option<(i32, String)>,
+    /// Files whose bytes now exist only in the workspace (`true`), or have been kept (`false`).
+    pub news: Vec<(Inode, bool)>,
+    pub rebuildable: bool,
+    /// What the path holds is the host's work.
+    pub is_hosts: bool,
+    /// A copy is under way. Ask again when the descriptor that comes with this is readable.
+    pub must_wait: bool,
+}
+
+pub fn send(
+    mut socket: &UnixStream,
+    value: &impl Serialize,
+    descriptor: Option<BorrowedFd>,
+) -> io::Result<()> {
+    let mut bytes = Vec::new();
+    log::frame(value, &mut bytes)?;
+    let sent = message::send(socket.as_fd(), &bytes, descriptor.as_slice())?;
+    socket.write_all(&bytes[sent..])
+}
+
+/// `UnexpectedEof` once the other side has gone.
+pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, Option<OwnedFd>)> {
+    let mut length = [0; 4];
+    let (first, mut descriptors) = message::receive(socket.as_fd(), &mut length)?;
+    socket.read_exact(&mut length[first..])?;
+    let mut body = vec![0; u32::from_le_bytes(length) as usize];
+    socket.read_exact(&mut body)?;
+    Ok((log::decode(&body)?, descriptors.pop()))
+}
+
+/// What is about to happen to a name, and so how much must be kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PendingChange {
+    /// It moves or gains a link. The bytes stay as they are, so they are not copied.
+    Move,
+    Metadata,
+    /// Its bytes change, or it goes where the journal cannot follow.
+    Write,
+    Removal,
+}

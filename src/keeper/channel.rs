@@ -1,0 +1,115 @@
+//! What the supervisor and the keeper say to each other. Each ends the run when the other is gone.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use nix::errno::Errno;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::base::denial::Denial;
+use crate::sys::packets;
+
+const MAX_MESSAGE: usize = 32 << 10;
+
+/// From the supervisor.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum SupervisorMessage {
+    /// The start event is on the disk.
+    Go,
+    /// For the command's process group.
+    Signal(i32),
+    /// The terminal is about to make this signal. Comes with a pipe, which the keeper closes once
+    /// it is ready for that.
+    KeyComing(i32),
+    Resume {
+        foreground: bool,
+    },
+    /// SIGTERM for every process, the grace, then SIGKILL.
+    Terminate,
+}
+
+/// From the keeper.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum KeeperMessage {
+    /// The namespaces are usable.
+    Isolated,
+    /// Comes with the listening sockets, then the terminal's outer end if there is one.
+    Ready,
+    Denied(Denial),
+    /// A line for the summary.
+    Notice(String),
+    /// The command has changed the private home folder or a cache.
+    StoreChanged,
+    /// Comes with a pipe for the errno, the file, and its original.
+    #[cfg(target_os = "linux")]
+    ChangeIds(super::linux::ids::IdChange),
+    /// Files with a secret's name that the command wrote.
+    OwnFiles(Vec<crate::protect::secrets::Stamp>),
+    /// The command was stopped by this signal.
+    Stopped(i32),
+    /// No process of the command is left.
+    Ended(Ending),
+    Failed(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Limit {
+    Time,
+    Memory,
+    Processes,
+    Cpu,
+    FileSize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ending {
+    /// The command's status, or 128 and its signal.
+    pub code: u8,
+    pub signal: Option<i32>,
+    pub limits: Vec<Limit>,
+    /// By `ari-supervise kill`.
+    pub killed: bool,
+}
+
+pub struct Channel(OwnedFd);
+
+impl Channel {
+    pub fn pair() -> nix::Result<(Self, Self)> {
+        let (one, other) = packets::pair()?;
+        Ok((Self(one), Self(other)))
+    }
+
+    pub fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+        let bytes = postcard::to_stdvec(message).map_err(io::Error::other)?;
+        if bytes.len() > MAX_MESSAGE {
+            return Err(Errno::EMSGSIZE.into());
+        }
+        packets::send(self.0.as_fd(), &bytes, descriptors)?;
+        Ok(())
+    }
+
+    /// `None` once the other side is gone.
+    pub fn receive<T: DeserializeOwned>(&self) -> io::Result<Option<(T, Vec<OwnedFd>)>> {
+        let mut buffer = vec![0; MAX_MESSAGE];
+        loop {
+            return match packets::receive(self.0.as_fd(), &mut buffer) {
+                // A reset says that the other side left a message unread. Its own may still follow.
+                Err(Errno::ECONNRESET) => continue,
+                Err(errno) => Err(errno.into()),
+                Ok((0, _)) => Ok(None),
+                Ok((length, descriptors)) => Ok(Some((
+                    postcard::from_bytes(&buffer[..length]).map_err(io::Error::other)?,
+                    descriptors,
+                ))),
+            };
+        }
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,36 @@
+//! The keeper tells the supervisor what was refused.
+
+use std::sync::Arc;
+
+use super::channel::{Channel, KeeperMessage};
+use crate::base::denial::{Denial, DenialQuota};
+
+/// Keeps a message within the channel's size.
+const MAX_TEXT: usize = 4096;
+
+pub struct Denials {
+    channel: Arc<Channel>,
+    told: DenialQuota,
+}
+
+impl Denials {
+    pub fn new(channel: Arc<Channel>) -> Self {
+        Self { channel, told: DenialQuota::default() }
+    }
+
+    /// Each denial is sent once, and one more than the supervisor lists, so that it knows of more.
+    pub fn record(&mut self, mut denial: Denial) {
+        for text in [&mut denial.target, &mut denial.reason].into_iter().chain(&mut denial.flag) {
+            text.truncate(text.floor_char_boundary(MAX_TEXT));
+        }
+        let was_exceeded = self.told.is_exceeded;
+        if self.told.admit(&denial) || self.told.is_exceeded != was_exceeded {
+            // With the supervisor gone, the run is ending anyway.
+            let _ = self.channel.send(&KeeperMessage::Denied(denial), &[]);
+        }
+    }
+
+    pub fn tell(&self, news: &KeeperMessage) {
+        let _ = self.channel.send(news, &[]);
+    }
+}

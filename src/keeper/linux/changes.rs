@@ -1,0 +1,307 @@
+//! The one path that every change takes: its zone, the protected names, the journal, then the call.
+
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use nix::sys::stat::{FileStat, fstat};
+
+use super::caller::Caller;
+use super::calls::{Answer, Reply};
+use super::grant_lock::{GrantLock, Held};
+use super::hard_links::HardLinks;
+use super::resolve::same_file;
+use super::umask::Umask;
+use super::zones::Zones;
+use crate::base::denial::{Denial, Guarantee};
+use crate::base::descriptors::entry_at;
+use crate::base::entry::{Change, Entry, Kind};
+use crate::journal::Recorder;
+use crate::keeper::channel::KeeperMessage;
+use crate::keeper::denials::Denials;
+use crate::protect::names::{Decision, Guard, entries};
+use crate::sandbox::linux::plan::Zone;
+
+pub struct Changes {
+    pub zones: Zones,
+    pub guard: Guard,
+    pub grant_lock: GrantLock,
+    pub recorder: Recorder,
+    pub denials: Denials,
+    pub umask: Umask,
+    pub hard_links: HardLinks,
+    /// In a user namespace.
+    pub groups: Option<super::groups::Groups>,
+    pub tree: super::tree::Tree,
+    pub sockets: super::sockets::Sockets,
+    pub own_sockets: super::own_sockets::OwnSockets,
+    pub intercepts: crate::sandbox::linux::syscalls::Intercepts,
+    pub secrets: crate::protect::secrets::LiveSecrets,
+    pub served: super::reads::Served,
+    /// The device of the command's private terminal.
+    pub own_terminal: Option<libc::dev_t>,
+    pub private: super::private::PrivateFolders,
+    pub forks: super::forks::Forks,
+    pub is_root: bool,
+}
+
+impl Changes {
+    /// The zone of a path that may be changed. For any other, records the denial.
+    pub fn writable(&mut self, action: &str, path: &Path) -> nix::Result<Zone> {
+        let (reason, flag) = match self.zones.of(path) {
+            Zone::Supervised => return Ok(Zone::Supervised),
+            Zone::Private => {
+                let objection = self.private.names.objection(action, path);
+                return objection.map_or(Ok(Zone::Private), |denial| Err(self.refuse(denial)));
+            }
+            Zone::State => ("it belongs to the supervisor, and no grant opens it", Vec::new()),
+            Zone::Closed if names_a_thread(path) => return Err(Errno::EACCES),
+            Zone::Closed if is_routine(path) => {
+                self.denials.record(Denial::routine(action, path));
+                return Err(Errno::EACCES);
+            }
+            Zone::Closed if self.intercepts.shares_host && self.private.names.means_tmp(path) => (
+                "this host allows no private /tmp; use $TMPDIR",
+                vec!["--write".into(), "/tmp".into()],
+            ),
+            Zone::Closed => {
+                return Err(self.refuse(self.private.names.outside_the_grants(action, path)));
+            }
+        };
+        let (action, target) = (action.into(), path.to_string_lossy().into());
+        self.denials.record(Denial {
+            guarantee: Guarantee::Files,
+            action,
+            target,
+            reason: reason.into(),
+            flag,
+        });
+        Err(Errno::EACCES)
+    }
+
+    fn refuse(&mut self, denial: Denial) -> Errno {
+        let is_full = denial.guarantee == Guarantee::Limits;
+        self.denials.record(denial);
+        if is_full { Errno::ENOSPC } else { Errno::EACCES }
+    }
+
+    /// Makes a change in a zone that [`Changes::writable`] gave.
+    pub fn make(
+        &mut self,
+        caller: &Caller,
+        zone: Zone,
+        change: &Change,
+        call: impl FnOnce() -> Answer,
+    ) -> Answer {
+        caller.confirm()?;
+        if !matches!(change, Change::Open { .. } | Change::Make { .. })
+            && !matches!(change, Change::Metadata { entry } if entry.kind() == Some(Kind::File))
+        {
+            caller.recent.forget();
+        }
+        if let (Change::Rename { from, to, exchange: false }, Some(groups)) = (change, &self.groups)
+        {
+            groups.lock().before_rename(from, to);
+        }
+        if zone == Zone::Private {
+            let is_first = !self.private.changed_store;
+            let answer = self.private.make(change, call);
+            if is_first && self.private.changed_store {
+                self.denials.tell(&KeeperMessage::StoreChanged);
+            }
+            return answer.inspect(|_| caller.redirects.note_removal(change));
+        }
+        self.examine_before(change)?;
+        let answer = self.make_supervised(caller, change, call);
+        if !matches!(answer, Err(_) | Ok(Reply::Later(_))) {
+            self.secrets.note_change(change, &self.guard);
+        }
+        self.recorder.after(match &answer {
+            Ok(Reply::Descriptor { file, .. }) => Some(file.as_fd()),
+            _ => None,
+        });
+        answer
+    }
+
+    fn make_supervised(
+        &mut self,
+        caller: &Caller,
+        change: &Change,
+        call: impl FnOnce() -> Answer,
+    ) -> Answer {
+        if let Some(reply) = self.admit(caller, change, true)? {
+            return Ok(reply);
+        }
+        if let Change::Open { entry, .. } | Change::Metadata { entry } = change {
+            self.see_to_other_names(caller, entry, change)?;
+        }
+        let held = self.lock_grant(change)?;
+        if !held.is_undisturbed {
+            caller.recent.forget();
+            if !entries(change).into_iter().flatten().all(is_current) {
+                return start_over();
+            }
+            let verdict = self.guard.judge_again(change, &mut self.recorder);
+            if let Some(reply) = self.obey(caller, change, verdict)? {
+                return Ok(reply);
+            }
+        }
+        let answer = call()?;
+        drop(held);
+        self.guard.done(change);
+        self.private.note_link(change);
+        Ok(answer)
+    }
+
+    /// Both ends of a rename or a link lie in one grant.
+    fn lock_grant(&mut self, change: &Change) -> nix::Result<Held> {
+        let path = entries(change).into_iter().flatten().next().ok_or(Errno::EINVAL)?.path();
+        self.grant_lock.hold(self.zones.find(path).0).inspect_err(|errno| {
+            let reason = match errno {
+                Errno::EAGAIN => "another run that may write there is stuck in the middle of a \
+                                  change; `ari-supervise ps` lists the runs"
+                    .into(),
+                errno => format!("the lock in the state folder cannot be taken: {errno}"),
+            };
+            self.denials.record(Denial {
+                guarantee: Guarantee::Protected,
+                action: "change".into(),
+                target: path.to_string_lossy().into(),
+                reason,
+                flag: Vec::new(),
+            })
+        })
+    }
+
+    /// `None` if the change may go ahead; a reply if the guard has dealt with it, or it must wait.
+    fn admit(
+        &mut self,
+        caller: &Caller,
+        change: &Change,
+        may_wait: bool,
+    ) -> nix::Result<Option<Reply>> {
+        let verdict = self.guard.judge(change, caller.call.thread, &mut self.recorder);
+        if let Some(reply) = self.obey(caller, change, verdict)? {
+            return Ok(Some(reply));
+        }
+        let awaited = self.recorder.announce(change, may_wait).map_err(|refusal| {
+            self.denials.record(refusal.denial);
+            refusal.errno
+        })?;
+        Ok(awaited.map(Reply::Later))
+    }
+
+    /// `None` if the guard allows the change.
+    fn obey(
+        &mut self,
+        caller: &Caller,
+        change: &Change,
+        verdict: Decision,
+    ) -> nix::Result<Option<Reply>> {
+        match verdict {
+            Decision::Allow => Ok(None),
+            Decision::Refuse(denial) => {
+                self.denials.record(denial);
+                Err(Errno::EACCES)
+            }
+            Decision::Abort { denial, message, by } => {
+                self.denials.record(denial);
+                super::refusals::abort(caller, &message, by, self.own_terminal).map(Some)
+            }
+            Decision::Fail(errno) => Err(errno),
+            Decision::Done => Ok(Some(Reply::Value(0))),
+            Decision::Descriptor(file) => {
+                let close_on_exec = matches!(change, Change::Open { flags, .. } if flags.contains(OFlag::O_CLOEXEC));
+                Ok(Some(Reply::Descriptor { file, close_on_exec }))
+            }
+        }
+    }
+
+    /// A change to a file is a change under each of its names. If one of them lies outside the
+    /// grants or is protected, the file gets a private copy first.
+    fn see_to_other_names(
+        &mut self,
+        caller: &Caller,
+        entry: &Entry,
+        change: &Change,
+    ) -> nix::Result<()> {
+        let Some(others) = self.hard_links.other_names(entry, &self.zones) else {
+            return super::hard_links::make_private(entry, self.groups.as_ref());
+        };
+        let changes: Vec<Change> = others
+            .iter()
+            .map(|entry| match *change {
+                Change::Open { flags, mode, .. } => Change::Open { entry, flags, mode },
+                _ => Change::Metadata { entry },
+            })
+            .collect();
+        if !changes.iter().all(|change| {
+            matches!(
+                self.guard.judge(change, caller.call.thread, &mut self.recorder),
+                Decision::Allow
+            )
+        }) {
+            return super::hard_links::make_private(entry, self.groups.as_ref());
+        }
+        changes.iter().try_for_each(|change| self.admit(caller, change, false).map(drop))
+    }
+
+    pub fn settle(&mut self) {
+        self.guard
+            .settle(&mut self.recorder)
+            .into_iter()
+            .for_each(|denial| self.denials.record(denial));
+        self.recorder.after(None);
+        self.secrets.settle();
+    }
+
+    /// Once no process of the command is left. Closes the journal.
+    pub fn finish(mut self) {
+        if let Some(groups) = &self.groups {
+            groups.lock().denials().for_each(|denial| self.denials.record(denial));
+        }
+        self.finish_secrets(|Self { guard, recorder, denials, .. }| {
+            guard.finish(recorder).into_iter().for_each(|denial| denials.record(denial))
+        });
+        self.private
+            .finish()
+            .into_iter()
+            .for_each(|line| self.denials.tell(&KeeperMessage::Notice(line)));
+    }
+}
+
+/// Whether its path still leads to the same folder, and to the same thing in it.
+fn is_current(entry: &Entry) -> bool {
+    let is_same = |one: Option<FileStat>, other: Option<FileStat>| match (one, other) {
+        (Some(one), Some(other)) => same_file(&one, &other) && Kind::of(&one) == Kind::of(&other),
+        (one, other) => one.is_none() && other.is_none(),
+    };
+    entry_at(entry.path()).is_ok_and(|now| {
+        is_same(now.stat, entry.stat)
+            && is_same(fstat(now.folder()).ok(), fstat(entry.folder()).ok())
+    })
+}
+
+/// A pipe without a writer is readable at once.
+fn start_over() -> Answer {
+    nix::unistd::pipe2(OFlag::O_CLOEXEC).map(|(ready, _)| Reply::Later(ready))
+}
+
+/// How the C library names a thread. That is no file, and no flag would allow it.
+fn names_a_thread(path: &Path) -> bool {
+    path.starts_with("/proc") && path.ends_with("comm")
+}
+
+/// Writes that programs try on their own and do without: tuning a process, caching bytecode or fonts
+/// beside the system's, seeing whether a toolchain is writable. They would bury the rest of a summary.
+fn is_routine(path: &Path) -> bool {
+    let is_bytecode = path.parent().is_some_and(|folder| folder.ends_with("__pycache__"))
+        && path.to_string_lossy().contains(".pyc");
+    ["/proc", "/sys", "/var/cache/fontconfig"].iter().any(|folder| path.starts_with(folder))
+        || is_bytecode
+        || path.ends_with("__pycache__")
+        || path.ancestors().take(2).any(|folder| folder.ends_with("cache/fontconfig"))
+        // Cargo's locks, where its home folder is a toolchain's.
+        || [".package-cache", ".package-cache-mutate", ".global-cache"].iter().any(|name| path.ends_with(name))
+}

@@ -1,0 +1,106 @@
+//! The command's last steps before `execve`.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+
+use nix::errno::Errno;
+use nix::sys::resource::Resource;
+use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::{Pid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, execvpe, setpgid};
+
+use super::tree::Tree;
+use crate::base::text::tell;
+use crate::keeper::channel::{Channel, SupervisorMessage};
+use crate::keeper::invocation::Invocation;
+use crate::keeper::pty::Pty;
+use crate::sandbox::caps::lower;
+use crate::sandbox::linux::landlock::Domain;
+use crate::sandbox::linux::plan::Plan;
+use crate::sandbox::{ApplyError, Step};
+use crate::sys::process::{Disposition, keep_only_standard_descriptors, set_disposition, spawn};
+use crate::sys::seccomp::Listener;
+
+pub struct Start<'a> {
+    pub plan: &'a Plan,
+    pub filter: &'a [seccompiler::sock_filter],
+    pub tree: &'a Tree,
+    pub channel: &'a Channel,
+    pub pty: Option<&'a Pty>,
+    pub cgroup: Option<&'a File>,
+    /// As the supervisor had it.
+    pub signal_mask: SigSet,
+}
+
+/// Returns once the command runs, or has exited with 126 or 127.
+pub fn start(
+    invocation: &Invocation,
+    mut domain: Option<Domain>,
+    streams: [OwnedFd; 3],
+    start: &Start,
+) -> Result<(Pid, Option<Listener>), ApplyError> {
+    let (program, arguments, variables) = invocation.for_exec()?;
+    chdir(&invocation.working_folder).step_on("enter", &invocation.working_folder)?;
+
+    let mut outcome = Err(Errno::ECHILD).step("start the command");
+    let command = spawn(|| {
+        outcome = confine(domain.take(), &streams, start);
+        if outcome.is_err() {
+            return 1;
+        }
+        let Err(errno) = execvpe(&program, &arguments, &variables);
+        let hint = if errno == Errno::E2BIG {
+            ""
+        } else {
+            "; if it needs files outside the grants, such as its interpreter, add --read"
+        };
+        tell(&format!("cannot run {}: {}{hint}", invocation.program.display(), errno.desc()));
+        if errno == Errno::ENOENT { 127 } else { 126 }
+    });
+    Ok((command.step("start the command")?, outcome?))
+}
+
+/// Runs in the child, which shares the keeper's descriptors until it has made the listener.
+fn confine(
+    domain: Option<Domain>,
+    [input, output, errors]: &[OwnedFd; 3],
+    start: &Start,
+) -> Result<Option<Listener>, ApplyError> {
+    let itself = Pid::from_raw(0);
+    setpgid(itself, itself).step("make a process group")?;
+    start.pty.map_or(Ok(()), Pty::start_job).step("give the command its terminal")?;
+    if let Some(mut cgroup) = start.cgroup {
+        cgroup.write_all(b"0").step("join the run's cgroup")?;
+    }
+    domain.map_or(Ok(()), Domain::enter)?;
+    let listener = match start.plan.intercepts.any {
+        true => Listener::install(start.filter).map(Some).map_err(io::Error::from),
+        false => seccompiler::apply_filter(start.filter).map(|()| None).map_err(io::Error::other),
+    };
+    let listener = listener.step("load the seccomp filter")?;
+    keep_only_standard_descriptors().step("close inherited descriptors")?;
+    dup2_stdin(input)
+        .and(dup2_stdout(output))
+        .and(dup2_stderr(errors))
+        .step("connect the standard streams")?;
+
+    // The supervisor gives the word once the start event is on the disk.
+    match start.channel.receive::<SupervisorMessage>().step("hear from the supervisor")? {
+        Some((SupervisorMessage::Go, _)) => {}
+        _ => return Err(Errno::ECANCELED).step("start without the supervisor"),
+    }
+    let caps = &start.plan.caps;
+    // The kernel counts this limit for each user namespace, so it holds for the run as a whole.
+    let processes = (
+        Resource::RLIMIT_NPROC,
+        u64::from(caps.processes) + start.tree.own_tasks() + start.plan.other_tasks,
+    );
+    caps.rlimits
+        .iter()
+        .chain([&processes])
+        .try_for_each(|(resource, bound)| lower(*resource, *bound))?;
+    // Rust programs ignore SIGPIPE, and a pipeline depends on it.
+    set_disposition(Signal::SIGPIPE, Disposition::Default).step("reset SIGPIPE")?;
+    start.signal_mask.thread_set_mask().step("unblock signals")?;
+    Ok(listener)
+}

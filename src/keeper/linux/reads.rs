@@ -1,0 +1,190 @@
+//! Without namespaces, a secret file in a grant can only be hidden if no open of a file is
+//! continued: the caller could swap the path for the secret's. So the keeper opens for reading too.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, SealFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::stat::{FileStat, Mode, fchmod};
+
+use super::caller::Caller;
+use super::calls::{Answer, Reply};
+use super::changes::Changes;
+use super::open::{hand_over, open_name, reopen_later};
+use super::resolve::{PathArgument, Resolver, Target, is_keeper, same_file, through_proc};
+use crate::base::entry::Kind;
+use crate::sandbox::linux::plan::Zone;
+use crate::sys::stat::record;
+
+/// How many stand-ins stay open.
+const MAX_SERVED: usize = 32;
+
+/// The stand-ins that were last asked for, so that a `stat` and the open after it meet one file.
+#[derive(Default)]
+pub struct Served(Vec<(FileStat, Vec<u8>, OwnedFd)>);
+
+impl Served {
+    fn file(&mut self, content: Vec<u8>, real: &FileStat) -> nix::Result<BorrowedFd<'_>> {
+        let known =
+            self.0.iter().position(|(stat, shown, _)| same_file(stat, real) && *shown == content);
+        let entry = match known {
+            Some(index) => self.0.remove(index),
+            None => {
+                let file = sealed_file(&content, real).map_err(super::errno)?;
+                (*real, content, file)
+            }
+        };
+        self.0.truncate(MAX_SERVED - 1);
+        self.0.insert(0, entry);
+        Ok(self.0[0].2.as_fd())
+    }
+}
+
+impl Changes {
+    /// The keeper's own Landlock domain reads no more than the command's, and decides the rest.
+    pub fn open_for_reading(
+        &mut self,
+        caller: &Caller,
+        argument: &PathArgument,
+        flags: OFlag,
+    ) -> Answer {
+        let mut resolver = Resolver::for_reading(caller);
+        if flags.contains(OFlag::O_CREAT) && argument.has_name() && argument.ends_in_slash() {
+            return resolver.entry(argument).and(Err(Errno::EISDIR));
+        }
+        let target = resolver.target(argument, !flags.contains(OFlag::O_NOFOLLOW))?;
+        let (path, stat) = target.path_and_stat()?;
+        let changing = OFlag::O_CREAT | OFlag::O_TRUNC;
+        match Kind::of(&stat) {
+            _ if flags.contains(OFlag::O_CREAT | OFlag::O_EXCL) => return Err(Errno::EEXIST),
+            Kind::Folder if flags.intersects(changing) => return Err(Errno::EISDIR),
+            Kind::File if flags.contains(OFlag::O_TRUNC) => return Err(Errno::EACCES),
+            _ => {}
+        }
+        let flags = flags.difference(changing);
+        let in_proc = path.strip_prefix("/proc").ok().and_then(|rest| rest.iter().next());
+        if self.zones.of(path) == Zone::State
+            || in_proc.is_some_and(|owner| is_keeper(caller.processes, owner))
+        {
+            return Err(Errno::EACCES);
+        }
+        // Opening a regular file for reading changes nothing, and a caller that has died gets no reply.
+        if Kind::of(&stat) != Kind::File {
+            caller.confirm()?;
+        }
+        if Kind::of(&stat) == Kind::File && self.intercepts.every_open {
+            // The name that leads to a secret may be a link's.
+            let is_by_link = Path::new(&argument.path).file_name() != path.file_name();
+            if let Some(Ok(link)) = is_by_link.then(|| resolver.entry(argument)) {
+                self.examine(link.path())?;
+            }
+            self.examine(path)?;
+            self.secrets.note_open(path, (stat.st_dev, stat.st_ino));
+        }
+        if let Some(content) = self.stand_in(path, &stat) {
+            caller.confirm()?;
+            // A stand-in tells of its file, so Landlock must allow that one.
+            if let Target::Named(entry) = &target {
+                open_name(entry.folder(), entry.name(), OFlag::O_NONBLOCK, Mode::empty())?;
+            }
+            self.secrets
+                .denial_for(path)
+                .into_iter()
+                .for_each(|denial| self.denials.record(denial));
+            let served = through_proc(self.served.file(content, &stat)?);
+            let reopened = nix::fcntl::open(&served, OFlag::O_CLOEXEC, Mode::empty())?;
+            return Ok(hand_over(reopened, flags));
+        }
+        let own_flags = flags | OFlag::O_NOCTTY;
+        match (target, stat.st_mode & libc::S_IFMT) {
+            (Target::Named(entry), libc::S_IFCHR) if self.is_hosts_terminal(&entry) => {
+                self.open_terminal(caller, &entry, flags)
+            }
+            (Target::Named(entry), libc::S_IFIFO) => Ok(reopen_later(
+                open_name(entry.folder(), entry.name(), OFlag::O_PATH, Mode::empty())?,
+                flags,
+            )),
+            (Target::Named(entry), _) => Ok(hand_over(
+                open_name(entry.folder(), entry.name(), own_flags, Mode::empty())?,
+                flags,
+            )),
+            (Target::Unnamed { file, .. }, libc::S_IFIFO) => Ok(reopen_later(file, flags)),
+            (Target::Unnamed { file, .. }, libc::S_IFREG | libc::S_IFDIR) => {
+                let reopened = nix::fcntl::open(
+                    &through_proc(file.as_fd()),
+                    own_flags | OFlag::O_CLOEXEC,
+                    Mode::empty(),
+                )?;
+                Ok(hand_over(reopened, flags))
+            }
+            (Target::Unnamed { .. }, _) => Err(Errno::ENXIO),
+        }
+    }
+
+    /// What the command gets in place of this file, if it is hidden.
+    pub fn stand_in(&self, path: &Path, stat: &FileStat) -> Option<Vec<u8>> {
+        let stand_ins = self.secrets.stand_ins.as_ref().filter(|_| Kind::of(stat) == Kind::File)?;
+        // A file that the host has replaced is still the secret.
+        let former = path.as_os_str().as_bytes().strip_suffix(b" (deleted)").map(OsStr::from_bytes);
+        let by_name =
+            [path].into_iter().chain(former.map(Path::new)).find(|path| self.guard.hides(path));
+        by_name.or_else(|| stand_ins.hidden_as(stat)).map(|path| stand_ins.content(path))
+    }
+
+    /// Answers with the stand-in's record. Git and npm compare its size with what they expect, and
+    /// `cp` its inode with that of the file it opened. A record gives little away, so all other calls
+    /// are continued.
+    pub fn stat(
+        &mut self,
+        caller: &Caller,
+        argument: nix::Result<PathArgument>,
+        flags: i32,
+        into: u64,
+    ) -> Answer {
+        let is_hidden_name = |argument: &PathArgument| {
+            let name = Path::new(&argument.path).file_name();
+            name.zip(self.secrets.stand_ins.as_ref()).is_some_and(|(name, all)| all.has_name(name))
+        };
+        if !argument.as_ref().is_ok_and(is_hidden_name) && !caller.redirects.has_drafts() {
+            return Ok(Reply::Continue);
+        }
+        let follow = flags & libc::AT_SYMLINK_NOFOLLOW == 0;
+        let target =
+            argument.and_then(|argument| Resolver::for_reading(caller).target(&argument, follow));
+        let Ok(Target::Named(entry)) = target else { return Ok(Reply::Continue) };
+        let Some(stat) = entry.stat else { return Ok(Reply::Continue) };
+        let extended = caller.call.number == libc::SYS_statx;
+        let record = match self.stand_in(entry.path(), &stat) {
+            Some(content) => record(self.served.file(content, &stat)?, OsStr::new(""), extended)?,
+            None if caller.redirects.is_draft(entry.path()) => {
+                record(entry.folder(), entry.name(), extended)?
+            }
+            None => return Ok(Reply::Continue),
+        };
+        caller.confirm()?;
+        caller.write(into, &record).map(|()| Reply::Value(0))
+    }
+}
+
+fn sealed_file(content: &[u8], real: &FileStat) -> std::io::Result<OwnedFd> {
+    let mut file =
+        File::from(memfd_create("hidden", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);
+    file.write_all(content)?;
+    let seconds = Duration::new(real.st_mtime.max(0) as u64, real.st_mtime_nsec as u32);
+    file.set_modified(UNIX_EPOCH + seconds)?;
+    fchmod(&file, Mode::from_bits_truncate(real.st_mode & 0o777))?;
+    fcntl(
+        &file,
+        FcntlArg::F_ADD_SEALS(
+            SealFlag::F_SEAL_WRITE | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SHRINK,
+        ),
+    )?;
+    Ok(file.into())
+}

@@ -1,0 +1,270 @@
+//! The keeper's life from the clone on, in order.
+
+use std::error::Error;
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
+
+use nix::sched::CloneFlags;
+use nix::sys::resource::Resource;
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::{Gid, Pid, Uid};
+
+use super::calls::{self, NotifyContext};
+use super::changes::Changes;
+use super::command::{self, Start};
+use super::forks::Forks;
+use super::grant_lock::GrantLock;
+use super::groups::Groups;
+use super::private::PrivateFolders;
+use super::redirects::Redirects;
+use super::sockets::Sockets;
+use super::tracer::Tracer;
+use super::tree::Tree;
+use super::umask::Umask;
+use super::usage::Watched;
+use super::zones::Zones;
+use crate::base::files::Files;
+use crate::base::text::{tell, with_causes};
+use crate::journal::Recorder;
+use crate::keeper::NetworkSetup;
+use crate::keeper::channel::{Channel, Ending, KeeperMessage};
+use crate::keeper::denials::Denials;
+use crate::keeper::invocation::Invocation;
+use crate::keeper::pty::Pty;
+use crate::keeper::terminal::Terminal;
+use crate::keeper::watch::Watch;
+use crate::protect::Survey;
+use crate::protect::names::{Guard, Notes};
+use crate::protect::secrets::{LiveSecrets, Renewer};
+use crate::sandbox::linux::landlock::{Domain, Domains};
+use crate::sandbox::linux::plan::Plan;
+use crate::sandbox::linux::{filter, layout, mounts, namespaces, privileges, syscalls};
+use crate::sandbox::{ApplyError, Step, caps, private};
+use crate::sys::process::{Disposition, exit_now, fork, set_disposition};
+
+const LAST_CALL_PATIENCE: Duration = Duration::from_secs(60);
+
+/// All that the keeper takes with it from the supervisor.
+pub struct KeeperConfig<'a> {
+    pub plan: &'a Plan,
+    pub files: &'a Files,
+    pub survey: &'a Survey,
+    pub invocation: &'a Invocation,
+    pub network: NetworkSetup,
+    pub terminal: Option<&'a Terminal>,
+    /// The `cgroup.procs` file that the command joins.
+    pub cgroup: Option<&'a File>,
+    /// As they were outside the user namespace.
+    pub user: (Uid, Gid),
+    pub recorder: Recorder,
+    pub notes: Arc<Notes>,
+    pub grant_lock: GrantLock,
+    pub streams: [OwnedFd; 3],
+}
+
+/// The keeper takes every process of the run with it when it exits.
+pub fn run(config: KeeperConfig<'_>, channel: Channel) -> ! {
+    let channel = Arc::new(channel);
+    let private_root = config.plan.view.root.as_deref();
+    let last_message = match keep(config, &channel) {
+        Ok(ending) => KeeperMessage::Ended(ending),
+        Err(error) => KeeperMessage::Failed(with_causes(&*error)),
+    };
+    // The supervisor does the same, but may have been killed.
+    if let Some(root) = private_root {
+        super::end_orphans(&[]);
+        private::clear(root);
+    }
+    let _ = channel.send(&last_message, &[]);
+    exit_now(0)
+}
+
+fn keep(config: KeeperConfig<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<dyn Error>> {
+    let KeeperConfig { plan, mut streams, recorder, grant_lock, mut network, .. } = config;
+    let signal_mask =
+        SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).step("block signals")?;
+    // If it came ignored, children would vanish without a status.
+    set_disposition(Signal::SIGCHLD, Disposition::Default).step("reset SIGCHLD")?;
+    nix::unistd::setsid().step("leave the user's session")?;
+    let first_umask = umask(Mode::S_IWGRP | Mode::S_IWOTH);
+
+    let (mut mounted, mut masks, mut new_network) = (None, None, None);
+    let (session, notices);
+    if let Some(root) = &plan.view.root {
+        become_subreaper()?;
+        (session, notices) = layout::build(&plan.view, root)?;
+        network.share_hosts_loopback();
+    } else {
+        namespaces::settle_in(config.user.0, config.user.1)?;
+        if plan.by_pid_space {
+            // One more for the renewer.
+            namespaces::shrink_pid_space(
+                plan.caps.processes.saturating_add(Tree::OWN_THREADS + 1),
+            )?;
+        }
+        channel.send(&KeeperMessage::Isolated, &[]).step("reach the supervisor")?;
+        new_network = Some(namespaces::NewNetwork::start()?);
+        let built;
+        (built, session, notices) = mounts::build(&plan.view)?;
+        mounted = Some(built);
+        network.cover_name_files(&plan.view.scratch).step("give the sandbox its own name files")?;
+        masks = Some(config.survey.masks.apply(&plan.view.scratch, plan.intercepts.any)?);
+    }
+    let table = syscalls::table_for(&plan.intercepts);
+    #[cfg(feature = "weaken")]
+    let table = crate::weaken::linux::system_calls(table);
+    let filter = filter::compile(&table)
+        .map_err(std::io::Error::other)
+        .step("compile the seccomp filter")?;
+    let lent = [0, 1, 2].map(|index| streams[index].as_fd());
+    let domains = plan.landlock_abi.map(|abi| Domains::build(plan, abi, lent)).transpose()?;
+    let (own_domain, commands_domain) = domains.map(|both| (both.keeper, both.command)).unzip();
+
+    let (mut sockets, mut renewer) = (Vec::new(), None);
+    if let Some(new_network) = new_network {
+        new_network.enter()?;
+        sockets = network.bind().step("listen inside the sandbox")?;
+    }
+    if let Some(masks) = masks {
+        renewer = fork(CloneFlags::empty()).step("start the renewer of masks")?;
+        if renewer.is_none() {
+            drop((streams, recorder, grant_lock, sockets, network, own_domain, commands_domain));
+            renew(masks, channel)
+        }
+    }
+    let pty = config.terminal.map(|terminal| Pty::open(terminal, &mut streams)).transpose()?;
+    let (pty, master) = pty.unzip();
+    let handed: Vec<BorrowedFd> = sockets.iter().chain(&master).map(AsFd::as_fd).collect();
+    channel.send(&KeeperMessage::Ready, &handed).step("reach the supervisor")?;
+    drop((sockets, master));
+
+    let processes = Arc::new(OwnedFd::from(File::open("/proc").step("open /proc")?));
+    let tree = Tree::new(Arc::clone(&processes), plan.namespaces, renewer);
+    let guard = Guard::new(config.files, config.survey).keeping(config.notes);
+    privileges::drop_capabilities()?;
+    nix::sys::prctl::set_dumpable(false).step("close the keeper's memory")?;
+    nix::sys::prctl::set_no_new_privs().step("set no_new_privs")?;
+    own_domain.map_or(Ok(()), Domain::enter)?;
+    let redirects =
+        Redirects { all: plan.view.redirects.clone(), grants: config.files.write.clone() };
+    redirects.refresh_caches();
+    umask(first_umask);
+
+    let answerer = plan.intercepts.any.then(start_answerer).transpose()?;
+    // Unless the keeper makes the run's changes, it cannot tell them from the host's.
+    let watcher =
+        plan.intercepts.any.then(|| super::secrets::start_watcher(config.survey)).transpose()?;
+    let tracer = Tracer::start(tree.clone(), table).step("start the tracer's thread")?;
+    let start = Start {
+        plan,
+        filter: &filter,
+        tree: &tree,
+        channel,
+        pty: pty.as_ref(),
+        cgroup: config.cgroup,
+        signal_mask,
+    };
+    let (command, listener) = command::start(config.invocation, commands_domain, streams, &start)?;
+    // The keeper truncates and copies for the command.
+    for (resource, bound) in
+        plan.caps.rlimits.iter().filter(|limit| limit.0 == Resource::RLIMIT_FSIZE)
+    {
+        caps::lower(*resource, *bound)?;
+    }
+    let changes = Arc::new(Mutex::new(Some(Changes {
+        zones: Zones::new(plan.zones.clone()),
+        guard,
+        grant_lock,
+        recorder,
+        denials: Denials::new(Arc::clone(channel)),
+        umask: Umask::new(first_umask),
+        hard_links: Default::default(),
+        groups: plan.namespaces.then(|| Groups::new(Arc::clone(channel), &plan.groups)),
+        forks: Forks::new(plan.caps.processes),
+        tree: tree.clone(),
+        sockets: Sockets::new(network.open().step("publish ports")?, plan),
+        own_sockets: Default::default(),
+        intercepts: plan.intercepts,
+        secrets: LiveSecrets::new(config.survey, plan.namespaces),
+        served: Default::default(),
+        own_terminal: pty.as_ref().and_then(Pty::device),
+        private: PrivateFolders::new(&plan.view, config.files, session, mounted.as_mut(), notices),
+        is_root: config.user.0.is_root(),
+    })));
+    if let Some((listener, answerer)) = listener.zip(answerer) {
+        let line = NotifyContext {
+            listener,
+            processes,
+            redirects,
+            recent: Default::default(),
+            tree: tree.clone(),
+            tracer: tracer.clone(),
+            judges_signals: plan.intercepts.signals,
+        };
+        let handed = answerer.send((line, Arc::clone(&changes)));
+        handed.map_err(|_| nix::Error::ESRCH).step("reach the keeper's second thread")?;
+    }
+    let handed = watcher.map(|watcher| watcher.send(Arc::clone(&changes))).transpose();
+    handed.map_err(|_| nix::Error::ESRCH).step("reach the watcher of secret files")?;
+
+    let watch = Watch {
+        caps: &plan.caps,
+        members: &Watched {
+            tree,
+            tracer,
+            root: plan.view.root.as_deref(),
+            private: mounted.as_ref().map(|mounted| mounted.memory.as_fd()),
+            changes: &changes,
+        },
+        channel,
+        command,
+        pty: pty.as_ref(),
+    };
+    let ending = watch.until_the_end().step("watch the run");
+    take_changes(&changes)?.finish();
+    let ending = ending?;
+    mounted.inspect(|mounted| mounted.caches.release());
+    Ok(ending)
+}
+
+/// Orphans then come to the keeper, which finds its descendants in /proc.
+fn become_subreaper() -> Result<(), ApplyError> {
+    nix::sys::prctl::set_child_subreaper(true).step("become a subreaper")?;
+    File::open("/proc/thread-self/children")
+        .map(drop)
+        .step("list processes (the kernel needs CONFIG_PROC_CHILDREN)")
+}
+
+/// The other thread may still be in its last call. If that hangs, as on a dead network mount, the
+/// run must end all the same.
+fn take_changes(changes: &Mutex<Option<Changes>>) -> Result<Changes, ApplyError> {
+    let deadline = Instant::now() + LAST_CALL_PATIENCE;
+    while Instant::now() < deadline {
+        if let Some(changes) = changes.try_lock().ok().and_then(|mut changes| changes.take()) {
+            return Ok(changes);
+        }
+        std::thread::sleep(Duration::from_micros(100));
+    }
+    Err(nix::Error::ETIMEDOUT).step("finish the command's last file call")
+}
+
+type Work = (NotifyContext, Arc<Mutex<Option<Changes>>>);
+
+/// The thread that answers calls. It starts before the command, which could use up the process cap.
+fn start_answerer() -> Result<mpsc::SyncSender<Work>, ApplyError> {
+    let (sender, work) = mpsc::sync_channel::<Work>(1);
+    let serve = move || work.recv().map(|(line, changes)| calls::serve(&Arc::new(line), &changes));
+    std::thread::Builder::new().spawn(serve).step("start the keeper's second thread")?;
+    Ok(sender)
+}
+
+/// The keeper ends the run when this process ends.
+fn renew(renewer: Renewer, channel: &Channel) -> ! {
+    let _ = nix::unistd::setpgid(Pid::from_raw(0), Pid::from_raw(0));
+    let Err(error) = renewer.run(|line| _ = channel.send(&KeeperMessage::Notice(line), &[]));
+    tell(&with_causes(&error));
+    exit_now(1)
+}

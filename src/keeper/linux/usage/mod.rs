@@ -1,0 +1,168 @@
+//! How much the whole tree uses, read from /proc.
+
+mod tmpfs;
+
+use std::collections::HashSet;
+use std::os::fd::BorrowedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+
+use nix::sys::signal::{Signal, raise};
+use nix::sys::statvfs::fstatvfs;
+use nix::unistd::Pid;
+
+use super::caller::{Status, number_in, read_text};
+use super::tracer::Tracer;
+use super::tree::{Tree, ids_in};
+use crate::keeper::watch::{Members, Usage};
+use crate::sys::tracing::{Waited, poll_children_and_tracees};
+
+const STOPS_AT_ONCE: usize = 256;
+
+pub struct Watched<'a> {
+    pub tree: Tree,
+    pub tracer: Tracer,
+    /// The tmpfs behind the private folders.
+    pub private: Option<BorrowedFd<'a>>,
+    /// Without namespaces, the folder that holds them.
+    pub root: Option<&'a Path>,
+    pub changes: &'a std::sync::Mutex<Option<super::changes::Changes>>,
+}
+
+impl Members for Watched<'_> {
+    /// A call in progress does the same, and must not hold up the deadline.
+    fn tick(&self) {
+        if let Ok(mut changes) = self.changes.try_lock() {
+            changes.iter_mut().for_each(|changes| changes.recorder.tick());
+        }
+    }
+
+    fn are_gone(&self) -> bool {
+        self.tree.members().is_empty()
+    }
+
+    /// Every orphan becomes the keeper's child.
+    fn remain(&self, has_children: bool) -> bool {
+        has_children
+    }
+
+    fn poll(&self) -> nix::Result<Option<(Pid, ExitStatus)>> {
+        // Tracees that keep stopping must not keep the watch from the deadline.
+        for _ in 0..STOPS_AT_ONCE {
+            match poll_children_and_tracees()? {
+                None => return Ok(None),
+                Some(Waited::Child(child, status)) => return Ok(Some((child, status))),
+                Some(Waited::Tracee(stop)) if self.tracer.stopped(stop) => {
+                    return Ok(Some((
+                        stop.thread,
+                        ExitStatus::from_raw(libc::W_STOPCODE(stop.signal)),
+                    )));
+                }
+                Some(Waited::Tracee(_)) => {}
+            }
+        }
+        raise(Signal::SIGCHLD).map(|()| None)
+    }
+
+    fn before_signal(&self, signal: Signal, group: Option<Pid>) {
+        super::signals::before_sending(&self.tracer, &self.tree, signal as i32, group);
+    }
+
+    fn signal(&self, signal: Signal) {
+        self.tree.signal(signal);
+    }
+
+    fn fault(&self, changed: Pid) -> Option<&'static str> {
+        (Some(changed) == self.tree.renewer).then_some("secret files can no longer be kept hidden")
+    }
+
+    /// Shared pages count once for each process that maps them, unless that would pass `cap`: then
+    /// the slower, exact figure is taken.
+    fn usage(&self, cap: u64) -> Usage {
+        let (tree, private) = (&self.tree, self.private);
+        let (members, mut usage) = (tree.members(), Usage::default());
+        let mut threads = Vec::new();
+        for &process in &members {
+            let Some((thread, status)) = live_thread(tree, process) else {
+                usage.tasks += 1;
+                continue;
+            };
+            let field = |name| status.number(name, 10).unwrap_or(0);
+            usage.tasks += field("Threads");
+            let rough = (field("RssAnon") + field("RssShmem") + field("VmSwap")) << 10;
+            usage.memory += rough;
+            threads.push((thread, rough));
+        }
+        let on_hosts_tmpfs = self.root.map_or(0, tmpfs::at_most);
+        let removed_from = self.root.filter(|_| on_hosts_tmpfs > 0);
+        let mut files = private.map_or(0, in_private_folders)
+            + in_unnamed_files(&threads, removed_from)
+            + in_shared_segments(tree);
+        usage.memory += files + on_hosts_tmpfs;
+        if usage.memory > cap {
+            files += self.root.map_or(0, tmpfs::exactly);
+            let (mut anonymous, mut shared) = (0, 0);
+            for (thread, rough) in threads {
+                let text = read_text(tree.processes(), &format!("{thread}/smaps_rollup"));
+                let field = |name| {
+                    number_in(text.as_deref().ok()?, name, 10).map(|kilobytes| kilobytes << 10)
+                };
+                let unreadable = if text == Err(nix::Error::EACCES) { rough } else { 0 };
+                anonymous +=
+                    field("Pss_Anon").unwrap_or(unreadable) + field("SwapPss").unwrap_or(0);
+                shared += field("Pss_Shmem").unwrap_or(0);
+            }
+            // Mapped shared memory is mostly those same files.
+            usage.memory = anonymous + files.max(shared);
+        }
+        usage
+    }
+}
+
+/// A process whose main thread has exited shows its memory only under its other threads.
+fn live_thread(tree: &Tree, process: Pid) -> Option<(Pid, Status)> {
+    let with_memory = |thread| {
+        let status = Status::of(tree.processes(), thread).ok()?;
+        status.number("RssAnon", 10).is_ok().then_some((thread, status))
+    };
+    with_memory(process)
+        .or_else(|| ids_in(&format!("/proc/{process}/task")).into_iter().find_map(with_memory))
+}
+
+fn in_private_folders(private: BorrowedFd<'_>) -> u64 {
+    fstatvfs(private)
+        .map_or(0, |space| (space.blocks() - space.blocks_free()) * space.fragment_size())
+}
+
+/// Open memfds, and open files that have been removed from `root`.
+fn in_unnamed_files(threads: &[(Pid, u64)], root: Option<&Path>) -> u64 {
+    let is_in_memory = |file: PathBuf| {
+        file.as_os_str().as_bytes().starts_with(b"/memfd:")
+            || root.is_some_and(|root| file.starts_with(root))
+    };
+    let mut seen = HashSet::new();
+    let folders = threads
+        .iter()
+        .filter_map(|(thread, _)| std::fs::read_dir(format!("/proc/{thread}/fd")).ok());
+    folders
+        .flatten()
+        .filter_map(|descriptor| Some(descriptor.ok()?.path()))
+        .filter(|path| path.read_link().is_ok_and(is_in_memory))
+        .filter_map(|path| path.metadata().ok())
+        .filter(|file| file.nlink() == 0 && seen.insert((file.dev(), file.ino())))
+        .map(|file| file.blocks() * 512)
+        .sum()
+}
+
+/// System V segments of the private IPC namespace. The last two columns are resident and swapped.
+fn in_shared_segments(tree: &Tree) -> u64 {
+    if !tree.has_namespace() {
+        return 0;
+    }
+    let table = read_text(tree.processes(), "sysvipc/shm").unwrap_or_default();
+    let sizes = table.lines().skip(1).flat_map(|row| row.split_whitespace().rev().take(2));
+    sizes.filter_map(|bytes| bytes.parse::<u64>().ok()).sum()
+}

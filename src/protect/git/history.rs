@@ -1,0 +1,142 @@
+//! Content from a repository's index and branches. A command can write there, so every object is
+//! checked against its name.
+
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+use gix::ObjectId;
+use gix::objs::{CommitRefIter, Find, Kind, TreeRefIter};
+
+use super::index;
+use super::layout::Repository;
+use super::plain::{is_plain, object_folders};
+use crate::base::paths;
+use crate::base::paths::read_regular;
+
+/// For one object, or the changes that it is stored as. Only settings files and trees are read.
+const MAX_OBJECT_BYTES: usize = 32 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Version {
+    pub content: Vec<u8>,
+    pub executable: bool,
+}
+
+/// What one commit has at a path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Tracked {
+    Absent,
+    File(Version),
+    Folder,
+    Link,
+}
+
+pub fn hash_kind(repository: &Repository) -> Option<gix::hash::Kind> {
+    match repository.setting("extensions", "objectformat") {
+        Some(format) => format.text().to_str().ok()?.parse().ok(),
+        None => Some(gix::hash::Kind::Sha1),
+    }
+}
+
+struct Objects {
+    store: gix::odb::Handle,
+    folders: Vec<PathBuf>,
+    hash: gix::hash::Kind,
+}
+
+impl Objects {
+    fn open(repository: &Repository) -> Option<Self> {
+        let hash = hash_kind(repository)?;
+        let folders = object_folders(repository.common.join("objects"))?;
+        let alloc_limit_bytes = Some(MAX_OBJECT_BYTES);
+        let options = gix::odb::store::init::Options { alloc_limit_bytes, ..Default::default() };
+        let store = gix::odb::at_opts(&folders[0], hash, None, options).ok()?;
+        Some(Self { store, folders, hash })
+    }
+
+    fn read(&self, id: ObjectId, kind: Kind) -> Option<Vec<u8>> {
+        let name = id.to_string();
+        let loose = |folder: &PathBuf| folder.join(&name[..2]).join(&name[2..]);
+        if !self.folders.iter().all(|folder| is_plain(&loose(folder))) {
+            return None;
+        }
+        let mut buffer = Vec::new();
+        let data = self.store.try_find(&id, &mut buffer).ok()??.data;
+        (gix::objs::compute_hash(self.hash, kind, data).ok()? == id).then(|| data.to_vec())
+    }
+
+    fn tracked(&self, commit: ObjectId, path: &Path) -> Option<Tracked> {
+        let commit = self.read(commit, Kind::Commit)?;
+        let mut id = CommitRefIter::from_bytes(&commit, self.hash).tree_id().ok()?;
+        let mut mode = gix::objs::tree::EntryMode::from(gix::objs::tree::EntryKind::Tree);
+        for name in paths::names(path) {
+            let tree = if mode.is_tree() { self.read(id, Kind::Tree)? } else { Vec::new() };
+            let mut entries = TreeRefIter::from_bytes(&tree, self.hash).map_while(Result::ok);
+            let Some(entry) = entries.find(|entry| entry.filename == name) else {
+                return Some(Tracked::Absent);
+            };
+            (id, mode) = (entry.oid.to_owned(), entry.mode);
+        }
+        if mode.is_tree() {
+            return Some(Tracked::Folder);
+        }
+        let content = self.read(id, Kind::Blob)?;
+        Some(if mode.is_link() {
+            Tracked::Link
+        } else {
+            Tracked::File(Version { content, executable: mode.is_executable() })
+        })
+    }
+}
+
+/// The different things that these commits have at `path`, which starts at the top.
+pub fn versions(repository: &Repository, commits: &[ObjectId], path: &Path) -> Vec<Tracked> {
+    let Some(objects) = Objects::open(repository) else { return Vec::new() };
+    let mut versions = Vec::new();
+    for version in commits.iter().filter_map(|commit| objects.tracked(*commit, path)) {
+        if !versions.contains(&version) {
+            versions.push(version);
+        }
+    }
+    versions
+}
+
+/// For each of `files`, which start at the top: what a checkout of the index would write.
+pub fn staged(repository: &Repository, files: &[&Path]) -> Vec<Option<Version>> {
+    let look_up = || {
+        let index = read_index(repository, files)?;
+        let objects = Objects::open(repository)?;
+        let version = |file: &&Path| {
+            let entry = &index.entries()[index.entry_range(paths::bytes(file).into())?.start];
+            let mut content = objects.read(entry.id, Kind::Blob)?;
+            // Git takes a file of another size to be changed, without reading it.
+            let with_returns = with_carriage_returns(&content);
+            if with_returns.len() == entry.stat.size as usize {
+                content = with_returns;
+            }
+            let executable = entry.mode == gix::index::entry::Mode::FILE_EXECUTABLE;
+            Some(Version { content, executable })
+        };
+        Some(files.iter().map(version).collect())
+    };
+    look_up().unwrap_or_else(|| vec![None; files.len()])
+}
+
+/// As a checkout writes a text file under `eol=crlf`.
+pub fn with_carriage_returns(content: &[u8]) -> Vec<u8> {
+    content.replace("\n", "\r\n")
+}
+
+/// None also if the index plainly holds none of `files`: decoding a large one takes long.
+fn read_index(repository: &Repository, files: &[&Path]) -> Option<gix::index::State> {
+    let path = repository.git_dir.join("index");
+    let raw = read_regular(&path, index::MAX_BYTES).ok()?;
+    let holds = |text: &[u8]| memchr::memmem::find(&raw, text).is_some();
+    // Version 4 shortens paths, and a split index (its `link` extension) keeps them elsewhere.
+    let spelled_out = raw.get(7).is_some_and(|&version| version < 4) && !holds(b"link\0");
+    let named = |file: &&Path| holds(&[paths::bytes(file), b"\0"].concat());
+    if spelled_out && files.len() <= 32 && !files.iter().any(named) {
+        return None;
+    }
+    index::decode_whole(&raw, hash_kind(repository)?, &repository.git_dir)
+}

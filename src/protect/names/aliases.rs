@@ -1,0 +1,93 @@
+//! A link in place of one of the user's folders. The old path then leads into the link's target,
+//! so the target becomes the user's folder too.
+
+use std::path::{Path, PathBuf};
+
+use super::classify::Class;
+use super::judge::Judge;
+use super::moves::{Arrival, contents};
+use super::stop::{Ruling, protected};
+use crate::base::entry::Kind;
+use crate::base::paths::{PathSet, Trail, fold, is_within, moved};
+
+#[derive(Default)]
+pub struct Aliases {
+    links: PathSet,
+    /// Folded. A link that arrives at one of these redirects one of `links`.
+    steps: PathSet,
+}
+
+impl Judge {
+    /// Returns whether the arriving link stands for one of the user's folders.
+    pub fn follow_aliases(&mut self, arrival: Arrival) -> Ruling<bool> {
+        let folded = fold(arrival.path);
+        let is_alias = self.users_folders().contains(&folded);
+        let mut waiting: Vec<PathBuf> = Vec::new();
+        if self.aliases.steps.contains(&folded) {
+            waiting.extend(self.aliases.links.iter().map(Path::to_owned));
+        }
+        waiting.extend(is_alias.then(|| arrival.path.to_owned()));
+
+        let (mut seen, mut adopted) = (PathSet::default(), Vec::new());
+        while let Some(link) = waiting.pop() {
+            if seen.insert(&link)
+                && let Err(stop) = self.adopt(&link, arrival, &mut adopted, &mut waiting)
+            {
+                if let Some(folders) = self.users_folders.get_mut() {
+                    adopted.iter().for_each(|folder| _ = folders.remove(folder));
+                }
+                return Err(stop);
+            }
+        }
+        self.aliases.links.extend(seen.iter());
+        Ok(is_alias)
+    }
+
+    fn adopt(
+        &mut self,
+        link: &Path,
+        arrival: Arrival,
+        adopted: &mut Vec<PathBuf>,
+        waiting: &mut Vec<PathBuf>,
+    ) -> Ruling {
+        let trail = Trail::follow_with(Path::new("/"), link, &|step| arrival.read_link(step));
+        self.aliases.steps.extend(trail.steps.iter().map(|step| fold(step)));
+        // The run's private caches are kept there, and nothing guards their content.
+        if trail.end.starts_with(&self.files.state) {
+            return protected(
+                link,
+                "it would lead one of your folders into the supervisor's state",
+            );
+        }
+        let (folded_link, folded_end) = (fold(link), fold(&trail.end));
+        let mut new = self.users_folders().within(&folded_link);
+        new.iter_mut().for_each(|folder| *folder = moved(folder, &folded_link, &folded_end));
+        new.retain(|folder| !self.users_folders().contains(folder));
+        if new.is_empty() || !is_within(&trail.end, &self.files.write) {
+            return Ok(());
+        }
+
+        let source = arrival.view.locate(&trail.end);
+        let is_folder = source.symlink_metadata().is_ok_and(|found| found.is_dir());
+        let mut inside = if is_folder { contents(&source)? } else { Vec::new() };
+        inside.iter_mut().for_each(|(path, _)| *path = moved(path, &source, &trail.end));
+        let is_named = |judge: &Self, (path, kind): &(PathBuf, Kind)| {
+            judge.classify(path, *kind, arrival.view) == Class::Named
+                || *kind == Kind::Link && judge.class_through(path) == Class::Named
+        };
+        inside.retain(|item| !is_named(self, item));
+        if let Some(folders) = self.users_folders.get_mut() {
+            folders.extend(&new);
+        }
+        adopted.append(&mut new);
+        for item in inside {
+            if is_named(self, &item) {
+                return protected(&moved(&item.0, &trail.end, link), Class::Named.reason());
+            }
+            if item.1 == Kind::Link && self.users_folders().contains(&fold(&item.0)) {
+                waiting.push(item.0);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,286 @@
+//! Lets git move the user's protected files between the user's own branches.
+//!
+//! Git removes a file and then creates it anew. Both steps are allowed to a git that holds the index
+//! lock. Neither its name nor the lock proves anything, so the new content must be a branch's, and a
+//! file that every branch has is put back if nothing took its place.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use gix::ObjectId;
+use nix::sys::stat::{Mode, mkdirat};
+use nix::unistd::Pid;
+
+use super::judge::Judge;
+use super::process::Process;
+use super::repository::{Replacement, read_entry};
+use super::stop::{Ruling, protected};
+use crate::base::denial::Denial;
+use crate::base::descriptors::{Copy, entry_at, link_unnamed};
+use crate::base::entry::{Change, Entry, Kind};
+use crate::base::paths::{PathSet, from_bytes, parent};
+use crate::journal::Recorder;
+use crate::protect::git::config::{Config, Setting};
+use crate::protect::git::history::{Tracked, Version};
+use crate::protect::git::layout::Repository;
+use crate::protect::git::{history, refs};
+
+/// Husky writes these again, unchanged, on every `npm install`.
+const REINSTALLED: &str = ".husky/_";
+
+pub struct Checkouts {
+    at_launch: Vec<Repository>,
+    by_top: BTreeMap<PathBuf, Repository>,
+    /// Common folders whose branches have not been read yet. That is done before their first change.
+    unread: PathSet,
+    tips: HashMap<PathBuf, Vec<ObjectId>>,
+    /// What each path may become.
+    versions: HashMap<PathBuf, Vec<Tracked>>,
+    removed: HashMap<PathBuf, Removed>,
+    /// The git that the present call is made for, and where it holds the index lock.
+    at_work: Option<(Pid, PathBuf)>,
+}
+
+struct Removed {
+    copy: Copy,
+    /// No branch lacks it.
+    owed: bool,
+    by: Option<Pid>,
+}
+
+impl Checkouts {
+    pub fn new(repositories: &[Repository]) -> Self {
+        let tops = repositories.iter().filter_map(|r| Some((r.top.clone()?, r.clone())));
+        Self {
+            at_launch: repositories.to_vec(),
+            by_top: tops.collect(),
+            unread: repositories.iter().map(|repository| &repository.common).collect(),
+            tips: HashMap::new(),
+            versions: HashMap::new(),
+            removed: HashMap::new(),
+            at_work: None,
+        }
+    }
+
+    /// A work tree that the run has added to one of the user's repositories.
+    pub fn add(&mut self, repository: Repository) {
+        self.by_top.extend(repository.top.clone().map(|top| (top, repository)));
+    }
+
+    pub fn before_change(&mut self, path: &Path) {
+        // Even `git status` writes the index.
+        while let Some(common) = self.unread.covering(path)
+            && !path.ends_with("index.lock")
+            && !path.ends_with("index")
+        {
+            self.read_tips(common);
+        }
+    }
+
+    fn read_tips(&mut self, common: &Path) {
+        if self.unread.remove(common) {
+            let sharing: Vec<_> = self.at_launch.iter().filter(|r| r.common == common).collect();
+            self.tips.insert(common.to_owned(), refs::tips(&sharing));
+        }
+    }
+
+    fn repository_of(&self, path: &Path) -> Option<(&Path, &Repository)> {
+        let found = parent(path).ancestors().find_map(|top| self.by_top.get_key_value(top));
+        found.map(|(top, repository)| (top.as_path(), repository))
+    }
+
+    pub fn called_by(&mut self, git: Option<(Pid, &Path)>) {
+        self.at_work = git.map(|(thread, git_dir)| (thread, git_dir.to_owned()));
+    }
+
+    pub fn git_at_work(&self) -> Option<Pid> {
+        self.at_work.as_ref().map(|(thread, _)| *thread)
+    }
+
+    /// Whether the caller is git, and holds the lock of the work tree that has this path.
+    pub fn is_at_work(&self, path: &Path) -> bool {
+        let both = self.at_work.as_ref().zip(self.repository_of(path));
+        both.is_some_and(|((_, git_dir), (_, repository))| *git_dir == repository.git_dir)
+    }
+
+    fn versions(&mut self, path: &Path) -> &mut Vec<Tracked> {
+        if !self.versions.contains_key(path)
+            && let Some((top, repository)) = self.repository_of(path)
+            && let Ok(relative) = path.strip_prefix(top)
+        {
+            let repository = repository.clone();
+            self.read_tips(&repository.common);
+            let tips = self.tips.get(&repository.common).map_or(&[][..], Vec::as_slice);
+            let mut versions = history::versions(&repository, tips, relative);
+            if is_reinstalled(path) {
+                // Git ignores them, so their absence from a branch excuses no removal.
+                versions.retain(|version| *version != Tracked::Absent || path.ends_with(".husky"));
+                let sharing = self.at_launch.iter().filter(|r| r.common == repository.common);
+                let installed =
+                    sharing.filter_map(|r| entry_at(&r.top.as_ref()?.join(relative)).ok());
+                versions.extend(installed.filter_map(|entry| match entry.kind()? {
+                    Kind::Folder => Some(Tracked::Folder),
+                    _ => read_entry(&entry).ok().map(|copy| tracked(&copy)),
+                }));
+            }
+            self.versions.insert(path.to_owned(), versions);
+        }
+        self.versions.entry(path.to_owned()).or_default()
+    }
+
+    /// What the user's branches hold in this file.
+    pub fn contents(&mut self, path: &Path) -> Vec<Vec<u8>> {
+        let content = |version: &Tracked| match version {
+            Tracked::File(file) => Some(file.content.clone()),
+            _ => None,
+        };
+        self.versions(path).iter().filter_map(content).collect()
+    }
+
+    /// Whether `.gitmodules` names this folder on one of the user's branches.
+    pub fn is_submodule(&mut self, folder: &Path) -> bool {
+        let Some(top) = self.repository_of(folder).map(|(top, _)| top.to_owned()) else {
+            return false;
+        };
+        let names_it =
+            |it: &Setting| it.is("submodule", "path") && top.join(from_bytes(it.text())) == folder;
+        let lists = self.contents(&top.join(".gitmodules"));
+        lists
+            .iter()
+            .filter_map(|text| Config::parse(text))
+            .any(|list| list.settings().any(names_it))
+    }
+
+    pub fn is_owed_in(&self, folder: &Path) -> bool {
+        self.removed.iter().any(|(path, removed)| removed.owed && path.starts_with(folder))
+    }
+}
+
+fn is_reinstalled(path: &Path) -> bool {
+    path.ends_with(".husky") || path.ancestors().take(2).any(|folder| folder.ends_with(REINSTALLED))
+}
+
+fn tracked(copy: &Copy) -> Tracked {
+    Tracked::File(Version { content: copy.content.clone(), executable: copy.mode & 0o100 != 0 })
+}
+
+fn is_file(version: &Tracked) -> bool {
+    matches!(version, Tracked::File(_))
+}
+
+impl Judge {
+    fn is_reinstalling(&self, path: &Path) -> bool {
+        is_reinstalled(path) && Process::of(self.caller).is_some_and(|caller| caller.is_husky())
+    }
+
+    fn may_change(&self, path: &Path) -> bool {
+        self.checkouts.is_at_work(path) || self.is_reinstalling(path)
+    }
+
+    pub fn may_check_out(&mut self, path: &Path, exists: bool) -> bool {
+        if self.checkouts.at_work.is_none() {
+            self.checkouts.called_by(self.operations.locking_for_worker(self.caller));
+        }
+        (!exists && self.checkouts.is_at_work(path) || self.is_reinstalling(path))
+            && self.checkouts.versions(path).iter().any(is_file)
+    }
+
+    pub fn may_make_folder(&mut self, path: &Path) -> bool {
+        self.may_change(path) && self.checkouts.versions(path).contains(&Tracked::Folder)
+    }
+
+    pub fn remove_for_checkout(&mut self, entry: &Entry) -> Ruling<bool> {
+        let path = entry.path();
+        if !self.may_change(path) {
+            return Ok(false);
+        }
+        let checkouts = &mut self.checkouts;
+        if entry.kind() == Some(Kind::Folder) {
+            return Ok(
+                !checkouts.is_owed_in(path) && checkouts.versions(path).contains(&Tracked::Absent)
+            );
+        }
+        let versions = checkouts.versions(path);
+        if entry.kind() != Some(Kind::File) || !versions.iter().any(is_file) {
+            return Ok(false);
+        }
+        // The user's uncommitted edit may come back, as it does after `git stash`.
+        let copy = read_entry(entry)?;
+        versions.extend(Some(tracked(&copy)).filter(|version| !versions.contains(version)));
+        let owed = !versions.contains(&Tracked::Absent);
+        let by = checkouts.git_at_work();
+        checkouts.removed.insert(path.to_owned(), Removed { copy, owed, by });
+        Ok(true)
+    }
+
+    /// `original` is the file that git wrote, if nothing can change it any more.
+    pub fn install_checked_out(
+        &mut self,
+        entry: &Entry,
+        copy: Copy,
+        original: Option<&File>,
+        recorder: &mut Recorder,
+    ) -> Ruling {
+        let path = entry.path();
+        // The mode decides whether git runs a hook.
+        let is_known = |version: &Tracked| match version {
+            Tracked::File(Version { content, executable }) => {
+                *executable == (copy.mode & 0o100 != 0)
+                    && (*content == copy.content
+                        || history::with_carriage_returns(content) == copy.content)
+            }
+            _ => false,
+        };
+        if !self.checkouts.versions(path).iter().any(is_known) {
+            self.checkouts.removed.entry(path.to_owned()).and_modify(|removed| removed.owed = true);
+            return protected(
+                path,
+                "it is protected, and may only take the content and mode that it had at launch on \
+                 a local branch, its upstream or a remote's default branch",
+            );
+        }
+        if read_entry(entry).is_ok_and(|present| present.content == copy.content) {
+            return Ok(());
+        }
+        // Git has noted the original's inode, and in a rebase would take a copy for a local edit.
+        recorder.before(&Change::Link { from: None, to: entry })?;
+        if original.is_none_or(|file| link_unnamed(file, entry).is_err()) {
+            Replacement { path: path.to_owned(), copy }.install(recorder)?;
+        }
+        self.checkouts.removed.remove(path);
+        Ok(())
+    }
+
+    /// Puts back what this git, or anyone, removed and did not replace.
+    pub fn restore_removed(&mut self, git: Option<Pid>, recorder: &mut Recorder) -> Vec<Denial> {
+        let removed = self.checkouts.removed.iter();
+        let due = removed.filter(|(_, removed)| git.is_none() || removed.by == git);
+        let due: Vec<PathBuf> = due.map(|(path, _)| path.clone()).collect();
+        let denial =
+            |path: PathBuf| Some(self.restore(&path, recorder).err()?.late_denial("remove", &path));
+        due.into_iter().filter_map(denial).collect()
+    }
+
+    /// Fails if the file was owed and missing, also when it is back.
+    pub fn restore(&mut self, path: &Path, recorder: &mut Recorder) -> Ruling {
+        match self.checkouts.removed.remove(path) {
+            Some(Removed { copy, owed: true, .. }) if path.symlink_metadata().is_err() => {
+                make_folder(parent(path), recorder)?;
+                Replacement { path: path.to_owned(), copy }.install(recorder)?;
+                protected(path, "it is protected, and all of your branches had it at launch")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn make_folder(path: &Path, recorder: &mut Recorder) -> Ruling {
+    if path.symlink_metadata().is_ok() {
+        return Ok(());
+    }
+    make_folder(parent(path), recorder)?;
+    let entry = entry_at(path)?;
+    recorder.before(&Change::Make { entry: &entry, kind: Kind::Folder })?;
+    Ok(mkdirat(entry.folder(), entry.name(), Mode::from_bits_truncate(0o755))?)
+}

@@ -1,0 +1,96 @@
+//! The work at the end of a run. It needs only the run's notes, so that the keeper, the supervisor or
+//! a later command can do it.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use nix::fcntl::OFlag;
+
+use super::notes::{Note, Notes};
+use super::stop::Ruling;
+use super::{dotenv, profiles, rebase};
+use crate::base::denial::Denial;
+use crate::base::descriptors::{Copy, unlink};
+use crate::base::entry::{Change, Entry};
+use crate::base::state::State;
+use crate::journal::Recorder;
+
+/// What the user is told.
+#[derive(Debug, Default)]
+pub struct Findings {
+    pub denials: Vec<Denial>,
+    /// Protected names that were allowed because the run made their folder, and that still exist.
+    pub flagged: Vec<String>,
+}
+
+impl Notes {
+    /// Call once no process of the command is left. `on_replaced` hears of each file that is changed
+    /// here because the keeper was killed before it could.
+    pub fn close(&self, state: &State, on_replaced: &dyn Fn(&Entry)) -> io::Result<Findings> {
+        let mut notes = self.read()?;
+        if !notes.is_empty() && !notes.iter().any(|note| matches!(note, Note::Disarmed(_))) {
+            notes.push(disarm(&notes, Editor::Survivor(on_replaced)));
+        }
+        let (mut denials, mut flagged) = (Vec::new(), BTreeSet::new());
+        for note in notes {
+            match note {
+                Note::Flagged(path) => _ = flagged.insert(PathBuf::from(path)),
+                Note::Profile(path) => profiles::mark_changed(state, path.as_ref())?,
+                Note::Disarmed(results) => denials.extend(results),
+                // Without the list, later runs take these files for the user's.
+                Note::Made(new) => _ = self.stamps.as_ref().map(|stamps| stamps.add(new)),
+                Note::Dotenv(..) | Note::Rebase(..) => {}
+            }
+        }
+        flagged.retain(|path| path.symlink_metadata().is_ok_and(|found| !found.is_dir()));
+        let flagged = flagged.iter().map(|path| path.to_string_lossy().into()).collect();
+        Ok(Findings { denials, flagged })
+    }
+}
+
+/// Takes what would run on the host out of the noted files.
+pub(super) fn disarm(notes: &[Note], mut editor: Editor) -> Note {
+    let mut denials = Vec::new();
+    for note in notes {
+        match note {
+            Note::Dotenv(path, users) => {
+                denials.extend(dotenv::disarm(Path::new(path), users, &mut editor))
+            }
+            Note::Rebase(folder, users) => {
+                denials.extend(rebase::disarm(Path::new(folder), users, &mut editor))
+            }
+            _ => {}
+        }
+    }
+    Note::Disarmed(denials)
+}
+
+/// Makes its changes also when the journal is gone, since only the run's own text is taken out.
+pub(super) enum Editor<'a> {
+    Keeper(&'a mut Recorder),
+    /// After the keeper of this run was killed.
+    Survivor(&'a dyn Fn(&Entry)),
+}
+
+impl Editor<'_> {
+    pub fn replace(&mut self, entry: &Entry, copy: &Copy) -> Ruling {
+        self.record(&Change::Open { entry, flags: OFlag::O_WRONLY | OFlag::O_TRUNC, mode: 0 });
+        copy.install(entry)?;
+        if let Self::Survivor(on_replaced) = self {
+            on_replaced(entry);
+        }
+        Ok(())
+    }
+
+    pub fn remove(&mut self, entry: &Entry) -> Ruling {
+        self.record(&Change::Remove { entry });
+        Ok(unlink(entry)?)
+    }
+
+    fn record(&mut self, change: &Change) {
+        if let Self::Keeper(recorder) = self {
+            let _ = recorder.before(change);
+        }
+    }
+}

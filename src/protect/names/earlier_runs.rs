@@ -1,0 +1,69 @@
+//! Protected files that an earlier run made, and nobody has touched since. A run may remove or move them.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::judge::Judge;
+use crate::base::atomic;
+use crate::base::atomic::Durability;
+
+/// The oldest are forgotten, and are then the user's. A clone has about 20.
+const MAX_KEPT: usize = 50_000;
+
+/// The inode, and the time of its last change, which no program can set.
+pub type Stamp = (u64, i64, i64);
+
+/// A folder's time moves as it is emptied, and only an empty one can be removed.
+pub fn stamp(path: &Path) -> Option<Stamp> {
+    let found = path.symlink_metadata().ok()?;
+    Some(match found.is_dir() {
+        true => (found.ino(), 0, 0),
+        false => (found.ino(), found.ctime(), found.ctime_nsec()),
+    })
+}
+
+/// One workspace's list.
+#[derive(Debug)]
+pub struct Stamps {
+    path: PathBuf,
+    /// Opened before the fork, since the keeper cannot reach the state folder.
+    at_launch: Option<File>,
+}
+
+impl Stamps {
+    pub fn open(path: PathBuf) -> Self {
+        Self { at_launch: File::open(&path).ok(), path }
+    }
+
+    pub fn add(&self, new: Vec<Stamp>) -> io::Result<()> {
+        let mut all = File::open(&self.path).map_or(Vec::new(), |file| read(&file));
+        all.extend(new);
+        let kept = &all[all.len().saturating_sub(MAX_KEPT)..];
+        atomic::write(
+            &self.path,
+            postcard::to_stdvec(kept).map_err(io::Error::other)?,
+            Durability::Kill,
+        )
+    }
+}
+
+/// What cannot be read counts as the user's.
+fn read(mut file: &File) -> Vec<Stamp> {
+    let mut bytes = Vec::new();
+    let whole = file.read_to_end(&mut bytes).ok();
+    whole.and_then(|_| postcard::from_bytes(&bytes).ok()).unwrap_or_default()
+}
+
+impl Judge {
+    pub fn is_earlier_runs(&self, path: &Path) -> bool {
+        let known = self.earlier_runs.get_or_init(|| {
+            let file =
+                self.notes.as_ref().and_then(|notes| notes.stamps.as_ref()?.at_launch.as_ref());
+            file.map_or(HashSet::new(), |file| read(file).into_iter().collect())
+        });
+        !known.is_empty() && stamp(path).is_some_and(|stamp| known.contains(&stamp))
+    }
+}

@@ -1,0 +1,173 @@
+//! Names that the host later runs unasked.
+//!
+//! The keeper makes every change, one at a time, and asks the [`Guard`] first. Each change is
+//! judged as things that leave a path and things that arrive at one. What git must be able to
+//! write, its config and pointer files and the user's tracked files, is judged by content, and
+//! installed as a copy that the command has no handle on.
+
+mod aliases;
+mod checkout;
+mod classify;
+mod closing;
+mod dotenv;
+mod earlier_runs;
+mod hidden;
+mod judge;
+mod moves;
+mod notes;
+mod operation;
+mod outline;
+mod pending;
+mod places;
+mod process;
+mod profiles;
+mod python_modules;
+mod rebase;
+mod reconfigured;
+mod repository;
+mod stop;
+mod tool_settings;
+
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::Path;
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::unistd::Pid;
+
+pub use self::closing::Findings;
+use self::judge::Judge;
+pub use self::judge::entries;
+pub use self::notes::Notes;
+pub use self::outline::Outline;
+pub(super) use self::places::Places;
+pub use self::profiles::ProfileFile;
+use super::Survey;
+use super::secrets::Masks;
+use super::survey::Found;
+use crate::base::denial::Denial;
+use crate::base::entry::Change;
+use crate::base::entry::Kind;
+use crate::base::files::Files;
+use crate::journal::Recorder;
+
+#[derive(Debug)]
+pub enum Decision {
+    /// Record the change, make it, and call [`Guard::done`] if it succeeded.
+    Allow,
+    Refuse(Denial),
+    /// The git command that makes this call must fail, and its stderr gets `message`.
+    Abort {
+        denial: Denial,
+        message: String,
+        by: Abort,
+    },
+    Fail(Errno),
+    /// The guard has made the change, and recorded it.
+    Done,
+    /// The result of the open: a file without a name, which [`Guard::settle`] judges once it is closed.
+    Descriptor(OwnedFd),
+}
+
+/// What makes git exit with a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Abort {
+    /// An error from this call.
+    Error,
+    /// SIGTERM, where git would pass over an error.
+    Signal,
+    /// It is failing already. The guard has made the call.
+    Itself,
+}
+
+pub struct Guard {
+    files: Arc<Files>,
+    found: Arc<Found>,
+    masks: Masks,
+    notes: Option<Arc<Notes>>,
+    /// Made at the first change, so that a launch does not pay for it.
+    judge: Option<Box<Judge>>,
+}
+
+impl Guard {
+    pub fn new(files: &Files, survey: &Survey) -> Self {
+        let (found, masks) = (survey.found.clone(), survey.masks.clone());
+        Self { files: Arc::new(files.clone()), found, masks, notes: None, judge: None }
+    }
+
+    pub fn keeping(self, notes: Arc<Notes>) -> Self {
+        Self { notes: Some(notes), ..self }
+    }
+
+    /// For each change inside a write grant.
+    pub fn judge(&mut self, change: &Change, caller: Pid, recorder: &mut Recorder) -> Decision {
+        let start = || {
+            let mut judge = Judge::new(self.files.clone(), self.found.clone(), self.masks.clone());
+            judge.notes = self.notes.clone();
+            Box::new(judge)
+        };
+        self.judge.get_or_insert_with(start).verdict(change, caller, recorder)
+    }
+
+    /// For the change that was last allowed, if another run may have changed the tree since.
+    pub fn judge_again(&mut self, change: &Change, recorder: &mut Recorder) -> Decision {
+        self.judge.as_mut().map_or(Decision::Fail(Errno::EINVAL), |it| it.decide(change, recorder))
+    }
+
+    /// Whether `path` is hidden now. A checkout or an install may have replaced the file since launch.
+    pub fn hides(&self, path: &Path) -> bool {
+        match &self.judge {
+            Some(judge) => judge.hidden.covering(path).is_some(),
+            None => self.masks.shown(path).is_some(),
+        }
+    }
+
+    /// Why the command could not write what it likes to this path, which is in a write grant.
+    pub fn objection(self, path: &Path) -> Option<&'static str> {
+        if self.masks.shown(path).is_some() {
+            return Some("it is a hidden secret file");
+        }
+        let kind = if path.is_dir() { Kind::Folder } else { Kind::File };
+        let judge = Judge::new(self.files, self.found, self.masks);
+        let class = judge.classify(path, kind, classify::View::default());
+        (!class.is_open()).then(|| class.reason())
+    }
+
+    /// The change that was last allowed has succeeded.
+    pub fn done(&mut self, change: &Change) {
+        if let Some(judge) = &mut self.judge {
+            judge.note(change);
+        }
+    }
+
+    /// Before each supervised call: judges the content of files that the command has closed.
+    pub fn settle(&mut self, recorder: &mut Recorder) -> Vec<Denial> {
+        self.judge.as_mut().map_or_else(Vec::new, |judge| judge.settle(recorder, false))
+    }
+
+    /// Once no process of the command is left.
+    pub fn finish(&mut self, recorder: &mut Recorder) -> Vec<Denial> {
+        let Some(judge) = &mut self.judge else { return Vec::new() };
+        let mut denials = judge.settle(recorder, true);
+        denials.extend(judge.restore_removed(None, recorder));
+        judge.note_own_files();
+        // Without the last note, whoever closes the notes does this again.
+        if let Some(notes) = &self.notes
+            && let Ok(all) = notes.read()
+            && !all.is_empty()
+        {
+            let _ = notes.append(&closing::disarm(&all, closing::Editor::Keeper(recorder)));
+        }
+        denials
+    }
+
+    /// Whether this is a file from [`Decision::Descriptor`] whose writer can only be told by `close`.
+    pub fn is_draft(&self, file: BorrowedFd) -> bool {
+        self.judge.as_ref().is_some_and(|judge| judge.draft(file).is_some())
+    }
+
+    /// The command is closing this file. If it is such a draft, it is judged and put in place now.
+    pub fn close(&mut self, file: BorrowedFd, recorder: &mut Recorder) -> Option<Denial> {
+        self.judge.as_mut()?.close(file, recorder)
+    }
+}

@@ -1,0 +1,94 @@
+//! Why a change does not go ahead.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+
+use super::Decision;
+use crate::base::denial::{Denial, Guarantee};
+use crate::base::entry::{Change, Kind};
+use crate::journal::Refusal;
+
+pub type Ruling<T = ()> = Result<T, Stop>;
+
+#[derive(Debug)]
+pub enum Stop {
+    Refuse { guarantee: Guarantee, path: PathBuf, reason: String },
+    Unrecorded(Denial),
+    Fail(Errno),
+}
+
+pub fn protected<T>(path: &Path, reason: impl ToString) -> Ruling<T> {
+    Err(Stop::Refuse {
+        guarantee: Guarantee::Protected,
+        path: path.into(),
+        reason: reason.to_string(),
+    })
+}
+
+pub fn secret<T>(path: &Path) -> Ruling<T> {
+    let reason = "it is a hidden secret file".into();
+    Err(Stop::Refuse { guarantee: Guarantee::Secrets, path: path.into(), reason })
+}
+
+impl Stop {
+    pub fn verdict(self, action: &str) -> Decision {
+        self.into_denial(action).map_or_else(Decision::Fail, Decision::Refuse)
+    }
+
+    /// For a call that has already returned, so that only the user can be told.
+    pub fn late_denial(self, action: &str, path: &Path) -> Denial {
+        self.into_denial(action).unwrap_or_else(|errno| Denial {
+            guarantee: Guarantee::Protected,
+            action: action.into(),
+            target: path.to_string_lossy().into_owned(),
+            reason: format!("it cannot be checked and put in place: {}", errno.desc()),
+            flag: Vec::new(),
+        })
+    }
+
+    fn into_denial(self, action: &str) -> Result<Denial, Errno> {
+        match self {
+            Self::Fail(errno) => Err(errno),
+            Self::Unrecorded(denial) => Ok(denial),
+            Self::Refuse { guarantee, path, reason } => {
+                let target = path.to_string_lossy().into_owned();
+                let flag = vec!["--write".into(), target.clone()];
+                Ok(Denial { guarantee, action: action.into(), target, reason, flag })
+            }
+        }
+    }
+}
+
+impl From<io::Error> for Stop {
+    fn from(error: io::Error) -> Self {
+        let too_large = error.kind() == io::ErrorKind::FileTooLarge;
+        let otherwise = if too_large { Errno::EFBIG } else { Errno::EINVAL };
+        Self::Fail(error.raw_os_error().map_or(otherwise, Errno::from_raw))
+    }
+}
+
+impl From<Errno> for Stop {
+    fn from(errno: Errno) -> Self {
+        Self::Fail(errno)
+    }
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        Self::Unrecorded(refusal.denial)
+    }
+}
+
+pub fn action(change: &Change) -> &'static str {
+    match change {
+        Change::Open { entry, .. } if entry.stat.is_some() => "write",
+        Change::Rename { from, .. } if from.kind() == Some(Kind::Folder) => "move",
+        Change::Open { .. } | Change::Make { .. } | Change::Symlink { .. } => "create",
+        Change::Metadata { .. } => "change",
+        Change::Remove { .. } => "remove",
+        Change::Rename { .. } => "rename",
+        Change::Link { .. } => "link",
+    }
+}

@@ -1,0 +1,59 @@
+//! A tool's own settings file is protected, yet the tool may save a model or a theme in it.
+
+use std::path::Path;
+
+use bstr::ByteSlice;
+
+use super::judge::Judge;
+use super::repository::{Replacement, read_entry};
+use super::stop::{Ruling, protected};
+use crate::base::descriptors::unlink;
+use crate::base::document::{Format, first_difference};
+use crate::base::entry::{Change, Entry, Kind};
+use crate::base::text::printable;
+use crate::journal::Recorder;
+
+impl Judge {
+    pub fn is_tool_settings(&self, entry: &Entry) -> bool {
+        self.files.harmless.contains_key(entry.path())
+            && entry.kind().is_none_or(|kind| kind == Kind::File)
+    }
+
+    /// Tools save by renaming a draft. A checked copy of it is what takes the file's place.
+    pub fn save_tool_settings(
+        &mut self,
+        from: &Entry,
+        to: &Entry,
+        recorder: &mut Recorder,
+    ) -> Ruling {
+        self.leave(from.path(), Kind::File)?;
+        let (mut copy, real) = (read_entry(from)?, to.stat.map(|_| read_entry(to)).transpose()?);
+        let old = real.as_ref().map_or(&[][..], |real| &real.content);
+        self.check_tool_settings(to.path(), old, &copy.content)?;
+        copy.mode = real.map_or(copy.mode, |real| real.mode);
+        recorder.before(&Change::Remove { entry: from })?;
+        Replacement { path: to.path().to_owned(), copy }.install(recorder)?;
+        self.note_gone(from.path());
+        Ok(unlink(from)?)
+    }
+
+    fn check_tool_settings(&self, path: &Path, old: &[u8], new: &[u8]) -> Ruling {
+        let format = Format::of(path);
+        // Parsers disagree on whether a lone carriage return ends a comment.
+        let is_plain = !new.lines().any(|line| line.contains(&b'\r'));
+        let Some((old, new)) = format.parse(old).zip(format.parse(new)).filter(|_| is_plain) else {
+            return protected(
+                path,
+                "it is not a valid settings file, so the change cannot be checked",
+            );
+        };
+        let harmless: Vec<&str> = self.files.harmless[path].iter().map(String::as_str).collect();
+        first_difference(Some(&old), Some(&new), &harmless).map_or(Ok(()), |field| {
+            let field = printable(field);
+            protected(
+                path,
+                format!("`{field}` is not among the settings that are known to run nothing"),
+            )
+        })
+    }
+}

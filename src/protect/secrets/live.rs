@@ -1,0 +1,327 @@
+//! Secrets that appear during a run. What the host writes is judged as at launch, and what the run
+//! writes stays its own.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::OsString;
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::fcntl::OFlag;
+
+use super::baseline::Baseline;
+use super::exposed::Exposed;
+use super::masks::{Mask, Masks, Shown, Source};
+use super::names::Rule;
+use super::own::Stamp;
+use super::serve::StandIns;
+use super::stand_in::{Evidence, ignore_line};
+use crate::base::denial::{Denial, Guarantee};
+use crate::base::descriptors::{entry_at, open_entry};
+use crate::base::entry::{Change, Kind};
+use crate::base::paths::{is_within, parent, read_regular};
+use crate::base::walk::list;
+use crate::protect::Survey;
+use crate::protect::git::layout::Repository;
+use crate::protect::git::{config, credentials, history};
+use crate::protect::names::Guard;
+use crate::sys::lease::has_writer;
+
+/// Device and inode.
+type FileId = (u64, u64);
+
+pub struct LiveSecrets {
+    baseline: Arc<Baseline>,
+    masks: Masks,
+    /// Where the keeper opens every file, in place of mounts.
+    pub stand_ins: Option<StandIns>,
+    /// The candidates that are readable, to look at again.
+    visible: BTreeSet<PathBuf>,
+    /// Versions that hold nothing to hide, each under the name that it was checked by.
+    harmless: HashSet<(Stamp, OsString)>,
+    /// What this run left in each file that it wrote.
+    written: HashMap<FileId, Stamp>,
+    /// The run's files that are still open for writing, and so have no stamp yet.
+    writing: Vec<(FileId, File)>,
+    /// The run's files on a file system that does not tell when they are closed.
+    unstamped: HashSet<FileId>,
+    /// Candidates that the command opened while they were harmless.
+    opened: HashSet<FileId>,
+    exposed: Exposed,
+    /// Lines for the closing summary that are yet to be sent.
+    pub notices: Vec<String>,
+}
+
+impl LiveSecrets {
+    pub fn new(survey: &Survey, has_mounts: bool) -> Self {
+        let baseline = Arc::clone(&survey.baseline);
+        let harmless = baseline.visible.iter().map(|(path, stamp)| (*stamp, name_of(path)));
+        let visible = baseline.visible.iter().map(|(path, _)| path).chain(&baseline.git_configs);
+        Self {
+            masks: survey.masks.clone(),
+            stand_ins: (!has_mounts).then(|| survey.masks.stand_ins()),
+            visible: visible.cloned().collect(),
+            harmless: harmless.collect(),
+            written: HashMap::new(),
+            writing: Vec::new(),
+            unstamped: HashSet::new(),
+            opened: HashSet::new(),
+            exposed: Exposed::default(),
+            notices: Vec::new(),
+            baseline,
+        }
+    }
+
+    /// The candidates in which the host may have put a secret without making a new file.
+    pub fn visible(&self) -> Vec<PathBuf> {
+        self.visible.iter().cloned().collect()
+    }
+
+    fn is_own(&self, stamp: &Stamp) -> bool {
+        self.written.get(&stamp.file) == Some(stamp)
+            || self.baseline.own.contains(stamp)
+            || self.unstamped.contains(&stamp.file)
+            || self.writing.iter().any(|(file, _)| *file == stamp.file)
+    }
+
+    /// Hides the file at `path` if it is a secret of the host's. An error means that it is one, and
+    /// still readable.
+    pub fn examine(&mut self, path: &Path, guard: &mut Guard) -> io::Result<()> {
+        let Some(rule) = self.baseline.late_rule(path) else { return Ok(()) };
+        // Through a link in its folder's place, a path could lead into a hidden folder.
+        let Some(metadata) = entry_at(path).ok().and_then(|_| fs::symlink_metadata(path).ok())
+        else {
+            self.visible.remove(path);
+            return Ok(());
+        };
+        if !metadata.is_symlink() {
+            return self.examine_file(path, &metadata, rule, guard);
+        }
+        let trail =
+            self.baseline.names.follow(path).filter(|_| !self.is_own(&Stamp::of(&metadata)));
+        let target =
+            trail.and_then(|trail| Some((fs::symlink_metadata(&trail.end).ok()?, trail.end)));
+        target.map_or(Ok(()), |(metadata, end)| self.examine_file(&end, &metadata, rule, guard))
+    }
+
+    fn examine_file(
+        &mut self,
+        path: &Path,
+        metadata: &Metadata,
+        rule: Rule,
+        guard: &mut Guard,
+    ) -> io::Result<()> {
+        if !metadata.is_file() || guard.hides(path) {
+            return Ok(());
+        }
+        let version = (Stamp::of(metadata), name_of(path));
+        let is_known =
+            self.is_own(&version.0) || rule != Rule::Hide && self.harmless.contains(&version);
+        let Some(mask) = (!is_known).then(|| self.mask_for(path, rule)).flatten() else {
+            self.visible.insert(path.to_owned());
+            self.harmless.extend((!is_known).then_some(version));
+            return Ok(());
+        };
+        let is_untracked = mask.source == Source::Nowhere;
+        self.hide(path, mask, guard)?;
+        if self.stand_ins.is_none() || self.opened.contains(&version.0.file) {
+            self.notices.extend(self.exposed.notice(path));
+        }
+        if is_untracked { self.exclude(path, guard) } else { Ok(()) }
+    }
+
+    fn mask_for(&self, path: &Path, rule: Rule) -> Option<Mask> {
+        if rule != Rule::Hide && self.baseline.is_git_config(path) {
+            let content = credentials::redacted(&read_regular(path, config::MAX_BYTES).ok()?)?;
+            let shown = Shown::File { content, executable: false };
+            return Some(Mask { shown, source: Source::Redaction, reported: false });
+        }
+        let evidence = Evidence::gather(path, rule)?;
+        let staged = self
+            .repository_of(path)
+            .and_then(|(repository, file)| history::staged(&repository, &[file]).pop()?);
+        evidence.mask(path, staged)
+    }
+
+    /// With the file's path from the top of its work tree.
+    fn repository_of<'a>(&self, path: &'a Path) -> Option<(Repository, &'a Path)> {
+        let (top, repository) =
+            parent(path).ancestors().find_map(|top| Some((top, Repository::at_top(top)?)))?;
+        let is_readable = is_within(&repository.common, &self.baseline.names.grants);
+        is_readable.then_some((repository, path.strip_prefix(top).ok()?))
+    }
+
+    fn hide(&mut self, path: &Path, mask: Mask, guard: &mut Guard) -> io::Result<()> {
+        self.visible.remove(path);
+        self.masks.put(path.to_owned(), mask.clone());
+        guard.hide(path, &mask);
+        if let Some(stand_ins) = &mut self.stand_ins {
+            stand_ins.add(path, mask);
+            return Ok(());
+        }
+        let grant = self.baseline.write.iter().find(|grant| parent(path).starts_with(grant));
+        let view = self.masks.unmasked_view.get().ok_or(nix::Error::ESRCH)?;
+        view.hide(path, mask, grant.map(PathBuf::as_path))
+    }
+
+    /// So that `git add -A` does not add the stand-in, after which the host's git would take the
+    /// secret for an edit. The command's variables are set by now, so the line goes into its view
+    /// of the repository's own list.
+    fn exclude(&mut self, path: &Path, guard: &mut Guard) -> io::Result<()> {
+        let Some((repository, file)) = self.repository_of(path) else { return Ok(()) };
+        let list = repository.common.join("info/exclude");
+        let lines = match self.masks.all.get(&list) {
+            Some(Mask { shown: Shown::File { content, .. }, .. }) => Some(content.clone()),
+            _ if guard.hides(&list) || entry_at(&list).is_err() => None,
+            _ => {
+                read_regular(&list, config::MAX_BYTES).ok().map(|text| [&text[..], b"\n"].concat())
+            }
+        };
+        let Some(lines) = lines else { return Ok(()) };
+        let shown = Shown::File { content: [lines, ignore_line(file)].concat(), executable: false };
+        self.hide(&list, Mask { shown, source: Source::Given, reported: false }, guard)
+    }
+
+    /// The command gets the real file. It can read what the host adds to it for as long as it is open.
+    pub fn note_open(&mut self, path: &Path, file: FileId) {
+        if self.visible.contains(path) {
+            self.opened.insert(file);
+        }
+    }
+
+    /// The run has made this change.
+    pub fn note_change(&mut self, change: &Change, guard: &Guard) {
+        match *change {
+            Change::Open { entry, .. } | Change::Symlink { entry, .. } => {
+                self.claim(entry.path(), guard)
+            }
+            Change::Metadata { entry } | Change::Make { entry, kind: Kind::File } => {
+                self.claim(entry.path(), guard)
+            }
+            Change::Link { to, .. } => self.claim(to.path(), guard),
+            Change::Rename { from, to, exchange } => {
+                for (old, new) in
+                    [(from, to), (to, from)].into_iter().take(1 + usize::from(exchange))
+                {
+                    match old.kind() {
+                        Some(Kind::Folder) => self.claim_moved(old.path(), new.path(), guard),
+                        // An edit of a file that a profile shows does not make it the run's.
+                        _ if self.baseline.names.is_exempt(new.path()) => self.disown(new.path()),
+                        _ => self.claim(new.path(), guard),
+                    }
+                }
+            }
+            Change::Make { .. } | Change::Remove { .. } => {}
+        }
+        self.settle();
+    }
+
+    fn claim(&mut self, path: &Path, guard: &Guard) {
+        // The run edits a config without seeing all of it.
+        if self.baseline.late_rule(path).is_none()
+            || self.baseline.is_git_config(path)
+            || guard.hides(path)
+        {
+            return;
+        }
+        let Ok(metadata) = fs::symlink_metadata(path) else { return };
+        let stamp = Stamp::of(&metadata);
+        if metadata.is_symlink() {
+            self.written.insert(stamp.file, stamp);
+        } else if metadata.is_file() && !self.writing.iter().any(|(file, _)| *file == stamp.file) {
+            self.visible.insert(path.to_owned());
+            match entry_at(path)
+                .map_err(io::Error::from)
+                .and_then(|entry| open_entry(&entry, OFlag::O_RDONLY))
+            {
+                Ok(file) => self.writing.push((stamp.file, file)),
+                Err(_) => _ = self.unstamped.insert(stamp.file),
+            }
+        }
+    }
+
+    fn disown(&mut self, path: &Path) {
+        if let Some(Stamp { file, .. }) = Stamp::at(path) {
+            self.written.remove(&file);
+            self.writing.retain(|(other, _)| *other != file);
+        }
+    }
+
+    /// A file that only its folder's new name makes a candidate was the run's to read before.
+    fn claim_moved(&mut self, old: &Path, new: &Path, guard: &Guard) {
+        let (baseline, mut listed) = (Arc::clone(&self.baseline), Vec::new());
+        let scope = baseline.names.scope_at(new).unwrap_or_default();
+        if scope.foreign || list(new, &mut listed).is_err() {
+            return;
+        }
+        let is_deeper_too = baseline.names.scope_at(old) != Some(scope);
+        for item in listed {
+            let (old, new) = (old.join(&item.name), new.join(&item.name));
+            if item.kind == Kind::Folder && is_deeper_too {
+                self.claim_moved(&old, &new, guard);
+            } else if item.kind == Kind::File && baseline.late_rule(&old).is_none() {
+                self.claim(&new, guard);
+                self.settle();
+            }
+        }
+    }
+
+    /// Stamps the files that the run has closed. Any later change to one is the host's.
+    pub fn settle(&mut self) {
+        self.writing.retain(|(id, file)| {
+            match has_writer(file.as_fd()).zip(file.metadata().ok()) {
+                Some((true, _)) => return true,
+                Some((false, metadata)) => _ = self.written.insert(*id, Stamp::of(&metadata)),
+                None => _ = self.unstamped.insert(*id),
+            }
+            false
+        });
+    }
+
+    /// The hidden files whose mounted stand-ins the command has read.
+    pub fn reads(&self) -> Vec<Denial> {
+        let Some(view) = self.masks.unmasked_view.get() else { return Vec::new() };
+        let reported = self.masks.all.iter().filter(|(_, mask)| mask.reported);
+        let reported = reported.map(|(path, _)| path).take(super::mount::MAX_REPORTED);
+        reported.filter(|path| view.was_read(path)).map(|path| read_denial(path)).collect()
+    }
+
+    /// The denial for a read of this hidden file, if it is one to list.
+    pub fn denial_for(&self, path: &Path) -> Option<Denial> {
+        self.masks.all.get(path).filter(|mask| mask.reported).map(|_| read_denial(path))
+    }
+
+    /// The candidates that are as the run left them.
+    pub fn own_paths(&mut self) -> Vec<PathBuf> {
+        self.settle();
+        let is_written = |stamp: Stamp| self.written.get(&stamp.file) == Some(&stamp);
+        self.visible
+            .iter()
+            .filter(|path| Stamp::at(path).is_some_and(is_written))
+            .cloned()
+            .collect()
+    }
+
+    /// What later runs may take for their own: all that this one wrote, and what is at `own` now.
+    pub fn stamps(&self, own: &[PathBuf]) -> Vec<Stamp> {
+        let now = own.iter().filter_map(|path| Stamp::at(path));
+        Vec::from_iter(self.written.values().copied().chain(now).collect::<HashSet<_>>())
+    }
+}
+
+fn name_of(path: &Path) -> OsString {
+    path.file_name().unwrap_or_default().to_owned()
+}
+
+fn read_denial(path: &Path) -> Denial {
+    let target = path.to_string_lossy().into_owned();
+    Denial {
+        guarantee: Guarantee::Secrets,
+        action: "read".into(),
+        reason: "it is a secret file, so the command got a stand-in without its secrets".into(),
+        flag: vec!["--read".into(), target.clone()],
+        target,
+    }
+}

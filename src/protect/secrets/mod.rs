@@ -1,0 +1,51 @@
+//! Secret files inside a grant: finding them, and showing something else in their place.
+
+mod baseline;
+pub mod content;
+mod copies;
+#[cfg(target_os = "linux")]
+mod exposed;
+mod find;
+mod keys;
+#[cfg(target_os = "linux")]
+mod live;
+mod masks;
+#[cfg(target_os = "linux")]
+mod mount;
+mod names;
+mod own;
+#[cfg(target_os = "linux")]
+mod renew;
+mod request;
+mod rules;
+#[cfg(target_os = "linux")]
+mod serve;
+mod settings;
+mod stand_in;
+mod stored;
+mod system;
+mod values;
+#[cfg(target_os = "linux")]
+mod watch;
+
+pub(super) use baseline::Baseline;
+pub use find::is_secret;
+pub(super) use find::{Finder, Sighting};
+#[cfg(target_os = "linux")]
+pub use live::LiveSecrets;
+#[cfg(target_os = "linux")]
+pub(super) use masks::Mask;
+pub(super) use masks::Source;
+pub use masks::{EXCLUDE_FILE, Masks, Shown};
+#[cfg(target_os = "linux")]
+pub use mount::MaskError;
+pub(crate) use names::{ENVIRONMENT_MARKERS, Names, Rule, Scope};
+pub use own::{Stamp, remember_own_files};
+#[cfg(target_os = "linux")]
+pub use renew::Renewer;
+pub(super) use request::Request;
+#[cfg(target_os = "linux")]
+pub use serve::StandIns;
+pub use stored::stored_keys;
+#[cfg(target_os = "linux")]
+pub use watch::{Examiner, Watcher};

@@ -1,0 +1,64 @@
+//! Files that only runs have written. They hold nothing that a run did not know, so they stay
+//! visible until the host changes them.
+
+use std::fs::Metadata;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::atomic;
+use crate::base::atomic::Durability;
+use crate::base::files::Files;
+use crate::base::paths::read_regular;
+
+/// The oldest beyond these are forgotten, and so hidden.
+const MAX_REMEMBERED: usize = 8192;
+
+/// Tells one version of a file from any other, and survives a rename.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stamp {
+    /// Device and inode.
+    pub(super) file: (u64, u64),
+    size: u64,
+    modified: (i64, i64),
+}
+
+impl Stamp {
+    pub(super) fn at(path: &Path) -> Option<Self> {
+        path.symlink_metadata().ok().as_ref().map(Self::of)
+    }
+
+    pub fn of(metadata: &Metadata) -> Self {
+        let modified = (metadata.mtime(), metadata.mtime_nsec());
+        Self { file: (metadata.dev(), metadata.ino()), size: metadata.len(), modified }
+    }
+}
+
+fn record(files: &Files) -> PathBuf {
+    crate::base::state::workspace_folder(&files.state, &files.workspace).join("own-secrets")
+}
+
+/// A damaged record counts as empty, which hides more.
+pub(super) fn remembered(files: &Files) -> Vec<Stamp> {
+    let bytes = read_regular(&record(files), 1 << 20).unwrap_or_default();
+    postcard::from_bytes(&bytes).unwrap_or_default()
+}
+
+/// What such a run wrote may be a copy of it.
+fn was_shown_a_secret(files: &Files) -> bool {
+    let unnamed = Files { named_read: Vec::new(), ..files.clone() };
+    files.named_read.iter().any(|path| super::is_secret(&unnamed, path))
+}
+
+/// Adds what a run has written to the workspace's record.
+pub fn remember_own_files(files: &Files, written: &[Stamp]) -> io::Result<()> {
+    if written.is_empty() || was_shown_a_secret(files) {
+        return Ok(());
+    }
+    let all = [&remembered(files)[..], written].concat();
+    let newest = &all[all.len().saturating_sub(MAX_REMEMBERED)..];
+    let bytes = postcard::to_stdvec(newest).map_err(io::Error::other)?;
+    atomic::write(&record(files), bytes, Durability::Kill)
+}

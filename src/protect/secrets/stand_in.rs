@@ -1,0 +1,98 @@
+//! Decides what one secret file shows in place of its content.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use bstr::ByteSlice;
+
+use super::content::{self, Check, Finding};
+use super::masks::{Mask, Shown, Source};
+use super::names::Rule;
+use crate::base::paths;
+use crate::base::paths::fold;
+use crate::base::text::shell_word;
+use crate::protect::git::history::Version;
+
+/// Why a file is taken for a secret.
+#[derive(Debug)]
+pub enum Evidence {
+    Name,
+    Content { real: Vec<u8>, finding: Finding },
+}
+
+impl Evidence {
+    /// `None` if the regular file at `path` is harmless.
+    pub fn gather(path: &Path, rule: Rule) -> Option<Self> {
+        let Rule::Inspect(check) = rule else { return Some(Self::Name) };
+        match content::read(path, check) {
+            Ok(real) => check.inspect(&real).map(|finding| Self::Content { real, finding }),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
+            // The command could change the mode of a file that is closed now.
+            Err(_) => Some(Self::Name),
+        }
+    }
+
+    /// `staged` is what git's index has for the file. `None` if that gives away as much: a test key
+    /// in the history needs no mask.
+    pub fn mask(self, path: &Path, staged: Option<Version>) -> Option<Mask> {
+        let real = || content::read(path, Check::Whole).unwrap_or_default();
+        let Some(Version { content, executable }) = staged else {
+            // A script that is shown without its secret still runs.
+            let executable = matches!(&self, Self::Content { finding, .. } if finding.shown.is_some())
+                && path.symlink_metadata().is_ok_and(|real| real.mode() & 0o100 != 0);
+            let content = match self {
+                Self::Content { finding, .. } => finding.shown.unwrap_or_else(|| notice(path, &[])),
+                Self::Name if is_dotenv(path) => notice(path, &content::variable_names(&real())),
+                Self::Name => Vec::new(),
+            };
+            let shown = Shown::File { content, executable };
+            return Some(Mask { shown, source: Source::Nowhere, reported: true });
+        };
+        let differs = match self {
+            Self::Name => real() != content,
+            Self::Content { real, finding: Finding { values, .. } } => {
+                let is_staged = |value: &String| content.contains_str(value);
+                let is_known = !values.is_empty() && values.iter().all(is_staged);
+                (!is_known && !content.starts_with(&real)).then_some(true)?
+            }
+        };
+        let shown = Shown::File { content, executable };
+        Some(Mask { shown, source: Source::Index, reported: differs })
+    }
+}
+
+/// A copy's name counts too, but not an editor's binary file.
+fn is_dotenv(path: &Path) -> bool {
+    let name = fold(Path::new(path.file_name().unwrap_or_default()));
+    let name = paths::bytes(&name);
+    [".env", ".dev.vars"].iter().any(|mark| name.contains_str(mark))
+        && super::copies::edited(name).is_none()
+}
+
+/// Nothing but comments, so a program that loads it sets nothing.
+fn notice(path: &Path, variables: &[String]) -> Vec<u8> {
+    let mut text = format!(
+        "# ari-supervise hides this file, because it holds secrets. This text stands in for it.\n\
+         # The user can show it with: --read {}\n",
+        shell_word(path).replace(['\n', '\r'], "?")
+    );
+    if !variables.is_empty() {
+        text += "# It sets these variables:\n";
+        variables.iter().for_each(|name| text.extend(["#   ", name, "\n"]));
+    }
+    text.into_bytes()
+}
+
+/// A line of an ignore file that matches just `file`, which starts at the top of the work tree.
+pub fn ignore_line(file: &Path) -> Vec<u8> {
+    let mut line = vec![b'/'];
+    for &byte in paths::bytes(file) {
+        match byte {
+            b'\n' | b'\r' => line.push(b'?'),
+            b'*' | b'?' | b'[' | b'\\' | b' ' => line.extend([b'\\', byte]),
+            _ => line.push(byte),
+        }
+    }
+    line.push(b'\n');
+    line
+}

@@ -1,0 +1,234 @@
+//! `$ARI_HOME/runs/ID.jsonl`: one run's record, locked by its supervisor while it lives.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::control::Request;
+use crate::base::denial::Denial;
+use crate::base::run_id::RunId;
+use crate::base::state::State;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    #[error("cannot use the run record {path}")]
+    Record { path: PathBuf, source: io::Error },
+    #[error("no run is called {0}; `ari-supervise ps --all` lists them")]
+    Unknown(String),
+    #[error("nothing has run in {0}; name a run from `ari-supervise ps --all`")]
+    NoneHere(PathBuf),
+    #[error("several runs match, so name one: {}", .0.join(", "))]
+    Several(Vec<String>),
+    #[error("run {0} has already ended; `ari-supervise ps` lists the live ones")]
+    Ended(RunId),
+    #[error("run {run} does not answer; if it is suspended, bring it back with `fg`")]
+    Unreachable { run: RunId, source: io::Error },
+    #[error("{0}")]
+    Refused(String),
+}
+
+/// What a run is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Start {
+    pub run: RunId,
+    /// For display: bytes that are not UTF-8 are replaced.
+    pub workspace: String,
+    pub profile: String,
+    /// As the audit chain has it.
+    pub command: Value,
+    pub started_at: String,
+    /// Its process id.
+    pub supervisor: u32,
+}
+
+impl Start {
+    /// For a terminal. An argument that was not stored shows as `…`.
+    pub fn command_line(&self) -> String {
+        Self::words_of(&self.command)
+    }
+
+    /// The same for the `command` of a start event.
+    pub fn words_of(command: &Value) -> String {
+        let words = command.as_array().into_iter().flatten();
+        let shown =
+            words.map(|word| word.as_str().map_or("…".into(), crate::base::text::shell_word));
+        shown.collect::<Vec<_>>().join(" ")
+    }
+}
+
+/// When a run began, by a clock that cannot be set.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Moment {
+    boot: Option<String>,
+    uptime: Duration,
+}
+
+impl Moment {
+    pub(super) fn now() -> Self {
+        let uptime = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from);
+        Self { boot: crate::sys::boot::id(), uptime: uptime.unwrap_or_default() }
+    }
+}
+
+/// The record's first line.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Opening {
+    #[serde(flatten)]
+    pub start: Start,
+    #[serde(flatten)]
+    pub moment: Moment,
+}
+
+/// Each line after the first.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Line {
+    Denial(Denial),
+    Flagged(String),
+    End(Value),
+}
+
+#[derive(Debug, Default)]
+pub struct History {
+    pub denials: Vec<Denial>,
+    /// Protected names that were allowed because the run made their folder.
+    pub flagged: Vec<String>,
+    /// Missing while the run lives, and if its supervisor was killed.
+    pub report: Option<Value>,
+}
+
+impl History {
+    pub fn exit_code(&self) -> Option<u64> {
+        self.report.as_ref()?["exitCode"].as_u64()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Run {
+    pub start: Start,
+    pub live: bool,
+    pub(super) path: PathBuf,
+    moment: Moment,
+}
+
+impl Run {
+    /// The run that the user named, or else the last one in the current workspace.
+    pub fn select(state: &State, name: Option<&str>) -> Result<Self, RunError> {
+        match name {
+            Some(name) => Self::find(state, name).ok_or_else(|| RunError::Unknown(name.to_owned())),
+            None => Self::last_of(Self::here(state)?),
+        }
+    }
+
+    /// The runs of the nearest workspace that holds the current folder, oldest first. Never empty.
+    pub fn here(state: &State) -> Result<Vec<Self>, RunError> {
+        let (mut runs, here) = (Self::all(state)?, std::env::current_dir().unwrap_or_default());
+        let workspace = here
+            .ancestors()
+            .map(Path::to_string_lossy)
+            .find(|folder| runs.iter().any(|run| run.start.workspace == *folder))
+            .ok_or_else(|| RunError::NoneHere(here.clone()))?;
+        runs.retain(|run| run.start.workspace == workspace);
+        Ok(runs)
+    }
+
+    /// The one that is live, or else the last.
+    pub fn last_of(runs: Vec<Self>) -> Result<Self, RunError> {
+        let (mut live, mut ended): (Vec<_>, Vec<_>) = runs.into_iter().partition(|run| run.live);
+        if live.len() > 1 {
+            return Err(RunError::Several(
+                live.iter().map(|run| run.start.run.to_string()).collect(),
+            ));
+        }
+        let nothing = || RunError::NoneHere(std::env::current_dir().unwrap_or_default());
+        live.pop().or(ended.pop()).ok_or_else(nothing)
+    }
+
+    /// Every recorded run, oldest first.
+    pub fn all(state: &State) -> Result<Vec<Self>, RunError> {
+        let mut runs: Vec<_> =
+            Self::paths(state)?.iter().filter_map(|path| Self::read(path)).collect();
+        // An id follows the wall clock, which may have been put back since this boot.
+        let boot = crate::sys::boot::id();
+        runs.sort_by_key(|run| {
+            (boot.is_some() && run.moment.boot == boot).then_some(run.moment.uptime)
+        });
+        Ok(runs)
+    }
+
+    /// Reads that record alone.
+    pub fn find(state: &State, id: &str) -> Option<Self> {
+        hex::decode(id).ok()?;
+        Self::read(&state.root().join("runs").join(format!("{id}.jsonl")))
+    }
+
+    pub fn history(&self) -> History {
+        let mut history = History::default();
+        let text = fs::read(&self.path).unwrap_or_default();
+        // The last line may be half written.
+        for line in text.split(|byte| *byte == b'\n').skip(1).flat_map(serde_json::from_slice) {
+            match line {
+                Line::Denial(denial) => history.denials.push(denial),
+                Line::Flagged(path) => history.flagged.push(path),
+                Line::End(report) => history.report = Some(report),
+            }
+        }
+        history
+    }
+
+    /// Ends the runs as a timeout would, and waits until they have ended.
+    pub fn kill(runs: &[Self]) -> Result<(), RunError> {
+        let asked: Vec<_> = runs.iter().map(|run| run.ask(&Request::Kill)).collect();
+        let mut outcome = Ok(());
+        for (run, asked) in runs.iter().zip(asked) {
+            match asked {
+                Ok(()) => _ = File::open(&run.path).and_then(|record| record.lock_shared()),
+                Err(_) if !Self::read(&run.path).is_some_and(|now| now.live) => {}
+                Err(error) => outcome = Err(error),
+            }
+        }
+        outcome
+    }
+
+    pub(super) fn paths(state: &State) -> Result<Vec<PathBuf>, RunError> {
+        let folder = state.root().join("runs");
+        let entries = match fs::read_dir(&folder) {
+            Ok(entries) => entries,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            Err(source) => return Err(RunError::Record { path: folder, source }),
+        };
+        let mut paths: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
+        paths.retain(|path| path.extension().is_some_and(|extension| extension == "jsonl"));
+        paths.sort();
+        Ok(paths)
+    }
+
+    /// `None` for a record that is being made or pruned at this moment.
+    /// Adds what was found after the supervisor was killed.
+    pub fn add_findings(&self, denials: Vec<Denial>, flagged: Vec<String>) -> io::Result<()> {
+        let mut record = File::options().append(true).open(&self.path)?;
+        let flagged = flagged.into_iter().map(Line::Flagged);
+        for line in denials.into_iter().map(Line::Denial).chain(flagged) {
+            let mut json = serde_json::to_value(line)?;
+            crate::base::redact::json(&mut json);
+            // The supervisor may have died in the middle of a line.
+            record.write_all(format!("\n{json}\n").as_bytes())?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn read(path: &Path) -> Option<Self> {
+        let file = File::open(path).ok()?;
+        let live = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+        let first = BufReader::new(file).lines().next()?.ok()?;
+        let Opening { start, moment } = serde_json::from_str(&first).ok()?;
+        Some(Self { start, live, path: path.to_owned(), moment })
+    }
+}

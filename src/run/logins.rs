@@ -1,0 +1,329 @@
+//! What the wrapped tool has stored. An API key goes to the vault and the tool sees a placeholder.
+//! A subscription login cannot be swapped, so it is let in when there is no key, and the user is told.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use nix::fcntl::OFlag;
+use serde_json::{Value, json};
+
+use crate::base::document;
+use crate::base::document::{Format, first_name};
+use crate::base::pattern::literal_pattern;
+use crate::base::text::{printable, shell_word};
+use crate::egress::Egress;
+use crate::egress::model::provider::{Provider, Providers, is_built_in, variable};
+use crate::egress::model::vault::KeySource;
+use crate::policy::Policy;
+use crate::policy::models::UpstreamError;
+use crate::policy::profile::Names;
+use crate::policy::wiring::{Login, LoginKind, Subscription};
+use crate::protect::secrets::Masks;
+use crate::protect::secrets::content::Check;
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoginError {
+    #[error(
+        "the token cap cannot be held: the subscription login in {} cannot be metered; give an \
+         API key, or drop the cap", printable(.0)
+    )]
+    Unmetered(PathBuf),
+    #[error("{} names a model server that cannot be used; correct it, or use --upstream", printable(.path))]
+    Url { path: PathBuf, source: UpstreamError },
+    #[error(
+        "{} cannot be read as settings, so the keys in it cannot be kept out; correct it, or name \
+         it in --read", printable(.0)
+    )]
+    Unreadable(PathBuf),
+}
+
+/// One of the files that the profile names, as it is at launch.
+struct Stored {
+    path: PathBuf,
+    rule: Login,
+    bytes: Vec<u8>,
+    tree: Value,
+    /// The user named it in `--read` or `--write`.
+    is_named: bool,
+    /// The command gets the real file.
+    is_inside: bool,
+}
+
+#[derive(Default)]
+pub struct Logins {
+    stored: Vec<Stored>,
+    /// To tell the user before the command starts.
+    pub notices: Vec<String>,
+}
+
+impl Logins {
+    /// Adds the keys, servers, hosts and file rules that the logins call for to the policy.
+    pub fn admit(policy: &mut Policy, configured: &Providers) -> Result<Self, LoginError> {
+        let mut logins = Self { stored: Vec::new(), notices: policy.notices.clone() };
+        for (path, rule) in &policy.logins {
+            logins.stored.extend(Stored::read(path, rule, policy)?);
+        }
+        for stored in &logins.stored {
+            stored.give_keys(policy, configured)?;
+            let is_on = |field: &&String| document::get(&stored.tree, field) == Some(&json!(true));
+            logins.notices.extend(stored.rule.conflicts.iter().filter(is_on).map(|field| {
+                let path = printable(&stored.path);
+                format!("`{field}` in {path} starts a sandbox that cannot run in ours; turn it off")
+            }));
+        }
+        let has_route =
+            policy.models.providers.iter().any(|name| is_routed(name, policy, configured));
+        for stored in &mut logins.stored {
+            logins.notices.extend(stored.subscribe(policy, configured, has_route)?);
+        }
+        for (path, rule) in &policy.logins {
+            let pattern = literal_pattern(path);
+            if rule.kind == LoginKind::Copy {
+                let copy = logins.copy_of(path, rule);
+                policy.files.settings.push(path.clone());
+                policy.files.login_copies.insert(path.clone(), copy.into());
+            }
+            // A token is renewed in place. Any other login, if planted, would steer the next run.
+            if logins.subscriptions().any(|inside| inside == path) {
+                policy.files.hide.push(format!("!{pattern}"));
+                // A new entry in a list of logins can name a server that the tool takes settings from.
+                policy.files.protect.extend((rule.kind == LoginKind::Logins).then_some(pattern));
+                continue;
+            }
+            policy.files.hide.extend((rule.kind != LoginKind::Settings).then(|| pattern.clone()));
+            policy.files.protect.push(pattern);
+        }
+        for name in policy.asked_providers.iter().filter(|name| is_built_in(name)) {
+            if !is_routed(name, policy, configured) {
+                let keys = Provider::named(name).key_places().join(" or ");
+                logins.notices.push(format!(
+                    "--provider {name} has no key, so it gets no route; set {keys}, or name a \
+                     server with --upstream {name}=URL"
+                ));
+            }
+        }
+        if let Some((tool, provider)) =
+            policy.wiring.name.as_ref().zip(policy.models.providers.first())
+            && !has_route
+            && policy.models.upstreams.is_empty()
+            && logins.subscriptions().next().is_none()
+        {
+            let key = variable(provider, "API_KEY");
+            logins.notices.push(format!(
+                "no key or login was found for {tool}; set {key}, or log in once outside the sandbox"
+            ));
+        }
+        Ok(logins)
+    }
+
+    /// What the command's private copy of `path` holds.
+    fn copy_of(&mut self, path: &Path, rule: &Login) -> String {
+        let stored = self.stored.iter().find(|stored| stored.path == path);
+        let copy = stored.map(|stored| without_other_tokens(stored.rewritten()));
+        if path.exists() && copy.as_ref().is_none_or(String::is_empty) {
+            self.notices.push(format!(
+                "{} is damaged, too large or holds a private key, so the command starts without \
+                 its settings; correct it, or name it in --read",
+                printable(path)
+            ));
+        }
+        copy.filter(|copy| !copy.is_empty()).unwrap_or_else(|| json!(rule.add).to_string())
+    }
+
+    /// The files whose tokens the command can read.
+    pub fn subscriptions(&self) -> impl Iterator<Item = &Path> {
+        self.stored.iter().filter(|stored| stored.is_inside).map(|stored| &*stored.path)
+    }
+
+    /// Puts a copy without keys over each file. Returns the providers whose placeholder one shows.
+    pub fn mask(&self, masks: &mut Masks, egress: &Egress) -> BTreeSet<String> {
+        let mut shown = BTreeSet::new();
+        for stored in self.stored.iter().filter(|stored| !stored.is_inside && !stored.is_named) {
+            let content = match (stored.rule.kind, Format::of(&stored.path)) {
+                (LoginKind::Settings, _) => stored.without_secrets().map(without_other_tokens),
+                (LoginKind::Copy, _) => None,
+                (_, Format::Json) => Some(stored.with_placeholders(egress, &mut shown)),
+                _ => None,
+            };
+            content.into_iter().for_each(|text| masks.add(stored.path.clone(), text.into()));
+        }
+        shown
+    }
+}
+
+impl Stored {
+    /// No setting is ever read from the workspace.
+    fn read(path: &Path, rule: &Login, policy: &Policy) -> Result<Option<Self>, LoginError> {
+        // The other kinds' paths have been resolved.
+        let followed = (rule.kind == LoginKind::Copy).then(|| path.canonicalize().ok()).flatten();
+        let real = followed.as_deref().unwrap_or(path);
+        let opened =
+            crate::sys::files::open_without_links(real, OFlag::O_RDONLY | OFlag::O_NONBLOCK);
+        let Some(file) = opened.ok().filter(|_| !real.starts_with(&policy.files.workspace)) else {
+            return Ok(None);
+        };
+        let mut bytes = Vec::new();
+        let length =
+            std::fs::File::from(file).take(document::MAX_BYTES + 1).read_to_end(&mut bytes);
+        let is_whole = length.is_ok_and(|length| length as u64 <= document::MAX_BYTES);
+        let is_named = policy.files.named_read.iter().any(|named| named == path);
+        let (path, rule) = (path.to_owned(), rule.clone());
+        match is_whole.then(|| Format::of(&path).parse(&bytes)).flatten() {
+            Some(tree) => Ok(Some(Self { path, rule, bytes, tree, is_named, is_inside: false })),
+            None if rule.kind == LoginKind::Settings && !rule.keys.is_empty() && !is_named => {
+                Err(LoginError::Unreadable(path))
+            }
+            // The tool has its own words for a broken file.
+            None => Ok(None),
+        }
+    }
+
+    /// A value such as `{env:NAME}` only says where to look.
+    fn text(&self, field: &str) -> Option<&str> {
+        let text = document::get(&self.tree, field)?.as_str()?;
+        (!text.is_empty() && !text.starts_with(['{', '$'])).then_some(text)
+    }
+
+    fn found<'a>(
+        &'a self,
+        fields: &'a BTreeMap<String, Names>,
+    ) -> impl Iterator<Item = (&'a String, (&'a str, &'a str))> {
+        fields.iter().filter_map(|(provider, fields)| {
+            Some((
+                provider,
+                fields.as_slice().iter().find_map(|field| Some((&**field, self.text(field)?)))?,
+            ))
+        })
+    }
+
+    fn logged_in(&self) -> impl Iterator<Item = (&String, &Subscription)> {
+        self.rule.subscriptions.iter().filter(|(_, login)| self.text(&login.field).is_some())
+    }
+
+    fn give_keys(&self, policy: &mut Policy, configured: &Providers) -> Result<(), LoginError> {
+        for (provider, (field, key)) in self.found(&self.rule.keys) {
+            // Such a key came with the subscription, and would be billed apart from it.
+            if self.logged_in().any(|(subscribed, _)| subscribed == provider)
+                || policy.models.stored_keys.contains_key(provider)
+            {
+                continue;
+            }
+            policy.models.stored_keys.insert(provider.clone(), key.into());
+            if Provider::named(provider).tokens.iter().any(|token| field.ends_with(token)) {
+                policy.models.stored_as_tokens.insert(provider.clone());
+            }
+        }
+        for (provider, (_, url)) in self.found(&self.rule.urls) {
+            if !has_server(provider, policy, configured) {
+                let unusable = |source| LoginError::Url { path: self.path.clone(), source };
+                policy.models.upstreams.insert(provider.clone(), url.parse().map_err(unusable)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets this file's subscriptions in, or says why not.
+    fn subscribe(
+        &mut self,
+        policy: &mut Policy,
+        configured: &Providers,
+        has_route: bool,
+    ) -> Result<Option<String>, LoginError> {
+        let (all, path): (Vec<_>, _) = (self.logged_in().collect(), shell_word(&self.path));
+        let unused =
+            |why: &str| Ok(Some(format!("the subscription login in {path} is not used: {why}")));
+        if all.is_empty() {
+            return Ok(None);
+        }
+        let is_needed = |(provider, _): &&(&String, _)| !is_routed(provider, policy, configured);
+        let needed: Vec<_> = all.iter().filter(is_needed).map(|(_, login)| *login).collect();
+        if needed.is_empty() {
+            return unused("an API key or a server is set, and comes first");
+        }
+        if policy.limits.tokens().has_cap() {
+            let refusal = Err(LoginError::Unmetered(self.path.clone()));
+            return if has_route { unused("it cannot be metered") } else { refusal };
+        }
+        let entries = self.tree.as_object().map_or(0, |table| table.len());
+        if self.rule.kind == LoginKind::Logins && entries > all.len() && !self.is_named {
+            return unused(&format!(
+                "other keys share the file; to let all in, add --write {path}"
+            ));
+        }
+        let hosts: Vec<_> = needed.iter().flat_map(|login| login.hosts.iter().cloned()).collect();
+        let names = hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ");
+        policy.network.hosts.extend(hosts);
+        self.is_inside = true;
+        Ok(Some(format!(
+            "the subscription token in {path} is inside the sandbox, where every command can read \
+             it, and can reach {names}; an API key would stay outside"
+        )))
+    }
+
+    fn secret_fields(&self) -> Vec<&str> {
+        let Login { keys, urls, secrets, .. } = &self.rule;
+        let named = keys.values().chain(urls.values()).flat_map(Names::as_slice);
+        named.chain(secrets).map(String::as_str).collect()
+    }
+
+    /// The file without the fields that the profile names, and with those that it adds.
+    fn rewritten(&self) -> String {
+        let format = Format::of(&self.path);
+        format.rewrite(&self.bytes, &self.secret_fields(), &self.rule.add).unwrap_or_default()
+    }
+
+    /// `None` if the file can be shown as it is.
+    fn without_secrets(&self) -> Option<String> {
+        let fields = self.secret_fields();
+        let holds = |field: &&str| document::remove(&mut self.tree.clone(), field);
+        // A comment may hold a key that is no longer in use.
+        let mentions = |field: &&str| {
+            let name = field.rsplit('.').next().unwrap_or(field);
+            memchr::memmem::find(&self.bytes, name.as_bytes()).is_some()
+        };
+        let has_secret =
+            !self.rule.keys.is_empty() && (fields.iter().any(holds) || fields.iter().any(mentions));
+        (has_secret || !self.rule.add.is_empty()).then(|| self.rewritten())
+    }
+
+    /// Only the entries of the routed providers, with nothing but their kind and the placeholder.
+    fn with_placeholders(&self, egress: &Egress, providers: &mut BTreeSet<String>) -> String {
+        let mut shown = json!({});
+        for (provider, fields) in &self.rule.keys {
+            let Some((key, field)) = egress.placeholder(provider).zip(fields.as_slice().first())
+            else {
+                continue;
+            };
+            let entry = first_name(field);
+            shown[entry] = match (field.split_once('.'), self.text(field)) {
+                (None, _) => key.into(),
+                (Some((_, inner)), Some(_)) => {
+                    json!({"type": self.tree[entry]["type"], inner: key})
+                }
+                (Some(_), None) => continue,
+            };
+            providers.insert(provider.clone());
+        }
+        format!("{shown:#}\n")
+    }
+}
+
+/// Such as an MCP server's. This mask takes the place of the one that would have left them out.
+fn without_other_tokens(text: String) -> String {
+    let Some(finding) = Check::Settings.inspect(text.as_bytes()) else { return text };
+    String::from_utf8_lossy(&finding.shown.unwrap_or_default()).into()
+}
+
+fn has_server(provider: &str, policy: &Policy, configured: &Providers) -> bool {
+    policy.models.upstreams.contains_key(provider)
+        || configured.get(provider).is_some_and(|provider| provider.url.is_some())
+        || Provider::named(provider).server_from_env().is_some()
+}
+
+fn is_routed(provider: &str, policy: &Policy, configured: &Providers) -> bool {
+    has_server(provider, policy, configured)
+        || policy.models.stored_keys.contains_key(provider)
+        || configured.get(provider).is_some_and(|provider| provider.key.is_some())
+        || KeySource::find(&Provider::named(provider)).is_some()
+}

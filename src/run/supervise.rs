@@ -1,0 +1,261 @@
+//! The supervisor's loop while the command runs. It sleeps until something needs it.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags};
+use nix::sys::signal::Signal;
+use nix::sys::socket::{MsgFlags, recv};
+use nix::unistd::Pid;
+use signal_hook::iterator::backend::SignalDelivery;
+use signal_hook::iterator::exfiltrator::SignalOnly;
+
+use super::LaunchError;
+use super::report::Report;
+use super::terminal::Relay;
+use crate::base::text::with_causes;
+use crate::egress::Egress;
+use crate::keeper::channel::{Channel, Ending, KeeperMessage, SupervisorMessage};
+use crate::keeper::terminal::Terminal;
+use crate::keeper::watch::SETTLED;
+use crate::records::LiveRecord;
+use crate::records::control::Request;
+use crate::sandbox::Step;
+use crate::sys::process::{is_ignored, suspend};
+use crate::sys::waiting;
+use crate::undo::{Answered, Journal, JournalError};
+
+const HANDLED: [Signal; 10] = [
+    Signal::SIGHUP,
+    Signal::SIGINT,
+    Signal::SIGQUIT,
+    Signal::SIGTERM,
+    Signal::SIGUSR1,
+    Signal::SIGUSR2,
+    Signal::SIGALRM,
+    Signal::SIGWINCH,
+    Signal::SIGTSTP,
+    Signal::SIGCONT,
+];
+
+type Signals = SignalDelivery<UnixStream, SignalOnly>;
+
+pub struct Supervision<'a> {
+    channel: Channel,
+    record: &'a LiveRecord,
+    egress: Egress,
+    /// Until the first change; then it has a thread.
+    journal: Option<Journal>,
+    unused_journal: Option<Journal>,
+    journal_thread: Option<JoinHandle<Result<Answered, JournalError>>>,
+    terminal: Option<Terminal>,
+    relay: Option<Relay>,
+}
+
+impl<'a> Supervision<'a> {
+    pub fn new(
+        channel: Channel,
+        record: &'a LiveRecord,
+        egress: Egress,
+        journal: Journal,
+        terminal: Option<Terminal>,
+    ) -> Self {
+        Self {
+            channel,
+            record,
+            egress,
+            journal: Some(journal),
+            unused_journal: None,
+            journal_thread: None,
+            terminal,
+            relay: None,
+        }
+    }
+
+    /// Returns the undo journal, to be sealed.
+    pub fn until_the_end(mut self, report: &mut Report) -> Option<Answered> {
+        match self.serve(report) {
+            Ok(ending) => report.ended(ending),
+            Err(error) => report.fail(&error),
+        }
+        // If the keeper is still there, this makes it end the run and close the journal.
+        drop((self.channel, self.relay));
+        report.network = self.egress.finish();
+        let journal = match (self.journal.or(self.unused_journal), self.journal_thread) {
+            (Some(journal), _) => Some(journal.answer()),
+            (_, thread) => thread.and_then(|thread| thread.join().ok()),
+        };
+        journal?.inspect_err(|error| report.notices.push(with_causes(error))).ok()
+    }
+
+    fn serve(&mut self, report: &mut Report) -> Result<Ending, LaunchError> {
+        let mut signals = catch_signals().step("catch signals")?;
+        // If the keeper has failed, its last message says why.
+        self.order(&SupervisorMessage::Go);
+        let mut release_at = Some(Instant::now() + SETTLED);
+        loop {
+            let readable = |fd| PollFd::new(fd, PollFlags::POLLIN);
+            let fixed =
+                [self.channel.as_fd(), signals.get_read().as_fd(), self.record.control().as_fd()];
+            let groups: [Vec<PollFd>; 4] = [
+                fixed.map(readable).into(),
+                self.journal.iter().map(AsFd::as_fd).map(readable).collect(),
+                self.egress.waiting().into_iter().map(|fd: BorrowedFd| readable(fd)).collect(),
+                self.relay.as_ref().map(Relay::sources).unwrap_or_default(),
+            ];
+            let release = release_at.map(|at| at.saturating_duration_since(Instant::now()));
+            let patience = self.relay.as_ref().and_then(Relay::patience).or(release);
+            let [fixed, journal, network, terminal] =
+                wait_for(groups, patience).step("wait for the run")?;
+            if release_at.take_if(|at| Instant::now() >= *at).is_some() {
+                crate::sys::memory::release_code_pages();
+            }
+            if let Some(relay) = &mut self.relay {
+                relay.pump(&terminal, |signal| _ = announce_key(&self.channel, signal));
+            }
+            if fixed[1] {
+                signals
+                    .pending()
+                    .filter_map(|number| Signal::try_from(number).ok())
+                    .for_each(|signal| self.pass_on(signal));
+            }
+            if fixed[2] {
+                self.record.control().answer(|request| self.obey(request));
+            }
+            if network.contains(&true) {
+                self.egress.start()?;
+            }
+            if fixed[0]
+                && let Some(ending) = self.hear(report)?
+            {
+                return Ok(ending);
+            }
+            if let Some(journal) = self.journal.take_if(|_| journal.contains(&true)) {
+                // A run that changed nothing only closes the socket, which needs no thread.
+                if recv(journal.as_fd().as_raw_fd(), &mut [0], MsgFlags::MSG_PEEK) == Ok(0) {
+                    self.unused_journal = Some(journal);
+                    continue;
+                }
+                let thread = std::thread::Builder::new().spawn(|| journal.answer());
+                self.journal_thread = Some(thread.step("start the undo journal")?);
+            }
+        }
+    }
+
+    fn hear(&mut self, report: &mut Report) -> Result<Option<Ending>, LaunchError> {
+        let (news, descriptors) =
+            self.channel.receive().step("hear from the keeper")?.ok_or(LaunchError::KeeperGone)?;
+        match news {
+            KeeperMessage::Isolated => {}
+            KeeperMessage::Ready => self.attach(descriptors).step("connect the terminal")?,
+            KeeperMessage::Denied(denial) => self.record.deny(denial),
+            KeeperMessage::Notice(line) => report.notices.push(line),
+            KeeperMessage::OwnFiles(stamps) => report.own_files.extend(stamps),
+            KeeperMessage::StoreChanged => report.changed_store = true,
+            #[cfg(target_os = "linux")]
+            KeeperMessage::ChangeIds(change) => change.answer(descriptors),
+            KeeperMessage::Stopped(signal) => self.command_stopped(signal),
+            KeeperMessage::Ended(ending) => return Ok(Some(ending)),
+            KeeperMessage::Failed(reason) => return Err(LaunchError::Keeper(reason)),
+        }
+        Ok(None)
+    }
+
+    fn attach(&mut self, mut descriptors: Vec<OwnedFd>) -> io::Result<()> {
+        if let Some(terminal) = self.terminal.take() {
+            self.relay = Some(Relay::new(terminal, descriptors.pop().ok_or(Errno::EBADF)?)?);
+        }
+        self.egress.attach(descriptors);
+        Ok(())
+    }
+
+    fn obey(&self, request: Request) -> Result<(), String> {
+        match request {
+            Request::Kill => self
+                .channel
+                .send(&SupervisorMessage::Terminate, &[])
+                .map_err(|error| error.to_string()),
+            Request::Allow(rule) => self.egress.allow(rule).map_err(|error| with_causes(&error)),
+        }
+    }
+
+    fn pass_on(&mut self, signal: Signal) {
+        match (signal, &mut self.relay) {
+            (Signal::SIGWINCH, Some(relay)) => relay.resize(),
+            (Signal::SIGCONT, _) => self.resume(),
+            // The command's own stop then suspends us.
+            (Signal::SIGTSTP, Some(relay)) if relay.has_keys() => {
+                self.order(&SupervisorMessage::Signal(signal as i32))
+            }
+            (Signal::SIGTSTP, _) => {
+                self.order(&SupervisorMessage::Signal(signal as i32));
+                self.suspend(Pid::this());
+            }
+            _ => self.order(&SupervisorMessage::Signal(signal as i32)),
+        }
+    }
+
+    fn command_stopped(&mut self, signal: i32) {
+        let Some(relay) = &mut self.relay else { return };
+        if matches!(signal, libc::SIGTTIN | libc::SIGTTOU) {
+            relay.take_keys();
+            // Without the keys it would only stop again.
+            if relay.has_keys() {
+                self.order(&SupervisorMessage::Resume { foreground: true });
+            }
+        } else if relay.has_keys() {
+            // Ctrl-Z reached only the private terminal. The user's shell waits for our whole job.
+            self.suspend(Pid::from_raw(0));
+        }
+    }
+
+    fn suspend(&mut self, target: Pid) {
+        self.relay.iter_mut().for_each(Relay::pause);
+        let _ = suspend(target);
+        self.resume();
+    }
+
+    fn resume(&mut self) {
+        self.relay.iter_mut().for_each(Relay::resume);
+        self.order(&SupervisorMessage::Resume { foreground: false });
+    }
+
+    /// A keeper that is gone shows on the next read.
+    fn order(&self, order: &SupervisorMessage) {
+        let _ = self.channel.send(order, &[]);
+    }
+}
+
+/// Returns once the keeper is ready for the signal, or has had a second for that.
+fn announce_key(channel: &Channel, signal: Signal) -> io::Result<()> {
+    let (ready, held) = io::pipe()?;
+    channel.send(&SupervisorMessage::KeyComing(signal as i32), &[held.as_fd()])?;
+    drop(held);
+    let mut sources = [PollFd::new(ready.as_fd(), PollFlags::POLLIN)];
+    Ok(waiting::poll(&mut sources, Some(Duration::from_secs(1)))?)
+}
+
+fn catch_signals() -> io::Result<Signals> {
+    let (read, write) = UnixStream::pair()?;
+    let wanted = HANDLED.into_iter().filter(|signal| !is_ignored(*signal));
+    SignalDelivery::with_pipe(read, write, SignalOnly, wanted.map(|signal| signal as i32))
+}
+
+/// For each group, which of its sources are ready.
+fn wait_for<const N: usize>(
+    groups: [Vec<PollFd<'_>>; N],
+    patience: Option<Duration>,
+) -> nix::Result<[Vec<bool>; N]> {
+    let sizes = groups.each_ref().map(Vec::len);
+    let mut sources: Vec<PollFd> = groups.into_iter().flatten().collect();
+    match waiting::poll(&mut sources, patience) {
+        Ok(_) | Err(Errno::EINTR) => {}
+        Err(errno) => return Err(errno),
+    }
+    let mut ready = sources.iter().map(|source| source.any() != Some(false));
+    Ok(sizes.map(|size| ready.by_ref().take(size).collect()))
+}

@@ -1,0 +1,227 @@
+//! The relay between the user's terminal and the command's private one.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
+
+use bstr::ByteSlice;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::Signal;
+use nix::sys::termios::{
+    LocalFlags, OutputFlags, SetArg, SpecialCharacterIndices, tcdrain, tcgetattr, tcsetattr,
+};
+
+use super::screen_modes::ScreenModes;
+use crate::keeper::terminal::{CHUNK, Terminal};
+use crate::sys::terminal::{set_window_size, window_size};
+
+/// A shell sends no signal when `fg` brings back a job that is running, so we look this often.
+const FOREGROUND_CHECK: Duration = Duration::from_millis(50);
+
+pub struct Relay {
+    terminal: Terminal,
+    /// The private terminal's outer end, until either side hangs up.
+    outer_end: Option<File>,
+    /// The command has asked for the keyboard, or is interactive.
+    wants_keys: bool,
+    has_keys: bool,
+    /// The terminal's settings were read while the run was in the foreground.
+    knows_settings: bool,
+    /// Typed, and not yet taken by the private terminal.
+    typed: Vec<u8>,
+    modes: ScreenModes,
+}
+
+impl Relay {
+    pub fn new(terminal: Terminal, outer_end: OwnedFd) -> io::Result<Self> {
+        fcntl(&outer_end, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        let wants_keys = terminal.is_interactive;
+        let mut relay = Self {
+            terminal,
+            outer_end: Some(outer_end.into()),
+            wants_keys,
+            has_keys: false,
+            knows_settings: wants_keys,
+            typed: Vec::new(),
+            modes: ScreenModes::default(),
+        };
+        relay.resume();
+        Ok(relay)
+    }
+
+    pub fn has_keys(&self) -> bool {
+        self.has_keys
+    }
+
+    /// From the background this stops the supervisor, as it would any job, until `fg`.
+    pub fn take_keys(&mut self) {
+        self.wants_keys = true;
+        if !self.knows_settings && self.learn_settings().is_err() {
+            return;
+        }
+        self.typed.extend(self.terminal.typed_ahead());
+        self.has_keys =
+            tcsetattr(&*self.terminal.device, SetArg::TCSADRAIN, &self.terminal.raw()).is_ok();
+    }
+
+    /// A background job starts while the shell's line editor has the terminal set its own way.
+    fn learn_settings(&mut self) -> nix::Result<()> {
+        // This is the call that waits for `fg`.
+        tcdrain(&*self.terminal.device)?;
+        self.terminal.settings = tcgetattr(&*self.terminal.device)?;
+        if let Some(outer_end) = &self.outer_end {
+            tcsetattr(outer_end, SetArg::TCSANOW, &self.terminal.settings)?;
+        }
+        self.knows_settings = true;
+        Ok(())
+    }
+
+    pub fn pause(&mut self) {
+        self.show();
+        if std::mem::take(&mut self.has_keys) {
+            self.terminal.restore();
+        }
+    }
+
+    pub fn resume(&mut self) {
+        if self.wants_keys && self.terminal.is_ours() {
+            self.take_keys();
+        }
+        self.resize();
+    }
+
+    pub fn resize(&self) {
+        if let (Some(outer_end), Ok(size)) =
+            (&self.outer_end, window_size(self.terminal.device.as_fd()))
+        {
+            let _ = set_window_size(outer_end.as_fd(), &size);
+        }
+    }
+
+    /// How long [`Relay::pump`] can wait when no source is ready.
+    pub fn patience(&self) -> Option<Duration> {
+        self.awaits_foreground().then_some(FOREGROUND_CHECK)
+    }
+
+    fn awaits_foreground(&self) -> bool {
+        self.wants_keys && !self.has_keys && self.outer_end.is_some()
+    }
+
+    /// The private terminal, then the keyboard if it should be read.
+    pub fn sources(&self) -> Vec<PollFd<'_>> {
+        let Some(outer_end) = &self.outer_end else { return Vec::new() };
+        if !self.typed.is_empty() {
+            return vec![PollFd::new(outer_end.as_fd(), PollFlags::POLLIN | PollFlags::POLLOUT)];
+        }
+        let keyboard = self.has_keys.then_some(&*self.terminal.device);
+        [outer_end]
+            .into_iter()
+            .chain(keyboard)
+            .map(|file| PollFd::new(file.as_fd(), PollFlags::POLLIN))
+            .collect()
+    }
+
+    /// `ready` says which of [`Relay::sources`] are. `announce` is called before a key is passed
+    /// on that makes a signal.
+    pub fn pump(&mut self, ready: &[bool], announce: impl FnMut(Signal)) {
+        if ready.get(1) == Some(&true) {
+            let mut keys = [0; CHUNK];
+            match (&*self.terminal.device).read(&mut keys) {
+                Ok(length @ 1..) => self.typed.extend_from_slice(&keys[..length]),
+                Err(error) if is_passing(&error) => {}
+                // The user's terminal has hung up, so the private one does too.
+                _ => self.outer_end = None,
+            }
+        }
+        if let Some(outer_end) = self.outer_end.as_mut().filter(|_| !self.typed.is_empty()) {
+            signals_in(&self.typed, outer_end).for_each(announce);
+            let taken = outer_end.write(&self.typed).unwrap_or(0);
+            self.typed.drain(..taken);
+        }
+        if ready.first() == Some(&true) {
+            self.show_some();
+        }
+        if self.awaits_foreground() {
+            self.resume();
+        }
+    }
+
+    /// Shows what the private terminal holds now, which is far less than this many chunks.
+    fn show(&mut self) {
+        let _ = (0..64).all(|_| self.show_some());
+    }
+
+    fn show_some(&mut self) -> bool {
+        let Some(outer_end) = &mut self.outer_end else { return false };
+        let mut output = [0; CHUNK];
+        let shown = match outer_end.read(&mut output) {
+            Ok(length @ 1..) => {
+                if self.modes.follow(&output[..length]) {
+                    let (file, undo) = (&self.terminal.undo, self.modes.undo());
+                    let _ =
+                        file.write_all_at(undo.as_bytes(), 0).and(file.set_len(undo.len() as u64));
+                }
+                self.write_to_screen(&output[..length])
+            }
+            Err(error) if is_passing(&error) => return false,
+            _ => Err(io::ErrorKind::UnexpectedEof.into()),
+        };
+        if shown.is_err() {
+            self.outer_end = None;
+        }
+        shown.is_ok()
+    }
+
+    fn write_to_screen(&self, output: &[u8]) -> io::Result<()> {
+        let adds_returns =
+            self.terminal.settings.output_flags.contains(OutputFlags::OPOST | OutputFlags::ONLCR)
+                && !(self.has_keys && self.terminal.streams[1]);
+        let plain = adds_returns.then(|| output.replace("\r\n", "\n"));
+        let (mut rest, mut screen) = (plain.as_deref().unwrap_or(output), &*self.terminal.screen);
+        while !rest.is_empty() {
+            match screen.write(rest) {
+                Ok(length) => rest = &rest[length..],
+                // Another program may have made the terminal non-blocking.
+                Err(error) if is_passing(&error) => {
+                    _ = poll(
+                        &mut [PollFd::new(screen.as_fd(), PollFlags::POLLOUT)],
+                        PollTimeout::NONE,
+                    )
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.show();
+        self.terminal.leave_screen_modes();
+        self.pause();
+    }
+}
+
+/// What Ctrl-C and Ctrl-\ among `keys` will make, as `terminal` is set now.
+fn signals_in(keys: &[u8], terminal: &File) -> impl Iterator<Item = Signal> + use<> {
+    let settings =
+        tcgetattr(terminal).ok().filter(|now| now.local_flags.contains(LocalFlags::ISIG));
+    let made = |(key, signal): (SpecialCharacterIndices, Signal)| {
+        keys.contains(&settings.as_ref()?.control_chars[key as usize]).then_some(signal)
+    };
+    [
+        (SpecialCharacterIndices::VINTR, Signal::SIGINT),
+        (SpecialCharacterIndices::VQUIT, Signal::SIGQUIT),
+    ]
+    .map(made)
+    .into_iter()
+    .flatten()
+}
+
+fn is_passing(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
+}

@@ -1,0 +1,187 @@
+//! Kept bytes: small files side by side in one pack, large ones in a file each.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Take};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustix::fs::{self, AtFlags, Mode, OFlags};
+use rustix::io::Errno;
+
+use crate::journal::log::{Content, FileId};
+use crate::journal::tree::Folder;
+
+pub const PACK: &str = "pack";
+/// A folder of its own, so that the clones, which take no space, do not count against the quota.
+pub const SNAPSHOT: &str = "snapshot";
+/// Up to here, a copy costs no more than a link does.
+pub const SMALL: u64 = 64 << 10;
+/// A copy that is cancelled stops within this much.
+const STRIDE: u64 = 8 << 20;
+
+pub struct Contents {
+    folder: Folder,
+    pack: File,
+}
+
+impl Contents {
+    pub fn open(folder: Folder) -> io::Result<Self> {
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::CLOEXEC;
+        let pack = fs::openat(&folder.0, PACK, flags, Mode::RUSR | Mode::WUSR)?.into();
+        Ok(Self { folder, pack })
+    }
+
+    pub fn try_clone(&self) -> io::Result<Self> {
+        Ok(Self { folder: Folder(self.folder.0.try_clone()?), pack: self.pack.try_clone()? })
+    }
+
+    /// Packs at most `limit` bytes.
+    pub fn pack(&mut self, file: File, limit: u64) -> io::Result<Content> {
+        let mut bytes = Vec::with_capacity(limit as usize);
+        file.take(limit).read_to_end(&mut bytes)?;
+        let offset = self.pack.seek(SeekFrom::End(0))?;
+        self.pack.write_all_at(&bytes, offset)?;
+        Ok(Content::Packed { offset, length: bytes.len() as u64 })
+    }
+
+    /// Also replaces what [`Self::adopt`] linked.
+    pub fn copy(&self, id: FileId, file: &File) -> io::Result<Content> {
+        self.copy_unless(id, file, &AtomicBool::new(false))
+    }
+
+    pub fn copy_unless(
+        &self,
+        id: FileId,
+        file: &File,
+        cancelled: &AtomicBool,
+    ) -> io::Result<Content> {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::CLOEXEC;
+        let (folder, draft) = (&self.folder.0, format!("{id}.partial"));
+        let copy = fs::openat(folder, &draft, flags, Mode::RUSR | Mode::WUSR)?.into();
+        if let Err(error) = copy_data(file, &copy, cancelled) {
+            let _ = fs::unlinkat(folder, &draft, AtFlags::empty());
+            return Err(error);
+        }
+        fs::renameat(folder, &draft, folder, id.to_string())?;
+        Ok(Content::Alone(id))
+    }
+
+    /// For a copy that no record names.
+    pub fn remove(&self, id: FileId) {
+        let _ = fs::unlinkat(&self.folder.0, id.to_string(), AtFlags::empty());
+    }
+
+    /// Gives the room back. No record may name this content any more.
+    pub fn release(&self, content: Content) {
+        match content {
+            Content::Alone(id) => self.remove(id),
+            #[cfg(target_os = "linux")]
+            Content::Packed { offset, length } => {
+                let hole = fs::FallocateFlags::PUNCH_HOLE | fs::FallocateFlags::KEEP_SIZE;
+                let _ = fs::fallocate(&self.pack, hole, offset, length);
+            }
+            _ => {}
+        }
+    }
+
+    /// Gives the store's own file a name in the workspace, where there is no room for a copy.
+    pub fn link_to(&self, id: FileId, folder: &Folder, name: &OsStr) -> io::Result<()> {
+        let (store, id) = (&self.folder.0, id.to_string());
+        Ok(folder.call(|folder| fs::linkat(store, &id, folder, name, AtFlags::empty()))?)
+    }
+
+    /// Keeps a file that is about to lose its only name, by giving it one here.
+    pub fn adopt(&self, id: FileId, from: &Folder, name: &OsStr) -> io::Result<Content> {
+        // Otherwise the removal is about to fail, and the extra link would show.
+        fs::accessat(&from.0, ".", fs::Access::WRITE_OK, AtFlags::empty())?;
+        fs::linkat(&from.0, name, &self.folder.0, id.to_string(), AtFlags::empty())?;
+        Ok(Content::Alone(id))
+    }
+
+    /// Makes a real copy of an adopted file that did not lose its name after all.
+    pub fn detach(&self, id: FileId) -> io::Result<()> {
+        let file = self.read(Content::Alone(id))?.into_inner();
+        if file.metadata()?.nlink() > 1 {
+            self.copy(id, &file)?;
+        }
+        Ok(())
+    }
+
+    pub fn read(&self, content: Content) -> io::Result<Take<File>> {
+        match content {
+            Content::Alone(id) => match self.folder.file(id.to_string().as_ref()) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                    Err(io::Error::new(error.kind(), "the journal has no copy of it"))
+                }
+                file => Ok(file?.take(u64::MAX)),
+            },
+            Content::Cloned(id) => {
+                let snapshot = Folder(self.folder.handle(SNAPSHOT.as_ref())?);
+                Ok(snapshot.file(id.to_string().as_ref())?.take(u64::MAX))
+            }
+            Content::Packed { offset, length } => {
+                let flags = OFlags::RDONLY | OFlags::CLOEXEC;
+                let mut pack = File::from(fs::openat(&self.folder.0, PACK, flags, Mode::empty())?);
+                if pack.metadata()?.len() < offset.saturating_add(length) {
+                    return Err(io::Error::other("the kept copy is cut short"));
+                }
+                pack.seek(SeekFrom::Start(offset))?;
+                Ok(pack.take(length))
+            }
+        }
+    }
+
+    pub fn write_to(&self, content: Content, mut target: &File) -> io::Result<()> {
+        let mut source = self.read(content)?;
+        match content {
+            Content::Alone(_) | Content::Cloned(_) => copy_with_holes(source.get_ref(), target),
+            Content::Packed { .. } => io::copy(&mut source, &mut target).map(drop),
+        }
+    }
+}
+
+/// The kernel does the copying, and shares blocks where the file system can.
+pub fn copy_with_holes(source: &File, target: &File) -> io::Result<()> {
+    copy_data(source, target, &AtomicBool::new(false))
+}
+
+fn copy_data(mut source: &File, mut target: &File, cancelled: &AtomicBool) -> io::Result<()> {
+    let length = source.metadata()?.len();
+    let mut end = 0;
+    while end < length {
+        let start = match fs::seek(source, fs::SeekFrom::Data(end)) {
+            Err(Errno::NXIO) => break,
+            start => start?,
+        };
+        end = fs::seek(source, fs::SeekFrom::Hole(start))?;
+        source.seek(SeekFrom::Start(start))?;
+        target.seek(SeekFrom::Start(start))?;
+        for offset in (start..end).step_by(STRIDE as usize) {
+            if cancelled.load(Ordering::Relaxed) {
+                return Err(io::Error::other("the run has ended"));
+            }
+            io::copy(&mut source.take(STRIDE.min(end - offset)), &mut target)?;
+        }
+    }
+    target.set_len(length)
+}
+
+pub fn same_bytes(one: impl Read, other: impl Read) -> io::Result<bool> {
+    let (mut one, mut other) = (BufReader::new(one), BufReader::new(other));
+    loop {
+        let (ours, theirs) = (one.fill_buf()?, other.fill_buf()?);
+        let length = ours.len().min(theirs.len());
+        if length == 0 || ours[..length] != theirs[..length] {
+            return Ok(ours.is_empty() && theirs.is_empty());
+        }
+        one.consume(length);
+        other.consume(length);
+    }
+}
+
+pub fn read_all(mut reader: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    reader.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

@@ -1,0 +1,139 @@
+//! What a journal comes to. It is worked out once, while the workspace is as the run left it: by
+//! the supervisor, or after a kill by whoever asks first.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::content::same_bytes;
+use super::dependencies::{Review, is_bytecode_cache};
+use super::difference::Differences;
+use super::store::{Header, Store};
+use super::{index, markers, seal, versions};
+use crate::base::atomic;
+use crate::base::atomic::Durability;
+use crate::base::state::State;
+use crate::journal::log::Record;
+use crate::journal::node::Time;
+use crate::journal::{sqlite, tree};
+
+const OUTCOME: &str = "outcome.json";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Outcome {
+    /// `None` for a run that only looked, though its tools may have refreshed their caches.
+    pub last_change: Option<Time>,
+    pub review: Review,
+}
+
+impl Outcome {
+    /// For a journal that is complete. One that is still being written is only read.
+    pub fn of(differences: &Differences) -> Self {
+        let store = differences.store;
+        if let Some(known) = Self::read(&store.folder) {
+            return known;
+        }
+        // An undo puts back what the user had.
+        let is_run = store.header.undoes.is_none();
+        let review = if is_run { Review::of(differences) } else { Review::default() };
+        let outcome = Self { last_change: last_change(differences, &review), review };
+        if !store.busy && markers::remember(differences).is_ok() {
+            drop_needless_copies(differences);
+            // Without room for it, the next to ask works it out again.
+            let text = serde_json::to_vec(&outcome).unwrap_or_default();
+            let _ = atomic::write(&store.folder.join(OUTCOME), text, Durability::Kill);
+        }
+        outcome
+    }
+
+    /// `None` for a journal that cannot be read, and for an undo's, which may have to go on.
+    pub fn in_folder(state: &State, folder: &Path) -> Option<Self> {
+        Self::read(folder).or_else(|| Some(Self::of(&Differences::of(&completed(state, folder)?))))
+    }
+
+    pub fn is_known(folder: &Path) -> bool {
+        folder.join(OUTCOME).exists()
+    }
+
+    pub fn is_idle(folder: &Path) -> bool {
+        Self::read(folder).is_some_and(|outcome| outcome.last_change.is_none())
+    }
+
+    fn read(folder: &Path) -> Option<Self> {
+        serde_json::from_slice(&fs::read(folder.join(OUTCOME)).ok()?).ok()
+    }
+}
+
+/// For a reader that goes on to use the kept content, some of which this may drop.
+pub fn conclude(mut store: Store) -> io::Result<Store> {
+    if !store.busy && !Outcome::is_known(&store.folder) {
+        Outcome::of(&Differences::of(&store));
+        store.catch_up()?;
+    }
+    Ok(store)
+}
+
+/// The journal of a run, with what it has left so far.
+pub fn completed(state: &State, folder: &Path) -> Option<Store> {
+    let header = Header::read(folder).ok().filter(|header| header.undoes.is_none())?;
+    Store::open(state, &header.id).and_then(seal::complete).ok()
+}
+
+fn last_change(differences: &Differences, review: &Review) -> Option<Time> {
+    let (store, history) = (differences.store, &differences.store.history);
+    let is_refresh = |path: &Path| {
+        let difference = differences.all[path];
+        let old = difference.before.and_then(|before| differences.kept(before));
+        let new = difference.after.and_then(|after| after.copy);
+        let read = |content| store.contents.read(content);
+        old.zip(new).is_some_and(|(old, new)| index::stages_the_same(read(old), read(new)))
+    };
+    let counts = |path: &&Path| {
+        !(store.header.scope.is_tool_state(path)
+            || (review.findings.is_empty() && is_bytecode_cache(path))
+            || (path.ends_with("index") && is_refresh(path)))
+    };
+    // A removal shows in the time of the nearest folder that is left.
+    let time = |path: &Path| match path.ancestors().find_map(|up| history.after(up)) {
+        Some(after) if history.foreign(path).is_none() => after.node.touched,
+        _ => store.header.id.time().into(),
+    };
+    let changes = differences.all.keys().copied().filter(counts).map(time);
+    let replaced = versions::replaced(history).map(|(_, version)| version.seen);
+    let built = history.sealed.filter(|_| !history.rebuildable.is_empty());
+    changes.chain(replaced).chain(built).max()
+}
+
+/// A file is copied when it is opened to write, which a database does for every query.
+fn drop_needless_copies(differences: &Differences) {
+    let (store, history) = (differences.store, &differences.store.history);
+    for (path, before) in &history.before {
+        let (path, Some(before)) = (Path::new(path), before) else { continue };
+        let Some(kept) = differences.kept(before) else { continue };
+        let is_equal = || same_bytes(store.contents.read(kept)?, tree::file(path)?);
+        if history.after(path).is_some_and(|after| before.node.is_untouched(&after.node))
+            && !before.node.has_other_names()
+            && !differences.all.contains_key(path)
+            && !goes_with_a_change(differences, path)
+            && is_equal().unwrap_or(false)
+            && store.add_to_log(Record::Dropped(before.id)).is_ok()
+        {
+            store.contents.release(kept);
+        }
+    }
+}
+
+/// A database goes back with its log, and git's index with `HEAD`.
+fn goes_with_a_change(differences: &Differences, path: &Path) -> bool {
+    let has_changed = |other: &Path| {
+        let ends = differences.all.get(other).into_iter().flat_map(|it| [it.old(), it.left()]);
+        ends.flatten().any(|node| node.size > 0)
+    };
+    // Every reader of a database writes its `-shm`.
+    let is_data = |member: &&PathBuf| !member.as_os_str().as_encoded_bytes().ends_with(b"-shm");
+    (path.ends_with("index") && has_changed(&path.with_file_name("HEAD")))
+        || sqlite::members(sqlite::main_file(path)).iter().filter(is_data).any(|it| has_changed(it))
+}

@@ -1,0 +1,137 @@
+//! Which journal the user means, and which of its paths.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+
+use super::difference::Differences;
+use super::store::{Header, Store};
+use super::{JournalError, exists, last_change, outcome, quota, seal};
+use crate::base::run_id::RunId;
+use crate::base::state::State;
+use crate::records::Run;
+
+/// What `diff` or `undo` is to work on.
+#[derive(Clone, Debug)]
+pub struct Selection {
+    /// A run, or an earlier undo.
+    pub id: RunId,
+    pub live: bool,
+    /// Protected names that the run was allowed to put in folders of its own.
+    pub flagged: Vec<String>,
+    /// Absolute. None means everything.
+    pub paths: Vec<PathBuf>,
+    /// Says which run was chosen, if there was another to think of.
+    pub note: Option<String>,
+}
+
+impl Selection {
+    /// With no name, the last run that changed something in the current workspace.
+    fn new(state: &State, name: Option<&str>, paths: &[PathBuf]) -> Result<Self, JournalError> {
+        let paths = paths.iter().map(|path| absolute(path)).collect::<Result<_, _>>()?;
+        let is_undo = |header: &Header| header.undoes.is_some() && Some(header.id.as_str()) == name;
+        if let Some(undo) = name.and_then(|_| Header::all(state).into_iter().find(is_undo)) {
+            return Ok(Self { id: undo.id, live: false, flagged: Vec::new(), paths, note: None });
+        }
+        let (run, note) = match name {
+            Some(_) => (Run::select(state, name)?, None),
+            None => last_change::choose(state)?,
+        };
+        Ok(Self { paths, note, ..Self::of(run) })
+    }
+
+    pub fn of(run: Run) -> Self {
+        let flagged = run.history().flagged;
+        Self { flagged, live: run.live, id: run.start.run, paths: Vec::new(), note: None }
+    }
+
+    /// `[RUN] [PATH...]` as typed, and the paths that followed `--`.
+    pub fn from_words(
+        state: &State,
+        words: &[OsString],
+        more: &[PathBuf],
+    ) -> Result<Self, JournalError> {
+        let names_a_run = |word: &&str| {
+            word.bytes().all(|byte| byte.is_ascii_hexdigit())
+                && (word.len() >= 16 || Run::select(state, Some(word)).is_ok())
+        };
+        let name = words.first().and_then(|word| word.to_str()).filter(names_a_run);
+        let paths = words[name.iter().len()..].iter().map(PathBuf::from).chain(more.to_vec());
+        Self::new(state, name, &paths.collect::<Vec<_>>())
+    }
+
+    /// `None` for a run that changed nothing, or whose journal was pruned.
+    pub(super) fn open(&self, state: &State) -> Result<Option<Store>, JournalError> {
+        if !exists(state, &self.id) {
+            return Ok(None);
+        }
+        Store::open(state, &self.id).map(Some).map_err(|error| self.unreadable(error))
+    }
+
+    /// Fails unless having no journal means that nothing changed.
+    pub(super) fn without_journal(&self, state: &State) -> Result<(), JournalError> {
+        if quota::was_pruned(state, &self.id) {
+            return Err(JournalError::Pruned(self.id.clone()));
+        }
+        let unchanged =
+            |path: &PathBuf| JournalError::Unchanged { id: self.id.clone(), path: path.clone() };
+        self.paths.first().map(unchanged).map_or(Ok(()), Err)
+    }
+
+    pub(super) fn complete(&self, store: Store) -> Result<Store, JournalError> {
+        seal::complete(store).and_then(outcome::conclude).map_err(|error| self.unreadable(error))
+    }
+
+    fn unreadable(&self, source: std::io::Error) -> JournalError {
+        JournalError::Read { id: self.id.clone(), source }
+    }
+
+    /// The named paths with all below them, or else everything but tool state.
+    pub(super) fn choose<'a>(
+        &self,
+        differences: &Differences<'a>,
+    ) -> Result<BTreeSet<&'a Path>, JournalError> {
+        let scope = &differences.store.header.scope;
+        if self.paths.is_empty() {
+            let all = differences.all.keys().copied();
+            return Ok(all.filter(|path| !scope.is_tool_state(path)).collect());
+        }
+        let mut chosen = BTreeSet::new();
+        for named in &self.paths {
+            let mut below = differences.below(named);
+            if below.is_empty()
+                && let Some(real) = through_links(named)
+            {
+                below = differences.below(&real);
+            }
+            if below.is_empty() {
+                return Err(JournalError::Unchanged { id: self.id.clone(), path: named.clone() });
+            }
+            chosen.extend(below);
+        }
+        Ok(chosen)
+    }
+}
+
+/// By the letter: the path may be gone, or a link by now.
+fn absolute(path: &Path) -> Result<PathBuf, JournalError> {
+    let bad = |source| JournalError::BadPath { path: path.to_owned(), source };
+    std::path::absolute(path).map(|path| by_the_letter(&path)).map_err(bad)
+}
+
+/// Without `..`, whatever links there may be.
+pub fn by_the_letter(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => drop(plain.pop()),
+            part => plain.push(part),
+        }
+    }
+    plain
+}
+
+/// The user may reach the workspace through a link. The result only picks among recorded paths.
+fn through_links(path: &Path) -> Option<PathBuf> {
+    path.ancestors().find_map(|up| Some(up.canonicalize().ok()?.join(path.strip_prefix(up).ok()?)))
+}

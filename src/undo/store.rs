@@ -1,0 +1,188 @@
+//! `$ARI_HOME/undo/ID/`: one journal's header, log and kept content.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::content::{Contents, read_all};
+use super::reserve::{Reserve, is_no_room};
+use crate::base::atomic;
+use crate::base::atomic::Durability;
+use crate::base::run_id::RunId;
+use crate::base::state::{State, make_private_folder};
+use crate::journal::history::History;
+use crate::journal::log;
+use crate::journal::log::{Log, Record};
+use crate::journal::scope::Scope;
+use crate::journal::tree::Folder;
+
+const FORMAT: &[u8] = b"ari-supervise undo 1\n";
+pub const HEADER: &str = "header";
+pub const LOG: &str = "log";
+/// Beside the journals: the ids of those that are gone.
+pub const PRUNED: &str = "pruned";
+
+pub fn root(state: &State) -> PathBuf {
+    state.root().join("undo")
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Header {
+    pub id: RunId,
+    /// Set in the journal that an undo keeps of its own changes.
+    pub undoes: Option<RunId>,
+    pub scope: Scope,
+}
+
+impl Header {
+    pub fn read(folder: &Path) -> io::Result<Self> {
+        let bytes = read_all(File::open(folder.join(HEADER))?)?;
+        let unknown = || io::Error::other("it is damaged, or a later release wrote it");
+        log::decode(bytes.strip_prefix(FORMAT).ok_or_else(unknown)?)
+    }
+
+    /// Every readable journal, oldest first.
+    pub fn all(state: &State) -> Vec<Self> {
+        folders(&root(state)).iter().filter_map(|folder| Self::read(folder).ok()).collect()
+    }
+}
+
+/// Oldest first.
+pub fn folders(root: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(root).into_iter().flatten().flatten();
+    let mut folders: Vec<_> = entries.map(|entry| entry.path()).collect();
+    folders.retain(|folder| !folder.ends_with(PRUNED));
+    folders.sort();
+    folders
+}
+
+pub struct Store {
+    pub state: State,
+    pub folder: PathBuf,
+    pub header: Header,
+    pub history: History,
+    pub contents: Contents,
+    pub log: Log,
+    /// The header file. Whoever writes the journal locks it, and its time is their sign of life.
+    lock: File,
+    /// Another process is writing this journal.
+    pub busy: bool,
+    /// Set once the command is gone, so that it cannot use up the room that this frees.
+    pub reserve: Option<Reserve>,
+}
+
+impl Store {
+    pub fn create(state: &State, header: Header) -> io::Result<Self> {
+        let folder = root(state).join(header.id.as_str());
+        make_private_folder(&root(state))?;
+        DirBuilder::new().mode(0o700).create(&folder)?;
+        let create = |name| {
+            let mut options = OpenOptions::new();
+            options.read(true).append(true).create_new(true).mode(0o600).open(folder.join(name))
+        };
+        let made = create(LOG).and_then(|log| {
+            let mut lock = create(HEADER)?;
+            lock.lock()?;
+            let bytes = postcard::to_extend(&header, FORMAT.to_vec()).map_err(io::Error::other)?;
+            lock.write_all(&bytes)?;
+            Self::assemble(state, header, log, lock)
+        });
+        made.inspect_err(|_| drop(fs::remove_dir_all(&folder)))
+    }
+
+    pub fn open(state: &State, id: &RunId) -> io::Result<Self> {
+        let folder = root(state).join(id.as_str());
+        let lock = File::open(folder.join(HEADER))?;
+        let busy = is_locked(&lock)?;
+        let header = Header::read(&folder)?;
+        let log = OpenOptions::new().read(true).append(true).open(folder.join(LOG))?;
+        let mut store = Self { busy, ..Self::assemble(state, header, log, lock)? };
+        store.reserve = Some(Reserve::of(state));
+        store.catch_up()?;
+        if !busy && store.history.sealed.is_none() {
+            store.log.drop_torn_tail()?;
+        }
+        Ok(store)
+    }
+
+    fn assemble(state: &State, header: Header, log: File, lock: File) -> io::Result<Self> {
+        let (state, folder) = (state.clone(), root(state).join(header.id.as_str()));
+        let contents = Contents::open(Folder(File::open(&folder)?.into()))?;
+        let (history, log) = (History::default(), Log::new(log));
+        Ok(Self { state, folder, header, history, contents, log, lock, busy: false, reserve: None })
+    }
+
+    /// Reads what the keeper has appended.
+    pub fn catch_up(&mut self) -> io::Result<()> {
+        self.log.catch_up(|record| self.history.apply(record))
+    }
+
+    /// A journal that another process is writing takes the records in memory only.
+    pub fn append(&mut self, records: Vec<Record>) -> io::Result<()> {
+        if !self.busy {
+            match self.reserve.as_ref().map(|reserve| reserve.retry(|| self.log.append(&records))) {
+                // What the run left can be surveyed again, once there is room.
+                Some(Err(error)) if is_no_room(&error) && is_seal(&records) => self.busy = true,
+                Some(result) => result?,
+                None => self.log.append(&records)?,
+            }
+            self.log.skip_to_end()?;
+        }
+        records.into_iter().for_each(|record| self.history.apply(record));
+        Ok(())
+    }
+
+    /// For a sealed journal that is being read. The history in memory stays as it is.
+    pub fn add_to_log(&self, record: Record) -> io::Result<()> {
+        Log::new(self.log.file.try_clone()?).append(&[record])
+    }
+
+    /// Replaces all the records in one step.
+    pub fn rewrite(&mut self, records: Vec<Record>) -> io::Result<()> {
+        if !self.busy {
+            let fill = |draft: &File| Log::new(draft.try_clone()?).append(&records);
+            let folder = File::open(&self.folder)?;
+            let log = atomic::replace_at(folder.as_fd(), LOG.as_ref(), Durability::OldOrNew, fill)?;
+            self.log = Log::new(log);
+            self.log.skip_to_end()?;
+        }
+        self.history = History::default();
+        records.into_iter().for_each(|record| self.history.apply(record));
+        Ok(())
+    }
+
+    pub fn mark_alive(&self) {
+        // Missing one only makes `undo` more careful.
+        let _ = self.lock.set_modified(SystemTime::now());
+    }
+
+    pub fn last_alive(&self) -> io::Result<SystemTime> {
+        // A keeper can append to a run's log after its supervisor has died.
+        let sign = if self.header.undoes.is_some() { &self.log.file } else { &self.lock };
+        sign.metadata()?.modified()
+    }
+}
+
+fn is_seal(records: &[Record]) -> bool {
+    matches!(records.last(), Some(Record::Sealed(_)))
+}
+
+/// When the journal's run ended, or last showed that it lives.
+pub fn last_written(folder: &Path) -> Option<SystemTime> {
+    let header = fs::metadata(folder.join(HEADER)).or_else(|_| fs::metadata(folder));
+    header.and_then(|header| header.modified()).ok()
+}
+
+/// Takes the lock if it is free.
+pub fn is_locked(header: &File) -> io::Result<bool> {
+    match header.try_lock() {
+        Ok(()) => Ok(false),
+        Err(TryLockError::WouldBlock) => Ok(true),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
