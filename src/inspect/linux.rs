@@ -9,7 +9,7 @@ use crate::base::run_id::RunId;
 use crate::base::text::printable;
 use crate::policy::Policy;
 use crate::protect::Survey;
-use crate::protect::names::Guard;
+use crate::protect::names::Protection;
 use crate::run::LaunchError;
 use crate::sandbox::Step;
 use crate::sandbox::linux::host::Host;
@@ -96,7 +96,7 @@ impl Preview for Planned {
                 (false, "it is outside the write grants; add --write".into())
             }
             Some((grant, Zone::Supervised)) => {
-                match Guard::new(files, &self.survey).objection(path) {
+                match Protection::new(files, &self.survey).objection(path) {
                     Some(reason) => (false, format!("{reason}; naming it in --write opens it")),
                     None if *grant == files.workspace => (true, "it is in the workspace".into()),
                     None => (true, format!("it is in files.write {}", printable(grant))),

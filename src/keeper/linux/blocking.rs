@@ -20,14 +20,14 @@ const CHECK_EVERY: Duration = Duration::from_millis(20);
 
 /// `attempt` is tried again each time that it fails with `EINTR`.
 pub fn answer_later(
-    line: &Arc<NotifyContext>,
+    context: &Arc<NotifyContext>,
     call: Notification,
     mut attempt: Box<dyn FnMut() -> Answer + Send>,
 ) {
     // The new thread would inherit it.
     super::affinity::release_unless_for(None);
-    line.tracer.forget(call.thread);
-    let shared = Arc::clone(line);
+    context.tracer.forget(call.thread);
+    let shared = Arc::clone(context);
     let wait = move || {
         let caller = shared.caller(call);
         let _ticking = match interrupt_regularly() {
@@ -53,7 +53,7 @@ pub fn answer_later(
         }
     };
     if std::thread::Builder::new().stack_size(256 << 10).spawn(wait).is_err() {
-        let _ = line.listener.finish(call.id, Err(libc::EAGAIN));
+        let _ = context.listener.finish(call.id, Err(libc::EAGAIN));
     }
 }
 

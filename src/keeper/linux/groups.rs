@@ -19,8 +19,8 @@ use nix::unistd::{Gid, Pid, Uid, chown, getegid, geteuid};
 
 use super::caller::Caller;
 use super::calls::{Answer, Reply};
+use super::files::open_name;
 use super::ids::{Acl, IdChange};
-use super::open::open_name;
 use super::resolve::{entry_at, same_file, through_proc};
 use super::tree::ids_in;
 use crate::base::denial::{Denial, Guarantee};

@@ -12,9 +12,9 @@ use nix::sys::stat::{FileStat, Mode, fchmod, fstat, futimens};
 use nix::sys::time::TimeSpec;
 use nix::unistd::fchown;
 
+use super::files::open_name;
 use super::groups::Groups;
 use super::ids::Acl;
-use super::open::open_name;
 use super::resolve::{entry_at, same_file, through_proc};
 use super::zones::Zones;
 use crate::base::atomic;

@@ -4,9 +4,9 @@ use nix::errno::Errno;
 
 use super::caller::Caller;
 use super::calls::{Answer, Reply};
-use super::changes::Changes;
-use super::metadata::{Setting, Subject};
+use super::files::{FileCalls, Setting, Subject};
 use crate::base::denial::{Denial, Guarantee};
+use crate::keeper::denials::Denials;
 use crate::sandbox::linux::syscalls::TERMINAL_INJECTION;
 
 const SET_FLAGS: u32 = libc::FS_IOC_SETFLAGS as u32;
@@ -21,17 +21,17 @@ const HARMLESS: [u32; 6] = [
     libc::FICLONERANGE as u32,
 ];
 
-pub fn answer(caller: &Caller, changes: &mut Changes) -> Answer {
+pub fn answer(caller: &Caller, files: &mut FileCalls, denials: &Denials) -> Answer {
     match caller.int(1) as u32 {
         request if HARMLESS.contains(&request) => Ok(Reply::Continue),
         SET_FLAGS => {
             let mut flags = [0; 4];
             caller.read_into(caller.argument(2), &mut flags)?;
             let subject = Subject::descriptor(caller.int(0))?;
-            changes.set_metadata(caller, &subject, &Setting::Flags(i32::from_ne_bytes(flags)))
+            files.set_metadata(caller, &subject, &Setting::Flags(i32::from_ne_bytes(flags)))
         }
         request if TERMINAL_INJECTION.contains(&request) => {
-            changes.denials.record(Denial {
+            denials.record(Denial {
                 guarantee: Guarantee::Processes,
                 action: "steer".into(),
                 target: "the terminal".into(),

@@ -6,73 +6,95 @@ use nix::unistd::{Pid, getpgid};
 
 use super::caller::Caller;
 use super::calls::{Answer, Reply};
-use super::changes::Changes;
+use super::forks::Forks;
+use super::tree::Tree;
 use crate::base::denial::{Denial, Guarantee};
+use crate::keeper::denials::Denials;
 use crate::sys::process::send_signal;
 
-/// Limits, scheduling and affinity may be set only within the command's own tree.
-pub fn adjust(caller: &Caller, changes: &mut Changes, target: i32) -> Answer {
-    let only_reads = caller.call.number == libc::SYS_prlimit64 && caller.argument(2) == 0;
-    if target < 0 || only_reads { Ok(Reply::Continue) } else { inside(changes, "adjust", target) }
+pub struct ProcessCalls {
+    tree: Tree,
+    forks: Forks,
+    denials: Denials,
 }
 
-/// `setpriority` and `ioprio_set`, which can also name a group or a whole user.
-pub fn set_priority(caller: &Caller, changes: &mut Changes) -> Answer {
-    // `ioprio_set` counts process, group and user from 1, and `setpriority` from 0.
-    let kind = caller.int(0).wrapping_sub(i32::from(caller.call.number == libc::SYS_ioprio_set));
-    match (kind as u32, caller.int(1)) {
-        (_, ..0) => Err(Errno::ESRCH),
-        (libc::PRIO_PROCESS, process) => inside(changes, "adjust", process),
-        (libc::PRIO_PGRP, group) => inside(changes, "adjust", -group),
-        (libc::PRIO_USER, _) => refuse(changes, "adjust", "all processes of a user".into()),
-        _ => Err(Errno::EINVAL),
+impl ProcessCalls {
+    pub fn new(tree: Tree, cap: u32, denials: Denials) -> Self {
+        Self { tree, forks: Forks::new(cap), denials }
     }
-}
 
-/// `kill` and its kin, where Landlock has no signal scope and there is no PID namespace.
-pub fn signal(caller: &Caller, changes: &mut Changes) -> Answer {
-    if (caller.call.number, caller.int(0)) != (libc::SYS_kill, -1) {
-        return inside(changes, "signal", caller.int(0));
+    pub fn fork(&mut self, caller: &Caller) -> Answer {
+        self.forks.admit(&self.tree, caller.call.thread)
     }
-    let (signal, sender) = (caller.int(1), caller.process()?);
-    let others = changes.tree.members().into_iter().filter(|process| *process != sender);
-    let reached = others.filter(|process| send_signal(*process, signal).is_ok()).count();
-    if reached == 0 { Err(Errno::ESRCH) } else { Ok(Reply::Value(0)) }
-}
 
-/// `F_SETOWN`, which has the kernel signal a process when a descriptor is ready.
-pub fn set_owner(caller: &Caller, changes: &mut Changes) -> Answer {
-    if caller.int(1) == libc::F_SETOWN {
-        inside(changes, "signal", caller.int(2))
-    } else {
+    /// Limits, scheduling and affinity may be set only within the command's own tree.
+    pub fn adjust(&self, caller: &Caller, target: i32) -> Answer {
+        let only_reads = caller.call.number == libc::SYS_prlimit64 && caller.argument(2) == 0;
+        if target < 0 || only_reads { Ok(Reply::Continue) } else { self.inside("adjust", target) }
+    }
+
+    /// `setpriority` and `ioprio_set`, which can also name a group or a whole user.
+    pub fn set_priority(&self, caller: &Caller) -> Answer {
+        // `ioprio_set` counts process, group and user from 1, and `setpriority` from 0.
+        let kind =
+            caller.int(0).wrapping_sub(i32::from(caller.call.number == libc::SYS_ioprio_set));
+        match (kind as u32, caller.int(1)) {
+            (_, ..0) => Err(Errno::ESRCH),
+            (libc::PRIO_PROCESS, process) => self.inside("adjust", process),
+            (libc::PRIO_PGRP, group) => self.inside("adjust", -group),
+            (libc::PRIO_USER, _) => self.refuse("adjust", "all processes of a user".into()),
+            _ => Err(Errno::EINVAL),
+        }
+    }
+
+    /// `kill` and its kin, where Landlock has no signal scope and there is no PID namespace.
+    pub fn signal(&self, caller: &Caller) -> Answer {
+        if (caller.call.number, caller.int(0)) != (libc::SYS_kill, -1) {
+            return self.inside("signal", caller.int(0));
+        }
+        let (signal, sender) = (caller.int(1), caller.process()?);
+        let others = self.tree.members().into_iter().filter(|process| *process != sender);
+        let reached = others.filter(|process| send_signal(*process, signal).is_ok()).count();
+        if reached == 0 { Err(Errno::ESRCH) } else { Ok(Reply::Value(0)) }
+    }
+
+    /// `F_SETOWN`, which has the kernel signal a process when a descriptor is ready.
+    pub fn set_owner(&self, caller: &Caller) -> Answer {
+        if caller.int(1) == libc::F_SETOWN {
+            self.inside("signal", caller.int(2))
+        } else {
+            Err(Errno::EPERM)
+        }
+    }
+
+    /// Continues the call if `target` is the run's own: the caller, a process, or below 0 a group.
+    fn inside(&self, action: &str, target: i32) -> Answer {
+        let holds = match target {
+            0 => true,
+            1.. => self.tree.holds(Pid::from_raw(target))?,
+            // A group never spans two sessions, and all of the run's sessions are its own.
+            _ => {
+                let group = Pid::from_raw(target.wrapping_neg());
+                let is_own = self
+                    .tree
+                    .members()
+                    .into_iter()
+                    .any(|member| getpgid(Some(member)) == Ok(group));
+                is_own || kill(Pid::from_raw(target), None).map(|()| false)?
+            }
+        };
+        if holds { Ok(Reply::Continue) } else { self.refuse(action, format!("process {target}")) }
+    }
+
+    fn refuse(&self, action: &str, target: String) -> Answer {
+        let (action, reason) = (action.into(), "it is not part of the run".into());
+        self.denials.record(Denial {
+            guarantee: Guarantee::Processes,
+            action,
+            target,
+            reason,
+            flag: Vec::new(),
+        });
         Err(Errno::EPERM)
     }
-}
-
-/// Continues the call if `target` is the run's own: the caller, a process, or below 0 a group.
-fn inside(changes: &mut Changes, action: &str, target: i32) -> Answer {
-    let holds = match target {
-        0 => true,
-        1.. => changes.tree.holds(Pid::from_raw(target))?,
-        // A group never spans two sessions, and all of the run's sessions are its own.
-        _ => {
-            let group = Pid::from_raw(target.wrapping_neg());
-            let is_own =
-                changes.tree.members().into_iter().any(|member| getpgid(Some(member)) == Ok(group));
-            is_own || kill(Pid::from_raw(target), None).map(|()| false)?
-        }
-    };
-    if holds { Ok(Reply::Continue) } else { refuse(changes, action, format!("process {target}")) }
-}
-
-fn refuse(changes: &mut Changes, action: &str, target: String) -> Answer {
-    let (action, reason) = (action.into(), "it is not part of the run".into());
-    changes.denials.record(Denial {
-        guarantee: Guarantee::Processes,
-        action,
-        target,
-        reason,
-        flag: Vec::new(),
-    });
-    Err(Errno::EPERM)
 }

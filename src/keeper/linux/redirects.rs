@@ -18,7 +18,7 @@ use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 
 use super::caller::Caller;
 use super::calls::{Answer, Reply};
-use super::open::open_name;
+use super::files::open_name;
 use super::resolve::{PathArgument, Resolver, entry_at, through_proc};
 use super::unpacked;
 use crate::base::entry::{Change, Entry, Kind};

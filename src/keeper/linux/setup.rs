@@ -3,8 +3,8 @@
 use std::error::Error;
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex, mpsc};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use nix::sched::CloneFlags;
 use nix::sys::resource::Resource;
@@ -13,19 +13,20 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Gid, Pid, Uid};
 
 use super::calls::{self, NotifyContext};
-use super::changes::Changes;
+use super::changes::{self, Changes, Parts};
 use super::command::{self, Start};
-use super::forks::Forks;
+use super::files::FileCalls;
 use super::grant_lock::GrantLock;
 use super::groups::Groups;
+use super::handlers::{Handlers, Shared};
 use super::private::PrivateFolders;
+use super::processes::ProcessCalls;
 use super::redirects::Redirects;
-use super::sockets::Sockets;
+use super::sockets::SocketCalls;
+use super::terminals::Terminals;
 use super::tracer::Tracer;
 use super::tree::Tree;
-use super::umask::Umask;
 use super::usage::Watched;
-use super::zones::Zones;
 use crate::base::files::Files;
 use crate::base::text::{tell, with_causes};
 use crate::journal::Recorder;
@@ -37,7 +38,7 @@ use crate::keeper::pty::Pty;
 use crate::keeper::terminal::Terminal;
 use crate::keeper::watch::Watch;
 use crate::protect::Survey;
-use crate::protect::names::{Guard, Notes};
+use crate::protect::names::{Notes, Protection};
 use crate::protect::secrets::{LiveSecrets, Renewer};
 use crate::sandbox::linux::landlock::{Domain, Domains};
 use crate::sandbox::linux::plan::Plan;
@@ -69,7 +70,7 @@ pub struct KeeperConfig<'a> {
 pub fn run(config: KeeperConfig<'_>, channel: Channel) -> ! {
     let channel = Arc::new(channel);
     let private_root = config.plan.view.root.as_deref();
-    let last_message = match keep(config, &channel) {
+    let last_message = match run_command(config, &channel) {
         Ok(ending) => KeeperMessage::Ended(ending),
         Err(error) => KeeperMessage::Failed(with_causes(&*error)),
     };
@@ -82,7 +83,7 @@ pub fn run(config: KeeperConfig<'_>, channel: Channel) -> ! {
     exit_now(0)
 }
 
-fn keep(config: KeeperConfig<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<dyn Error>> {
+fn run_command(config: KeeperConfig<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<dyn Error>> {
     let KeeperConfig { plan, mut streams, recorder, grant_lock, mut network, .. } = config;
     let signal_mask =
         SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).step("block signals")?;
@@ -143,7 +144,7 @@ fn keep(config: KeeperConfig<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<
 
     let processes = Arc::new(OwnedFd::from(File::open("/proc").step("open /proc")?));
     let tree = Tree::new(Arc::clone(&processes), plan.namespaces, renewer);
-    let guard = Guard::new(config.files, config.survey).keeping(config.notes);
+    let protection = Protection::new(config.files, config.survey).keeping(config.notes);
     privileges::drop_capabilities()?;
     nix::sys::prctl::set_dumpable(false).step("close the keeper's memory")?;
     nix::sys::prctl::set_no_new_privs().step("set no_new_privs")?;
@@ -155,8 +156,7 @@ fn keep(config: KeeperConfig<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<
 
     let answerer = plan.intercepts.any.then(start_answerer).transpose()?;
     // Unless the keeper makes the run's changes, it cannot tell them from the host's.
-    let watcher =
-        plan.intercepts.any.then(|| super::secrets::start_watcher(config.survey)).transpose()?;
+    let watcher = plan.intercepts.any.then(|| changes::start_watcher(config.survey)).transpose()?;
     let tracer = Tracer::start(tree.clone(), table).step("start the tracer's thread")?;
     let start = Start {
         plan,
@@ -174,28 +174,29 @@ fn keep(config: KeeperConfig<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<
     {
         caps::lower(*resource, *bound)?;
     }
-    let changes = Arc::new(Mutex::new(Some(Changes {
-        zones: Zones::new(plan.zones.clone()),
-        guard,
+    let (denials, intercepts) = (Denials::new(Arc::clone(channel)), plan.intercepts);
+    let own_terminal = pty.as_ref().and_then(Pty::device);
+    let connector = network.open().step("publish ports")?;
+    let parts = Parts {
+        protection,
         grant_lock,
         recorder,
-        denials: Denials::new(Arc::clone(channel)),
-        umask: Umask::new(first_umask),
-        hard_links: Default::default(),
         groups: plan.namespaces.then(|| Groups::new(Arc::clone(channel), &plan.groups)),
-        forks: Forks::new(plan.caps.processes),
-        tree: tree.clone(),
-        sockets: Sockets::new(network.open().step("publish ports")?, plan),
-        own_sockets: Default::default(),
-        intercepts: plan.intercepts,
         secrets: LiveSecrets::new(config.survey, plan.namespaces),
-        served: Default::default(),
-        own_terminal: pty.as_ref().and_then(Pty::device),
         private: PrivateFolders::new(&plan.view, config.files, session, mounted.as_mut(), notices),
-        is_root: config.user.0.is_root(),
-    })));
+        own_terminal,
+    };
+    let changes = Changes::new(plan, denials.clone(), parts);
+    let terminals = Terminals::new(tree.clone(), own_terminal, intercepts.shares_host);
+    let is_root = config.user.0.is_root();
+    let handlers = Handlers::shared(
+        FileCalls::new(changes, terminals, denials.clone(), intercepts, first_umask, is_root),
+        SocketCalls::new(connector, plan, tree.clone(), denials.clone()),
+        ProcessCalls::new(tree.clone(), plan.caps.processes, denials.clone()),
+        denials,
+    );
     if let Some((listener, answerer)) = listener.zip(answerer) {
-        let line = NotifyContext {
+        let context = NotifyContext {
             listener,
             processes,
             redirects,
@@ -204,10 +205,10 @@ fn keep(config: KeeperConfig<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<
             tracer: tracer.clone(),
             judges_signals: plan.intercepts.signals,
         };
-        let handed = answerer.send((line, Arc::clone(&changes)));
+        let handed = answerer.send((context, Arc::clone(&handlers)));
         handed.map_err(|_| nix::Error::ESRCH).step("reach the keeper's second thread")?;
     }
-    let handed = watcher.map(|watcher| watcher.send(Arc::clone(&changes))).transpose();
+    let handed = watcher.map(|watcher| watcher.send(Arc::clone(&handlers))).transpose();
     handed.map_err(|_| nix::Error::ESRCH).step("reach the watcher of secret files")?;
 
     let watch = Watch {
@@ -217,14 +218,14 @@ fn keep(config: KeeperConfig<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<
             tracer,
             root: plan.view.root.as_deref(),
             private: mounted.as_ref().map(|mounted| mounted.memory.as_fd()),
-            changes: &changes,
+            handlers: &handlers,
         },
         channel,
         command,
         pty: pty.as_ref(),
     };
     let ending = watch.until_the_end().step("watch the run");
-    take_changes(&changes)?.finish();
+    take_handlers(handlers)?.finish();
     let ending = ending?;
     mounted.inspect(|mounted| mounted.caches.release());
     Ok(ending)
@@ -240,23 +241,25 @@ fn become_subreaper() -> Result<(), ApplyError> {
 
 /// The other thread may still be in its last call. If that hangs, as on a dead network mount, the
 /// run must end all the same.
-fn take_changes(changes: &Mutex<Option<Changes>>) -> Result<Changes, ApplyError> {
-    let deadline = Instant::now() + LAST_CALL_PATIENCE;
-    while Instant::now() < deadline {
-        if let Some(changes) = changes.try_lock().ok().and_then(|mut changes| changes.take()) {
-            return Ok(changes);
-        }
-        std::thread::sleep(Duration::from_micros(100));
+fn take_handlers(handlers: Shared) -> Result<Handlers, ApplyError> {
+    if let Some(handlers) = handlers.try_lock().ok().and_then(|mut handlers| handlers.take()) {
+        return Ok(handlers);
     }
-    Err(nix::Error::ETIMEDOUT).step("finish the command's last file call")
+    // A mutex has no timed wait, so a thread waits for it.
+    let (sender, taken) = mpsc::sync_channel(1);
+    let wait = move || sender.send(handlers.lock().ok()?.take()?).ok();
+    std::thread::Builder::new().spawn(wait).step("wait for the command's last file call")?;
+    let taken = taken.recv_timeout(LAST_CALL_PATIENCE).or(Err(nix::Error::ETIMEDOUT));
+    taken.step("finish the command's last file call")
 }
 
-type Work = (NotifyContext, Arc<Mutex<Option<Changes>>>);
+type Work = (NotifyContext, Shared);
 
 /// The thread that answers calls. It starts before the command, which could use up the process cap.
 fn start_answerer() -> Result<mpsc::SyncSender<Work>, ApplyError> {
     let (sender, work) = mpsc::sync_channel::<Work>(1);
-    let serve = move || work.recv().map(|(line, changes)| calls::serve(&Arc::new(line), &changes));
+    let serve =
+        move || work.recv().map(|(context, handlers)| calls::serve(&Arc::new(context), &handlers));
     std::thread::Builder::new().spawn(serve).step("start the keeper's second thread")?;
     Ok(sender)
 }

@@ -8,17 +8,27 @@ use nix::unistd::{Pid, getsid};
 
 use super::caller::{Caller, number_in};
 use super::calls::Answer;
-use super::changes::Changes;
-use super::open::{hand_over, open_name};
+use super::files::{hand_over, open_name};
+use super::tree::Tree;
 use crate::base::entry::Entry;
 
-impl Changes {
-    pub fn is_hosts_terminal(&self, entry: &Entry) -> bool {
-        self.intercepts.shares_host
-            && (entry.path().starts_with("/dev/pts") || entry.path() == "/dev/tty")
+pub struct Terminals {
+    tree: Tree,
+    /// The device of the command's private terminal.
+    own_terminal: Option<libc::dev_t>,
+    shares_host: bool,
+}
+
+impl Terminals {
+    pub fn new(tree: Tree, own_terminal: Option<libc::dev_t>, shares_host: bool) -> Self {
+        Self { tree, own_terminal, shares_host }
     }
 
-    pub fn open_terminal(&mut self, caller: &Caller, entry: &Entry, flags: OFlag) -> Answer {
+    pub fn is_hosts(&self, entry: &Entry) -> bool {
+        self.shares_host && (entry.path().starts_with("/dev/pts") || entry.path() == "/dev/tty")
+    }
+
+    pub fn open(&self, caller: &Caller, entry: &Entry, flags: OFlag) -> Answer {
         let device = entry.stat.ok_or(Errno::ENOENT)?.st_rdev;
         let holds_outer_end = |process: Pid| {
             let descriptors = std::fs::read_dir(format!("/proc/{process}/fdinfo"))

@@ -12,7 +12,7 @@ use nix::fcntl::OFlag;
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::symlinkat;
 
-use super::open::open_name;
+use super::files::open_name;
 
 /// Once there are this many links, older packages are left out, and uv fetches those again.
 const MAX_LINKS: usize = 50_000;

@@ -37,7 +37,7 @@ impl Log {
     }
 
     /// Starts a thread.
-    pub fn follow(&mut self, plan: Arc<Plan>, mut told: Denials) {
+    pub fn follow(&mut self, plan: Arc<Plan>, told: Denials) {
         let Some(output) = self.0.stdout.take() else { return };
         let lines = BufReader::new(output).lines().map_while(Result::ok);
         let read = move || {

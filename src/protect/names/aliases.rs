@@ -3,10 +3,10 @@
 
 use std::path::{Path, PathBuf};
 
+use super::checker::Checker;
 use super::classify::Class;
-use super::judge::Judge;
 use super::moves::{Arrival, contents};
-use super::stop::{Ruling, protected};
+use super::rejection::{Checked, protected};
 use crate::base::entry::Kind;
 use crate::base::paths::{PathSet, Trail, fold, is_within, moved};
 
@@ -17,11 +17,11 @@ pub struct Aliases {
     steps: PathSet,
 }
 
-impl Judge {
+impl Checker {
     /// Returns whether the arriving link stands for one of the user's folders.
-    pub fn follow_aliases(&mut self, arrival: Arrival) -> Ruling<bool> {
+    pub fn follow_aliases(&mut self, arrival: Arrival) -> Checked<bool> {
         let folded = fold(arrival.path);
-        let is_alias = self.users_folders().contains(&folded);
+        let is_alias = self.ownership.users_folders().contains(&folded);
         let mut waiting: Vec<PathBuf> = Vec::new();
         if self.aliases.steps.contains(&folded) {
             waiting.extend(self.aliases.links.iter().map(Path::to_owned));
@@ -31,12 +31,12 @@ impl Judge {
         let (mut seen, mut adopted) = (PathSet::default(), Vec::new());
         while let Some(link) = waiting.pop() {
             if seen.insert(&link)
-                && let Err(stop) = self.adopt(&link, arrival, &mut adopted, &mut waiting)
+                && let Err(rejection) = self.adopt(&link, arrival, &mut adopted, &mut waiting)
             {
-                if let Some(folders) = self.users_folders.get_mut() {
+                self.ownership.edit_users_folders(|folders| {
                     adopted.iter().for_each(|folder| _ = folders.remove(folder));
-                }
-                return Err(stop);
+                });
+                return Err(rejection);
             }
         }
         self.aliases.links.extend(seen.iter());
@@ -49,7 +49,7 @@ impl Judge {
         arrival: Arrival,
         adopted: &mut Vec<PathBuf>,
         waiting: &mut Vec<PathBuf>,
-    ) -> Ruling {
+    ) -> Checked {
         let trail = Trail::follow_with(Path::new("/"), link, &|step| arrival.read_link(step));
         self.aliases.steps.extend(trail.steps.iter().map(|step| fold(step)));
         // The run's private caches are kept there, and nothing guards their content.
@@ -60,9 +60,9 @@ impl Judge {
             );
         }
         let (folded_link, folded_end) = (fold(link), fold(&trail.end));
-        let mut new = self.users_folders().within(&folded_link);
+        let mut new = self.ownership.users_folders().within(&folded_link);
         new.iter_mut().for_each(|folder| *folder = moved(folder, &folded_link, &folded_end));
-        new.retain(|folder| !self.users_folders().contains(folder));
+        new.retain(|folder| !self.ownership.users_folders().contains(folder));
         if new.is_empty() || !is_within(&trail.end, &self.files.write) {
             return Ok(());
         }
@@ -71,20 +71,20 @@ impl Judge {
         let is_folder = source.symlink_metadata().is_ok_and(|found| found.is_dir());
         let mut inside = if is_folder { contents(&source)? } else { Vec::new() };
         inside.iter_mut().for_each(|(path, _)| *path = moved(path, &source, &trail.end));
-        let is_named = |judge: &Self, (path, kind): &(PathBuf, Kind)| {
-            judge.classify(path, *kind, arrival.view) == Class::Named
-                || *kind == Kind::Link && judge.class_through(path) == Class::Named
+        let is_named = |checker: &Self, (path, kind): &(PathBuf, Kind)| {
+            checker.classify(path, *kind, arrival.view) == Class::Named
+                || *kind == Kind::Link && checker.class_through(path) == Class::Named
         };
         inside.retain(|item| !is_named(self, item));
-        if let Some(folders) = self.users_folders.get_mut() {
+        self.ownership.edit_users_folders(|folders| {
             folders.extend(&new);
-        }
+        });
         adopted.append(&mut new);
         for item in inside {
             if is_named(self, &item) {
                 return protected(&moved(&item.0, &trail.end, link), Class::Named.reason());
             }
-            if item.1 == Kind::Link && self.users_folders().contains(&fold(&item.0)) {
+            if item.1 == Kind::Link && self.ownership.users_folders().contains(&fold(&item.0)) {
                 waiting.push(item.0);
             }
         }

@@ -12,10 +12,10 @@ use gix::ObjectId;
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::Pid;
 
-use super::judge::Judge;
+use super::checker::Checker;
 use super::process::Process;
+use super::rejection::{Checked, protected};
 use super::repository::{Replacement, read_entry};
-use super::stop::{Ruling, protected};
 use crate::base::denial::Denial;
 use crate::base::descriptors::{Copy, entry_at, link_unnamed};
 use crate::base::entry::{Change, Entry, Kind};
@@ -169,7 +169,7 @@ fn is_file(version: &Tracked) -> bool {
     matches!(version, Tracked::File(_))
 }
 
-impl Judge {
+impl Checker {
     fn is_reinstalling(&self, path: &Path) -> bool {
         is_reinstalled(path) && Process::of(self.caller).is_some_and(|caller| caller.is_husky())
     }
@@ -190,7 +190,7 @@ impl Judge {
         self.may_change(path) && self.checkouts.versions(path).contains(&Tracked::Folder)
     }
 
-    pub fn remove_for_checkout(&mut self, entry: &Entry) -> Ruling<bool> {
+    pub fn remove_for_checkout(&mut self, entry: &Entry) -> Checked<bool> {
         let path = entry.path();
         if !self.may_change(path) {
             return Ok(false);
@@ -221,7 +221,7 @@ impl Judge {
         copy: Copy,
         original: Option<&File>,
         recorder: &mut Recorder,
-    ) -> Ruling {
+    ) -> Checked {
         let path = entry.path();
         // The mode decides whether git runs a hook.
         let is_known = |version: &Tracked| match version {
@@ -263,7 +263,7 @@ impl Judge {
     }
 
     /// Fails if the file was owed and missing, also when it is back.
-    pub fn restore(&mut self, path: &Path, recorder: &mut Recorder) -> Ruling {
+    pub fn restore(&mut self, path: &Path, recorder: &mut Recorder) -> Checked {
         match self.checkouts.removed.remove(path) {
             Some(Removed { copy, owed: true, .. }) if path.symlink_metadata().is_err() => {
                 make_folder(parent(path), recorder)?;
@@ -275,7 +275,7 @@ impl Judge {
     }
 }
 
-fn make_folder(path: &Path, recorder: &mut Recorder) -> Ruling {
+fn make_folder(path: &Path, recorder: &mut Recorder) -> Checked {
     if path.symlink_metadata().is_ok() {
         return Ok(());
     }

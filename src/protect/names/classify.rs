@@ -5,7 +5,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::judge::Judge;
+use super::checker::Checker;
 use crate::base::entry::Kind;
 use crate::base::paths;
 use crate::base::paths::{fold, in_dependency_folder, moved, parent};
@@ -91,7 +91,7 @@ pub fn marks_repository(name: &[u8]) -> bool {
     matches!(name, b"head" | b"objects" | b"refs" | b"commondir" | b"worktrees")
 }
 
-impl Judge {
+impl Checker {
     pub fn classify(&self, path: &Path, kind: Kind, view: View) -> Class {
         let folded = fold(path);
         let names = paths::names(&folded);
@@ -143,11 +143,11 @@ impl Judge {
 
     /// The class of a protected name in this folder.
     pub fn class_in(&self, folder: &Path) -> Class {
-        if self.users_folders().contains(&fold(folder)) {
+        if self.ownership.users_folders().contains(&fold(folder)) {
             Class::Named
         } else if in_dependency_folder(folder, &self.files.write) {
             Class::Free
-        } else if self.made.covering(folder).is_some() {
+        } else if self.ownership.is_in_made_folder(folder) {
             Class::Flagged
         } else {
             Class::Named

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::OFlag;
 
 use super::notes::{Note, Notes};
-use super::stop::Ruling;
+use super::rejection::Checked;
 use super::{dotenv, profiles, rebase};
 use crate::base::denial::Denial;
 use crate::base::descriptors::{Copy, unlink};
@@ -74,7 +74,7 @@ pub(super) enum Editor<'a> {
 }
 
 impl Editor<'_> {
-    pub fn replace(&mut self, entry: &Entry, copy: &Copy) -> Ruling {
+    pub fn replace(&mut self, entry: &Entry, copy: &Copy) -> Checked {
         self.record(&Change::Open { entry, flags: OFlag::O_WRONLY | OFlag::O_TRUNC, mode: 0 });
         copy.install(entry)?;
         if let Self::Survivor(on_replaced) = self {
@@ -83,7 +83,7 @@ impl Editor<'_> {
         Ok(())
     }
 
-    pub fn remove(&mut self, entry: &Entry) -> Ruling {
+    pub fn remove(&mut self, entry: &Entry) -> Checked {
         self.record(&Change::Remove { entry });
         Ok(unlink(entry)?)
     }

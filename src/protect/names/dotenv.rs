@@ -8,12 +8,12 @@ use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::checker::Checker;
 use super::classify::Class;
 use super::closing::Editor;
-use super::judge::Judge;
 use super::notes::Note;
+use super::rejection::Checked;
 use super::repository::read_entry;
-use super::stop::Ruling;
 use crate::base::denial::{Denial, Guarantee};
 use crate::base::descriptors::entry_at;
 use crate::base::entry::{Entry, Kind};
@@ -97,7 +97,7 @@ fn hash(text: &[u8]) -> [u8; 32] {
     Sha256::digest(text).into()
 }
 
-impl Judge {
+impl Checker {
     /// Whether this is a `.env` in one of the user's folders, and not named in `--write`.
     pub fn is_users_dotenv(&self, path: &Path) -> bool {
         is_dotenv(path)
@@ -106,7 +106,7 @@ impl Judge {
     }
 
     /// One that `--read` or an exception shows can be changed like any other file.
-    pub fn before_dotenv_change(&mut self, path: &Path) -> Ruling {
+    pub fn before_dotenv_change(&mut self, path: &Path) -> Checked {
         if !is_dotenv(path) || self.hidden.covering(path).is_some() {
             return Ok(());
         }
@@ -116,19 +116,19 @@ impl Judge {
     }
 
     /// A link can make the folder of an earlier one the user's.
-    pub fn note_dotenvs(&mut self) -> Ruling {
+    pub fn note_dotenvs(&mut self) -> Checked {
         let paths: Vec<PathBuf> = self.dotenvs.keys().cloned().collect();
         paths.iter().try_for_each(|path| self.note_dotenv(path))
     }
 
-    fn note_dotenv(&mut self, path: &Path) -> Ruling {
+    fn note_dotenv(&mut self, path: &Path) -> Checked {
         let before = self.dotenvs.get(path).cloned().flatten();
         let Some(before) = before.filter(|_| self.is_users_dotenv(path)) else { return Ok(()) };
         let sources = SOURCES.map(|name| self.checkouts.contents(&path.with_file_name(name)));
         let known = sources.iter().flatten().chain([&before]).map(Vec::as_slice);
         let steering = known.clone().flat_map(lines).filter(|line| steering_name(line).is_some());
         let lines = steering.map(|line| hash(line.trim_ascii())).collect();
-        self.write_down(Note::Dotenv(
+        self.notes.append(Note::Dotenv(
             path.into(),
             UsersText { files: known.map(hash).collect(), lines },
         ))?;
@@ -148,7 +148,7 @@ pub fn disarm(path: &Path, users: &UsersText, editor: &mut Editor) -> Option<Den
             flag: vec!["--write".into(), target.clone()],
             target,
         }),
-        Err(stop) => Some(stop.late_denial(action, path)),
+        Err(rejection) => Some(rejection.late_denial(action, path)),
     }
 }
 
@@ -157,7 +157,7 @@ fn disable_variables(
     entry: &Entry,
     users: &UsersText,
     editor: &mut Editor,
-) -> Ruling<Option<String>> {
+) -> Checked<Option<String>> {
     let Ok(mut copy) = read_entry(entry) else {
         editor.remove(entry)?;
         return Ok(Some("it cannot be checked, so it was removed".into()));

@@ -1,12 +1,14 @@
 //! Protected files that an earlier run made, and nobody has touched since. A run may remove or move them.
 
+use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::judge::Judge;
+use super::notes::Notes;
 use crate::base::atomic;
 use crate::base::atomic::Durability;
 
@@ -57,9 +59,19 @@ fn read(mut file: &File) -> Vec<Stamp> {
     whole.and_then(|_| postcard::from_bytes(&bytes).ok()).unwrap_or_default()
 }
 
-impl Judge {
-    pub fn is_earlier_runs(&self, path: &Path) -> bool {
-        let known = self.earlier_runs.get_or_init(|| {
+/// The list as it was at launch, read at the first question.
+pub struct EarlierRuns {
+    notes: Option<Arc<Notes>>,
+    known: OnceCell<HashSet<Stamp>>,
+}
+
+impl EarlierRuns {
+    pub fn new(notes: Option<Arc<Notes>>) -> Self {
+        Self { notes, known: OnceCell::new() }
+    }
+
+    pub fn made(&self, path: &Path) -> bool {
+        let known = self.known.get_or_init(|| {
             let file =
                 self.notes.as_ref().and_then(|notes| notes.stamps.as_ref()?.at_launch.as_ref());
             file.map_or(HashSet::new(), |file| read(file).into_iter().collect())

@@ -5,10 +5,10 @@ use std::path::Path;
 use nix::fcntl::OFlag;
 
 use super::Decision;
+use super::checker::{Checker, entries};
 use super::classify::Class;
-use super::judge::{Judge, entries};
+use super::rejection::{Checked, secret};
 use super::repository::read_entry;
-use super::stop::{Ruling, secret};
 use crate::base::descriptors::unlink;
 use crate::base::entry::{Change, Entry, Kind};
 use crate::base::paths;
@@ -17,24 +17,24 @@ use crate::journal::Recorder;
 use crate::protect::secrets::{ENVIRONMENT_MARKERS, Request, Shown, Source};
 
 #[cfg(target_os = "linux")]
-impl super::Guard {
+impl super::Protection {
     /// One more file is hidden from now on.
     pub(in crate::protect) fn hide(&mut self, path: &Path, mask: &crate::protect::secrets::Mask) {
         self.masks.put(path.to_owned(), mask.clone());
-        if let Some(judge) = &mut self.judge {
-            judge.masks.put(path.to_owned(), mask.clone());
-            judge.hidden.insert(path);
+        if let Some(checker) = &mut self.checker {
+            checker.masks.put(path.to_owned(), mask.clone());
+            checker.hidden.insert(path);
         }
     }
 }
 
-impl Judge {
+impl Checker {
     /// None leaves the change to the other rules.
     pub fn rule_on_hidden(
         &mut self,
         change: &Change,
         recorder: &mut Recorder,
-    ) -> Ruling<Option<Decision>> {
+    ) -> Checked<Option<Decision>> {
         for entry in entries(change).into_iter().flatten() {
             let path = entry.path();
             let unhides_folder = self.masks.folders.contains(parent(path))
@@ -75,7 +75,7 @@ impl Judge {
         self.masks.all.get(path).map(|mask| mask.source)
     }
 
-    fn check_folder_move(&self, from: &Entry, to: &Entry) -> Ruling {
+    fn check_folder_move(&self, from: &Entry, to: &Entry) -> Checked {
         let (old, new) = (from.path(), to.path());
         if from.kind() != Some(Kind::Folder) {
             return Ok(());
@@ -96,7 +96,7 @@ impl Judge {
 
     /// Allowed where nothing of the user's is lost: in a package, or for a checkout of a file that
     /// holds just what the index does.
-    fn remove_hidden(&mut self, entry: &Entry, recorder: &mut Recorder) -> Ruling<Decision> {
+    fn remove_hidden(&mut self, entry: &Entry, recorder: &mut Recorder) -> Checked<Decision> {
         let path = entry.path();
         let disposable = in_dependency_folder(path, &self.files.write);
         let checked_out =

@@ -1,22 +1,24 @@
 //! Names that the host later runs unasked.
 //!
-//! The keeper makes every change, one at a time, and asks the [`Guard`] first. Each change is
+//! The keeper makes every change, one at a time, and asks the [`Protection`] first. Each change is
 //! judged as things that leave a path and things that arrive at one. What git must be able to
 //! write, its config and pointer files and the user's tracked files, is judged by content, and
 //! installed as a copy that the command has no handle on.
 
 mod aliases;
+mod checker;
 mod checkout;
 mod classify;
 mod closing;
 mod dotenv;
 mod earlier_runs;
 mod hidden;
-mod judge;
 mod moves;
+mod note_writer;
 mod notes;
 mod operation;
 mod outline;
+mod ownership;
 mod pending;
 mod places;
 mod process;
@@ -24,8 +26,8 @@ mod profiles;
 mod python_modules;
 mod rebase;
 mod reconfigured;
+mod rejection;
 mod repository;
-mod stop;
 mod tool_settings;
 
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -35,9 +37,9 @@ use std::sync::Arc;
 use nix::errno::Errno;
 use nix::unistd::Pid;
 
+use self::checker::Checker;
+pub use self::checker::entries;
 pub use self::closing::Findings;
-use self::judge::Judge;
-pub use self::judge::entries;
 pub use self::notes::Notes;
 pub use self::outline::Outline;
 pub(super) use self::places::Places;
@@ -53,7 +55,7 @@ use crate::journal::Recorder;
 
 #[derive(Debug)]
 pub enum Decision {
-    /// Record the change, make it, and call [`Guard::done`] if it succeeded.
+    /// Record the change, make it, and call [`Protection::done`] if it succeeded.
     Allow,
     Refuse(Denial),
     /// The git command that makes this call must fail, and its stderr gets `message`.
@@ -65,7 +67,7 @@ pub enum Decision {
     Fail(Errno),
     /// The guard has made the change, and recorded it.
     Done,
-    /// The result of the open: a file without a name, which [`Guard::settle`] judges once it is closed.
+    /// The result of the open: a file without a name, which [`Protection::settle`] judges once it is closed.
     Descriptor(OwnedFd),
 }
 
@@ -80,19 +82,19 @@ pub enum Abort {
     Itself,
 }
 
-pub struct Guard {
+pub struct Protection {
     files: Arc<Files>,
     found: Arc<Found>,
     masks: Masks,
     notes: Option<Arc<Notes>>,
     /// Made at the first change, so that a launch does not pay for it.
-    judge: Option<Box<Judge>>,
+    checker: Option<Box<Checker>>,
 }
 
-impl Guard {
+impl Protection {
     pub fn new(files: &Files, survey: &Survey) -> Self {
         let (found, masks) = (survey.found.clone(), survey.masks.clone());
-        Self { files: Arc::new(files.clone()), found, masks, notes: None, judge: None }
+        Self { files: Arc::new(files.clone()), found, masks, notes: None, checker: None }
     }
 
     pub fn keeping(self, notes: Arc<Notes>) -> Self {
@@ -100,24 +102,25 @@ impl Guard {
     }
 
     /// For each change inside a write grant.
-    pub fn judge(&mut self, change: &Change, caller: Pid, recorder: &mut Recorder) -> Decision {
+    pub fn check(&mut self, change: &Change, caller: Pid, recorder: &mut Recorder) -> Decision {
         let start = || {
-            let mut judge = Judge::new(self.files.clone(), self.found.clone(), self.masks.clone());
-            judge.notes = self.notes.clone();
-            Box::new(judge)
+            let (files, found) = (self.files.clone(), self.found.clone());
+            Box::new(Checker::new(files, found, self.masks.clone(), self.notes.clone()))
         };
-        self.judge.get_or_insert_with(start).verdict(change, caller, recorder)
+        self.checker.get_or_insert_with(start).verdict(change, caller, recorder)
     }
 
     /// For the change that was last allowed, if another run may have changed the tree since.
-    pub fn judge_again(&mut self, change: &Change, recorder: &mut Recorder) -> Decision {
-        self.judge.as_mut().map_or(Decision::Fail(Errno::EINVAL), |it| it.decide(change, recorder))
+    pub fn check_again(&mut self, change: &Change, recorder: &mut Recorder) -> Decision {
+        self.checker
+            .as_mut()
+            .map_or(Decision::Fail(Errno::EINVAL), |it| it.decide(change, recorder))
     }
 
     /// Whether `path` is hidden now. A checkout or an install may have replaced the file since launch.
     pub fn hides(&self, path: &Path) -> bool {
-        match &self.judge {
-            Some(judge) => judge.hidden.covering(path).is_some(),
+        match &self.checker {
+            Some(checker) => checker.hidden.covering(path).is_some(),
             None => self.masks.shown(path).is_some(),
         }
     }
@@ -128,29 +131,29 @@ impl Guard {
             return Some("it is a hidden secret file");
         }
         let kind = if path.is_dir() { Kind::Folder } else { Kind::File };
-        let judge = Judge::new(self.files, self.found, self.masks);
-        let class = judge.classify(path, kind, classify::View::default());
+        let checker = Checker::new(self.files, self.found, self.masks, None);
+        let class = checker.classify(path, kind, classify::View::default());
         (!class.is_open()).then(|| class.reason())
     }
 
     /// The change that was last allowed has succeeded.
     pub fn done(&mut self, change: &Change) {
-        if let Some(judge) = &mut self.judge {
-            judge.note(change);
+        if let Some(checker) = &mut self.checker {
+            checker.note(change);
         }
     }
 
     /// Before each supervised call: judges the content of files that the command has closed.
     pub fn settle(&mut self, recorder: &mut Recorder) -> Vec<Denial> {
-        self.judge.as_mut().map_or_else(Vec::new, |judge| judge.settle(recorder, false))
+        self.checker.as_mut().map_or_else(Vec::new, |checker| checker.settle(recorder, false))
     }
 
     /// Once no process of the command is left.
     pub fn finish(&mut self, recorder: &mut Recorder) -> Vec<Denial> {
-        let Some(judge) = &mut self.judge else { return Vec::new() };
-        let mut denials = judge.settle(recorder, true);
-        denials.extend(judge.restore_removed(None, recorder));
-        judge.note_own_files();
+        let Some(checker) = &mut self.checker else { return Vec::new() };
+        let mut denials = checker.settle(recorder, true);
+        denials.extend(checker.restore_removed(None, recorder));
+        checker.note_own_files();
         // Without the last note, whoever closes the notes does this again.
         if let Some(notes) = &self.notes
             && let Ok(all) = notes.read()
@@ -163,11 +166,11 @@ impl Guard {
 
     /// Whether this is a file from [`Decision::Descriptor`] whose writer can only be told by `close`.
     pub fn is_draft(&self, file: BorrowedFd) -> bool {
-        self.judge.as_ref().is_some_and(|judge| judge.draft(file).is_some())
+        self.checker.as_ref().is_some_and(|checker| checker.draft(file).is_some())
     }
 
     /// The command is closing this file. If it is such a draft, it is judged and put in place now.
     pub fn close(&mut self, file: BorrowedFd, recorder: &mut Recorder) -> Option<Denial> {
-        self.judge.as_mut()?.close(file, recorder)
+        self.checker.as_mut()?.close(file, recorder)
     }
 }

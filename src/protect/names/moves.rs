@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 
 use super::Decision;
+use super::checker::Checker;
 use super::classify::{Class, View, marks_repository};
 use super::dotenv::is_dotenv;
-use super::judge::Judge;
+use super::rejection::{Checked, protected};
 use super::repository::Replacement;
-use super::stop::{Ruling, protected};
 use crate::base::entry::{Entry, Kind};
 use crate::base::paths;
 use crate::base::paths::{fold, moved, parent};
@@ -40,18 +40,23 @@ impl<'a> Arrival<'a> {
 }
 
 /// What a folder holds. What cannot be listed cannot be judged.
-pub fn contents(folder: &Path) -> Ruling<Vec<(PathBuf, Kind)>> {
+pub fn contents(folder: &Path) -> Checked<Vec<(PathBuf, Kind)>> {
     everything_in(folder).or_else(|(path, error)| {
         protected(&path, format!("it cannot be searched for protected files: {error}"))
     })
 }
 
-impl Judge {
-    pub fn create(&mut self, arrival: Arrival, recorder: &mut Recorder) -> Ruling {
+impl Checker {
+    pub fn create(&mut self, arrival: Arrival, recorder: &mut Recorder) -> Checked {
         self.create_as(arrival, self.classify(arrival.path, arrival.kind, arrival.view), recorder)
     }
 
-    pub fn create_as(&mut self, arrival: Arrival, class: Class, recorder: &mut Recorder) -> Ruling {
+    pub fn create_as(
+        &mut self,
+        arrival: Arrival,
+        class: Class,
+        recorder: &mut Recorder,
+    ) -> Checked {
         let mut replacements = Vec::new();
         self.arrive(arrival, class, &mut replacements)?;
         self.admit_folder(arrival, &mut replacements)?;
@@ -64,7 +69,7 @@ impl Judge {
         to: &Entry,
         exchange: bool,
         recorder: &mut Recorder,
-    ) -> Ruling<Decision> {
+    ) -> Checked<Decision> {
         let Some(kind) = from.kind().filter(|_| from.path() != to.path()) else {
             return Ok(Decision::Allow);
         };
@@ -101,7 +106,7 @@ impl Judge {
         kind: Kind,
         view: View,
         replacements: &mut Vec<Replacement>,
-    ) -> Ruling {
+    ) -> Checked {
         let mut all = vec![(from.to_owned(), kind)];
         if kind == Kind::Folder {
             all.extend(contents(from)?);
@@ -109,7 +114,7 @@ impl Judge {
             all.sort_by_key(|(path, kind)| *kind != Kind::Link && !fold(path).ends_with(".git"));
         }
         // Judged as what it will be: a folder that the run has put there.
-        let counted = kind == Kind::Folder && self.made.insert(to);
+        let counted = kind == Kind::Folder && self.ownership.add_made_folder(to);
         let result = all.into_iter().try_for_each(|(source, kind)| {
             self.leave(&source, kind)?;
             let path = moved(&source, from, to);
@@ -119,7 +124,7 @@ impl Judge {
             self.arrive(Arrival { view, ..Arrival::new(&path, kind) }, class, replacements)
         });
         if counted {
-            self.made.remove(to);
+            self.ownership.remove_made_folder(to);
         }
         result?;
         self.admit_folder(Arrival { view, ..Arrival::new(to, kind) }, replacements)
@@ -130,7 +135,7 @@ impl Judge {
         arrival: Arrival,
         mut class: Class,
         replacements: &mut Vec<Replacement>,
-    ) -> Ruling {
+    ) -> Checked {
         let Arrival { path, kind, view, .. } = arrival;
         let is_new = view.rename.is_none();
         match class {
@@ -155,13 +160,15 @@ impl Judge {
             class = Class::Flagged;
         }
         if class == Class::Flagged {
-            self.flag(path)?;
+            self.notes.flag(path)?;
         }
-        self.arriving.extend((!class.is_open()).then(|| path.to_owned()));
+        if !class.is_open() {
+            self.ownership.expect_file(path);
+        }
         Ok(())
     }
 
-    fn arrive_as_link(&mut self, arrival: Arrival, class: Class) -> Ruling<Class> {
+    fn arrive_as_link(&mut self, arrival: Arrival, class: Class) -> Checked<Class> {
         let through = self.class_through(arrival.path);
         if through == Class::Named || self.redirects_submodule(arrival) {
             return protected(arrival.path, class.reason());
@@ -204,7 +211,7 @@ impl Judge {
         &mut self,
         arrival: Arrival,
         replacements: &mut Vec<Replacement>,
-    ) -> Ruling {
+    ) -> Checked {
         let (folder, name) = (parent(arrival.path), arrival.path.file_name().unwrap_or_default());
         let now = View::default();
         if !marks_repository(paths::bytes(&fold(name.as_ref())))
@@ -222,7 +229,7 @@ impl Judge {
         result
     }
 
-    fn admit_files(&mut self, folder: &Path, replacements: &mut Vec<Replacement>) -> Ruling {
+    fn admit_files(&mut self, folder: &Path, replacements: &mut Vec<Replacement>) -> Checked {
         for name in ["hooks", "config", "config.worktree", "commondir", "gitdir"] {
             let path = folder.join(name);
             let kind = match nix::sys::stat::lstat(&path) {
@@ -239,7 +246,9 @@ impl Judge {
                 match self.classify(&path, kind, View::default()) {
                     class @ (Class::Config | Class::Pointer(_)) if kind == Kind::File => {
                         replacements.push(self.vet(&path, Arrival::new(&path, kind), class)?);
-                        self.arriving.extend(self.is_own(&path).then_some(path));
+                        if self.ownership.is_own(&path) {
+                            self.ownership.expect_file(&path);
+                        }
                     }
                     class @ (Class::Config | Class::Pointer(_) | Class::Hook) => {
                         return protected(&path, class.reason());

@@ -11,10 +11,10 @@ use std::path::{Path, PathBuf};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{Pid, UnlinkatFlags, symlinkat, unlinkat};
 
+use super::checker::{Checker, entries};
 use super::classify::Class;
-use super::judge::{Judge, entries};
 use super::process::Process;
-use super::stop::{Ruling, protected};
+use super::rejection::{Checked, protected};
 use super::{Abort, Decision};
 use crate::base::denial::Denial;
 use crate::base::descriptors::{Copy, entry_at, open_entry, unlink};
@@ -156,7 +156,7 @@ impl Operation {
     }
 }
 
-impl Judge {
+impl Checker {
     /// If this call commits or drops git's lock, ends the operation, and stops one that has failed.
     pub fn release_lock(&mut self, change: &Change, recorder: &mut Recorder) -> Option<Decision> {
         let (Change::Rename { from: lock, .. } | Change::Remove { entry: lock }) = change else {
@@ -227,7 +227,7 @@ impl Judge {
     }
 
     /// Judged like any change of the command's, since the path may have become protected.
-    fn roll_back(&mut self, Step(path, before): Step, recorder: &mut Recorder) -> Ruling {
+    fn roll_back(&mut self, Step(path, before): Step, recorder: &mut Recorder) -> Checked {
         let entry = match entry_at(&path) {
             Err(nix::Error::ENOENT) if matches!(before, Before::Nothing) => return Ok(()),
             entry => &entry?,
@@ -269,8 +269,8 @@ impl Judge {
         &mut self,
         change: &Change,
         recorder: &mut Recorder,
-        call: impl FnOnce() -> Ruling,
-    ) -> Ruling {
+        call: impl FnOnce() -> Checked,
+    ) -> Checked {
         if let Decision::Allow = self.rule(change, recorder)? {
             recorder.before(change)?;
             call()?;

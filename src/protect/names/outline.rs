@@ -5,8 +5,8 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::checker::Checker;
 use super::classify::View;
-use super::judge::Judge;
 use crate::base::entry::Kind;
 use crate::base::files::Files;
 use crate::base::paths;
@@ -31,15 +31,16 @@ pub struct Outline {
 impl Outline {
     pub fn new(files: &Files, survey: &Survey) -> Self {
         let (found, places) = (&survey.found, &survey.found.places);
-        let judge = Judge::new(Arc::new(files.clone()), found.clone(), survey.masks.clone());
+        let checker =
+            Checker::new(Arc::new(files.clone()), found.clone(), survey.masks.clone(), None);
         let (mut present, mut sockets) = (Vec::new(), Vec::new());
         for item in found.folders.iter().flat_map(fs::read_dir).flatten().flatten() {
             sockets
                 .extend(item.file_type().is_ok_and(|kind| kind.is_socket()).then(|| item.path()));
             let is_folder = item.file_type().is_ok_and(|kind| kind.is_dir());
             let (path, kind) = (item.path(), if is_folder { Kind::Folder } else { Kind::File });
-            let is_dotenv = !is_folder && judge.is_users_dotenv(&path);
-            if is_dotenv || !judge.classify(&path, kind, View::default()).is_open() {
+            let is_dotenv = !is_folder && checker.is_users_dotenv(&path);
+            if is_dotenv || !checker.classify(&path, kind, View::default()).is_open() {
                 present.push((path, kind));
             }
         }

@@ -12,10 +12,10 @@ use nix::fcntl::OFlag;
 use nix::sys::stat::fstat;
 use nix::unistd::Pid;
 
+use super::checker::Checker;
 use super::classify::Class;
-use super::judge::Judge;
+use super::rejection::{Checked, protected};
 use super::repository::read_entry;
-use super::stop::{Ruling, protected};
 use crate::base::denial::Denial;
 use crate::base::descriptors::{Copy, entry_at, open_unnamed};
 use crate::base::entry::Entry;
@@ -33,8 +33,8 @@ pub struct Pending {
     git: Option<Pid>,
 }
 
-impl Judge {
-    pub fn hand_out(&mut self, entry: &Entry, flags: OFlag, mode: u32) -> Ruling<OwnedFd> {
+impl Checker {
+    pub fn hand_out(&mut self, entry: &Entry, flags: OFlag, mode: u32) -> Checked<OwnedFd> {
         if self.pending.len() >= MAX_PENDING {
             return Err(Errno::ENFILE.into());
         }
@@ -97,7 +97,7 @@ impl Judge {
     }
 
     /// Classed anew, since anything may have changed while the file was open.
-    fn put_in_place(&mut self, pending: &Pending, recorder: &mut Recorder) -> Ruling {
+    fn put_in_place(&mut self, pending: &Pending, recorder: &mut Recorder) -> Checked {
         let entry = entry_at(&pending.path)?;
         // Asked before the content is read. Only the keeper could open it for writing again.
         let is_final = has_no_writer(pending.file.as_fd()) && pending.file.metadata()?.nlink() == 0;

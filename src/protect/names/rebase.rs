@@ -6,10 +6,9 @@ use std::path::Path;
 use bstr::ByteSlice;
 
 use super::closing::Editor;
-use super::judge::Judge;
-use super::notes::Note;
+use super::note_writer::NoteWriter;
+use super::rejection::Checked;
 use super::repository::read_entry;
-use super::stop::Ruling;
 use crate::base::denial::{Denial, Guarantee};
 use crate::base::descriptors::entry_at;
 use crate::base::entry::{Entry, Kind};
@@ -28,33 +27,29 @@ fn runs_something(script: &str, line: &[u8]) -> bool {
     }
 }
 
-impl Judge {
-    pub fn before_rebase_change(&mut self, path: &Path) -> Ruling {
-        let mut end = paths::bytes(path).len();
-        for name in paths::bytes(path).rsplit(|&byte| byte == b'/').take(2) {
-            let is_state = FOLDERS.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()))
-                || !name.is_ascii()
-                    && FOLDERS
-                        .iter()
-                        .any(|known| paths::fold(paths::from_bytes(name)).ends_with(known));
-            let folder = paths::from_bytes(&paths::bytes(path)[..end]);
-            if is_state && !self.rebases.contains(folder) {
-                let mut users = Vec::new();
-                for script in SCRIPTS {
-                    let read =
-                        || Some(read_entry(&entry_at(&folder.join(script)).ok()?).ok()?.content);
-                    let text = read().unwrap_or_default();
-                    users.extend(
-                        text.lines().filter(|line| runs_something(script, line)).map(Vec::from),
-                    );
-                }
-                self.write_down(Note::Rebase(folder.into(), users))?;
-                self.rebases.insert(folder);
-            }
-            end = end.saturating_sub(name.len() + 1);
+pub fn before_change(path: &Path, notes: &mut NoteWriter) -> Checked {
+    let mut end = paths::bytes(path).len();
+    for name in paths::bytes(path).rsplit(|&byte| byte == b'/').take(2) {
+        let is_state = FOLDERS.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()))
+            || !name.is_ascii()
+                && FOLDERS
+                    .iter()
+                    .any(|known| paths::fold(paths::from_bytes(name)).ends_with(known));
+        let folder = paths::from_bytes(&paths::bytes(path)[..end]);
+        if is_state {
+            notes.rebase(folder, || {
+                SCRIPTS.iter().flat_map(|script| commands(folder, script)).collect()
+            })?;
         }
-        Ok(())
+        end = end.saturating_sub(name.len() + 1);
     }
+    Ok(())
+}
+
+fn commands(folder: &Path, script: &str) -> Vec<Vec<u8>> {
+    let read = || Some(read_entry(&entry_at(&folder.join(script)).ok()?).ok()?.content);
+    let text = read().unwrap_or_default();
+    text.lines().filter(|line| runs_something(script, line)).map(Vec::from).collect()
 }
 
 /// `users` are the commands that were there before the run touched the folder.
@@ -76,7 +71,7 @@ pub fn disarm(folder: &Path, users: &[Vec<u8>], editor: &mut Editor) -> Vec<Deni
                 reason: "continuing on the host would run them, so they were disabled".into(),
                 flag: Vec::new(),
             }),
-            Err(stop) => denials.push(stop.late_denial("leave commands in", &path)),
+            Err(rejection) => denials.push(rejection.late_denial("leave commands in", &path)),
         }
     }
     denials
@@ -88,7 +83,7 @@ fn disable_commands(
     script: &str,
     users: &[Vec<u8>],
     editor: &mut Editor,
-) -> Ruling<bool> {
+) -> Checked<bool> {
     let is_link = entry.kind() == Some(Kind::Link);
     if !is_link && (script.is_empty() || entry.kind() != Some(Kind::File)) {
         return Ok(false);

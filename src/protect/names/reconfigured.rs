@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::judge::Judge;
+use super::checker::Checker;
 use super::places::HOOK_NAMES;
 use crate::base::paths;
 use crate::base::paths::Trail;
@@ -44,7 +44,7 @@ fn has_hooks_name(path: &Path) -> bool {
     !name.contains(&b'.') && HOOK_NAMES.split(' ').any(|hook| hook.as_bytes() == name)
 }
 
-impl Judge {
+impl Checker {
     /// Looks for new work trees above a path whose last two names could belong to a folder of hooks.
     pub fn follow_work_trees(&mut self, changing: &Path) {
         let (found, grants) = (&*self.found, &self.files.write);

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 use nix::fcntl::OFlag;
 
+use super::checker::Checker;
 use super::classify::{Class, Pointer, View};
-use super::judge::Judge;
 use super::moves::{Arrival, is_empty};
 use super::places::{hook_trails, relative_hook_folders};
-use super::stop::{Ruling, protected};
+use super::rejection::{Checked, protected};
 use crate::base::descriptors::{Copy, entry_at, open_entry, unlink};
 use crate::base::entry::{Change, Entry, Kind};
 use crate::base::paths;
@@ -28,14 +28,14 @@ pub struct Replacement {
 }
 
 impl Replacement {
-    pub fn install(self, recorder: &mut Recorder) -> Ruling {
+    pub fn install(self, recorder: &mut Recorder) -> Checked {
         let entry = entry_at(&self.path)?;
         record_write(&entry, recorder)?;
         Ok(self.copy.install(&entry)?)
     }
 }
 
-fn record_write(entry: &Entry, recorder: &mut Recorder) -> Ruling {
+fn record_write(entry: &Entry, recorder: &mut Recorder) -> Checked {
     let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC;
     Ok(recorder.before(&Change::Open { entry, flags, mode: 0o644 })?)
 }
@@ -44,9 +44,9 @@ pub fn read_entry(entry: &Entry) -> io::Result<Copy> {
     Copy::of(&open_entry(entry, OFlag::O_RDONLY)?, config::MAX_BYTES)
 }
 
-impl Judge {
+impl Checker {
     /// Checks the file at `source`, which is about to become a config or pointer file.
-    pub fn vet(&mut self, source: &Path, arrival: Arrival, class: Class) -> Ruling<Replacement> {
+    pub fn vet(&mut self, source: &Path, arrival: Arrival, class: Class) -> Checked<Replacement> {
         let mut copy = read_entry(&entry_at(source)?)?;
         match class {
             Class::Pointer(kind) => {
@@ -64,12 +64,12 @@ impl Judge {
         to: &Entry,
         class: Class,
         recorder: &mut Recorder,
-    ) -> Ruling {
+    ) -> Checked {
         self.leave(from.path(), Kind::File)?;
         let copy = read_entry(from)?;
         recorder.before(&Change::Remove { entry: from })?;
         self.install(to, class, copy, recorder)?;
-        self.note_gone(from.path());
+        self.ownership.note_gone(from.path());
         Ok(unlink(from)?)
     }
 
@@ -80,9 +80,9 @@ impl Judge {
         class: Class,
         mut copy: Copy,
         recorder: &mut Recorder,
-    ) -> Ruling {
+    ) -> Checked {
         let (path, view) = (entry.path(), View::default());
-        let is_runs = entry.stat.is_none() || self.is_earlier_runs(path);
+        let is_runs = entry.stat.is_none() || self.earlier_runs.made(path);
         let mut replacements = Vec::new();
         if let Class::Pointer(kind) = class {
             if let Some(present) = entry.kind() {
@@ -111,7 +111,9 @@ impl Judge {
         }
         replacements.push(Replacement { path: path.to_owned(), copy });
         replacements.into_iter().try_for_each(|replacement| replacement.install(recorder))?;
-        self.own.extend(is_runs.then_some(path));
+        if is_runs {
+            self.ownership.add_own_file(path);
+        }
         Ok(())
     }
 
@@ -121,15 +123,16 @@ impl Judge {
         real: &[u8],
         proposed: &[u8],
         view: View,
-    ) -> Ruling<Vec<u8>> {
+    ) -> Checked<Vec<u8>> {
         // A repeated `git init` takes our refusal to change the config's mode to mean that the file
         // system has no modes.
         let misled = self.mode_probed && real.contains_str("filemode = true");
         let corrected = misled.then(|| proposed.replace("filemode = false", "filemode = true"));
         let masked = self.hidden.contains(path);
         let git_dir = parent(path);
-        let movable =
-            real.is_empty() || self.is_own(path) || git_dir.iter().any(|name| name == "modules");
+        let movable = real.is_empty()
+            || self.ownership.is_own(path)
+            || git_dir.iter().any(|name| name == "modules");
         // A submodule's config says where its work tree is.
         let vouch = |setting: &Setting, added: bool| {
             setting.is("core", "worktree")
@@ -155,7 +158,7 @@ impl Judge {
         })
     }
 
-    fn check_pointer(&mut self, kind: Pointer, path: &Path, content: &[u8], view: View) -> Ruling {
+    fn check_pointer(&mut self, kind: Pointer, path: &Path, content: &[u8], view: View) -> Checked {
         let folder = parent(path);
         let sound = match kind {
             // Some tools leave an empty one, to stop git from looking further up.
@@ -182,7 +185,7 @@ impl Judge {
     }
 
     /// A relative `core.hooksPath` holds in every work tree of its repository.
-    pub fn admit_work_tree(&mut self, top: &Path, git_dir: &Path, view: View) -> Ruling {
+    pub fn admit_work_tree(&mut self, top: &Path, git_dir: &Path, view: View) -> Checked {
         let linked = fold(parent(git_dir)).ends_with("worktrees");
         let common = if linked { parent(parent(git_dir)) } else { git_dir };
         let (found, files) = (self.found.clone(), self.files.clone());
@@ -202,9 +205,8 @@ impl Judge {
         }
         // An empty folder that waits for its submodule holds nothing of the user's: it is a clone.
         if is_empty(top) && self.checkouts.is_submodule(top) {
-            self.users_folders();
-            self.users_folders.get_mut().map(|folders| folders.remove(&fold(top)));
-            self.made.insert(top);
+            self.ownership.edit_users_folders(|folders| _ = folders.remove(&fold(top)));
+            self.ownership.add_made_folder(top);
         }
         if known.is_some() && self.class_in(top) != Class::Named {
             let (git_dir, common) = (git_dir.to_owned(), common.to_owned());

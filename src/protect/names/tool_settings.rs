@@ -4,16 +4,16 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 
-use super::judge::Judge;
+use super::checker::Checker;
+use super::rejection::{Checked, protected};
 use super::repository::{Replacement, read_entry};
-use super::stop::{Ruling, protected};
 use crate::base::descriptors::unlink;
 use crate::base::document::{Format, first_difference};
 use crate::base::entry::{Change, Entry, Kind};
 use crate::base::text::printable;
 use crate::journal::Recorder;
 
-impl Judge {
+impl Checker {
     pub fn is_tool_settings(&self, entry: &Entry) -> bool {
         self.files.harmless.contains_key(entry.path())
             && entry.kind().is_none_or(|kind| kind == Kind::File)
@@ -25,7 +25,7 @@ impl Judge {
         from: &Entry,
         to: &Entry,
         recorder: &mut Recorder,
-    ) -> Ruling {
+    ) -> Checked {
         self.leave(from.path(), Kind::File)?;
         let (mut copy, real) = (read_entry(from)?, to.stat.map(|_| read_entry(to)).transpose()?);
         let old = real.as_ref().map_or(&[][..], |real| &real.content);
@@ -33,11 +33,11 @@ impl Judge {
         copy.mode = real.map_or(copy.mode, |real| real.mode);
         recorder.before(&Change::Remove { entry: from })?;
         Replacement { path: to.path().to_owned(), copy }.install(recorder)?;
-        self.note_gone(from.path());
+        self.ownership.note_gone(from.path());
         Ok(unlink(from)?)
     }
 
-    fn check_tool_settings(&self, path: &Path, old: &[u8], new: &[u8]) -> Ruling {
+    fn check_tool_settings(&self, path: &Path, old: &[u8], new: &[u8]) -> Checked {
         let format = Format::of(path);
         // Parsers disagree on whether a lone carriage return ends a comment.
         let is_plain = !new.lines().any(|line| line.contains(&b'\r'));

@@ -26,7 +26,7 @@ use crate::base::walk::list;
 use crate::protect::Survey;
 use crate::protect::git::layout::Repository;
 use crate::protect::git::{config, credentials, history};
-use crate::protect::names::Guard;
+use crate::protect::names::Protection;
 use crate::sys::lease::has_writer;
 
 /// Device and inode.
@@ -88,7 +88,7 @@ impl LiveSecrets {
 
     /// Hides the file at `path` if it is a secret of the host's. An error means that it is one, and
     /// still readable.
-    pub fn examine(&mut self, path: &Path, guard: &mut Guard) -> io::Result<()> {
+    pub fn examine(&mut self, path: &Path, protection: &mut Protection) -> io::Result<()> {
         let Some(rule) = self.baseline.late_rule(path) else { return Ok(()) };
         // Through a link in its folder's place, a path could lead into a hidden folder.
         let Some(metadata) = entry_at(path).ok().and_then(|_| fs::symlink_metadata(path).ok())
@@ -97,13 +97,14 @@ impl LiveSecrets {
             return Ok(());
         };
         if !metadata.is_symlink() {
-            return self.examine_file(path, &metadata, rule, guard);
+            return self.examine_file(path, &metadata, rule, protection);
         }
         let trail =
             self.baseline.names.follow(path).filter(|_| !self.is_own(&Stamp::of(&metadata)));
         let target =
             trail.and_then(|trail| Some((fs::symlink_metadata(&trail.end).ok()?, trail.end)));
-        target.map_or(Ok(()), |(metadata, end)| self.examine_file(&end, &metadata, rule, guard))
+        target
+            .map_or(Ok(()), |(metadata, end)| self.examine_file(&end, &metadata, rule, protection))
     }
 
     fn examine_file(
@@ -111,9 +112,9 @@ impl LiveSecrets {
         path: &Path,
         metadata: &Metadata,
         rule: Rule,
-        guard: &mut Guard,
+        protection: &mut Protection,
     ) -> io::Result<()> {
-        if !metadata.is_file() || guard.hides(path) {
+        if !metadata.is_file() || protection.hides(path) {
             return Ok(());
         }
         let version = (Stamp::of(metadata), name_of(path));
@@ -125,11 +126,11 @@ impl LiveSecrets {
             return Ok(());
         };
         let is_untracked = mask.source == Source::Nowhere;
-        self.hide(path, mask, guard)?;
+        self.hide(path, mask, protection)?;
         if self.stand_ins.is_none() || self.opened.contains(&version.0.file) {
             self.notices.extend(self.exposed.notice(path));
         }
-        if is_untracked { self.exclude(path, guard) } else { Ok(()) }
+        if is_untracked { self.exclude(path, protection) } else { Ok(()) }
     }
 
     fn mask_for(&self, path: &Path, rule: Rule) -> Option<Mask> {
@@ -153,10 +154,10 @@ impl LiveSecrets {
         is_readable.then_some((repository, path.strip_prefix(top).ok()?))
     }
 
-    fn hide(&mut self, path: &Path, mask: Mask, guard: &mut Guard) -> io::Result<()> {
+    fn hide(&mut self, path: &Path, mask: Mask, protection: &mut Protection) -> io::Result<()> {
         self.visible.remove(path);
         self.masks.put(path.to_owned(), mask.clone());
-        guard.hide(path, &mask);
+        protection.hide(path, &mask);
         if let Some(stand_ins) = &mut self.stand_ins {
             stand_ins.add(path, mask);
             return Ok(());
@@ -169,19 +170,19 @@ impl LiveSecrets {
     /// So that `git add -A` does not add the stand-in, after which the host's git would take the
     /// secret for an edit. The command's variables are set by now, so the line goes into its view
     /// of the repository's own list.
-    fn exclude(&mut self, path: &Path, guard: &mut Guard) -> io::Result<()> {
+    fn exclude(&mut self, path: &Path, protection: &mut Protection) -> io::Result<()> {
         let Some((repository, file)) = self.repository_of(path) else { return Ok(()) };
         let list = repository.common.join("info/exclude");
         let lines = match self.masks.all.get(&list) {
             Some(Mask { shown: Shown::File { content, .. }, .. }) => Some(content.clone()),
-            _ if guard.hides(&list) || entry_at(&list).is_err() => None,
+            _ if protection.hides(&list) || entry_at(&list).is_err() => None,
             _ => {
                 read_regular(&list, config::MAX_BYTES).ok().map(|text| [&text[..], b"\n"].concat())
             }
         };
         let Some(lines) = lines else { return Ok(()) };
         let shown = Shown::File { content: [lines, ignore_line(file)].concat(), executable: false };
-        self.hide(&list, Mask { shown, source: Source::Given, reported: false }, guard)
+        self.hide(&list, Mask { shown, source: Source::Given, reported: false }, protection)
     }
 
     /// The command gets the real file. It can read what the host adds to it for as long as it is open.
@@ -192,24 +193,24 @@ impl LiveSecrets {
     }
 
     /// The run has made this change.
-    pub fn note_change(&mut self, change: &Change, guard: &Guard) {
+    pub fn note_change(&mut self, change: &Change, protection: &Protection) {
         match *change {
             Change::Open { entry, .. } | Change::Symlink { entry, .. } => {
-                self.claim(entry.path(), guard)
+                self.claim(entry.path(), protection)
             }
             Change::Metadata { entry } | Change::Make { entry, kind: Kind::File } => {
-                self.claim(entry.path(), guard)
+                self.claim(entry.path(), protection)
             }
-            Change::Link { to, .. } => self.claim(to.path(), guard),
+            Change::Link { to, .. } => self.claim(to.path(), protection),
             Change::Rename { from, to, exchange } => {
                 for (old, new) in
                     [(from, to), (to, from)].into_iter().take(1 + usize::from(exchange))
                 {
                     match old.kind() {
-                        Some(Kind::Folder) => self.claim_moved(old.path(), new.path(), guard),
+                        Some(Kind::Folder) => self.claim_moved(old.path(), new.path(), protection),
                         // An edit of a file that a profile shows does not make it the run's.
                         _ if self.baseline.names.is_exempt(new.path()) => self.disown(new.path()),
-                        _ => self.claim(new.path(), guard),
+                        _ => self.claim(new.path(), protection),
                     }
                 }
             }
@@ -218,11 +219,11 @@ impl LiveSecrets {
         self.settle();
     }
 
-    fn claim(&mut self, path: &Path, guard: &Guard) {
+    fn claim(&mut self, path: &Path, protection: &Protection) {
         // The run edits a config without seeing all of it.
         if self.baseline.late_rule(path).is_none()
             || self.baseline.is_git_config(path)
-            || guard.hides(path)
+            || protection.hides(path)
         {
             return;
         }
@@ -250,7 +251,7 @@ impl LiveSecrets {
     }
 
     /// A file that only its folder's new name makes a candidate was the run's to read before.
-    fn claim_moved(&mut self, old: &Path, new: &Path, guard: &Guard) {
+    fn claim_moved(&mut self, old: &Path, new: &Path, protection: &Protection) {
         let (baseline, mut listed) = (Arc::clone(&self.baseline), Vec::new());
         let scope = baseline.names.scope_at(new).unwrap_or_default();
         if scope.foreign || list(new, &mut listed).is_err() {
@@ -260,9 +261,9 @@ impl LiveSecrets {
         for item in listed {
             let (old, new) = (old.join(&item.name), new.join(&item.name));
             if item.kind == Kind::Folder && is_deeper_too {
-                self.claim_moved(&old, &new, guard);
+                self.claim_moved(&old, &new, protection);
             } else if item.kind == Kind::File && baseline.late_rule(&old).is_none() {
-                self.claim(&new, guard);
+                self.claim(&new, protection);
                 self.settle();
             }
         }

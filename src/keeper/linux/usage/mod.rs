@@ -29,14 +29,14 @@ pub struct Watched<'a> {
     pub private: Option<BorrowedFd<'a>>,
     /// Without namespaces, the folder that holds them.
     pub root: Option<&'a Path>,
-    pub changes: &'a std::sync::Mutex<Option<super::changes::Changes>>,
+    pub handlers: &'a super::handlers::Shared,
 }
 
 impl Members for Watched<'_> {
     /// A call in progress does the same, and must not hold up the deadline.
     fn tick(&self) {
-        if let Ok(mut changes) = self.changes.try_lock() {
-            changes.iter_mut().for_each(|changes| changes.recorder.tick());
+        if let Ok(mut handlers) = self.handlers.try_lock() {
+            handlers.iter_mut().for_each(|handlers| handlers.changes().tick());
         }
     }
 

@@ -9,12 +9,12 @@ use nix::sys::stat::{FchmodatFlags, FileStat, Mode, UtimensatFlags, fchmodat, ut
 use nix::sys::time::TimeSpec;
 use nix::unistd::{Gid, Uid, fchownat};
 
-use super::caller::Caller;
-use super::calls::{Answer, done};
-use super::changes::Changes;
-use super::groups::locate;
-use super::resolve::{PathArgument, Resolver, Target, through_proc};
+use super::FileCalls;
 use crate::base::entry::{Change, Entry, Kind};
+use crate::keeper::linux::caller::Caller;
+use crate::keeper::linux::calls::{Answer, done};
+use crate::keeper::linux::groups::locate;
+use crate::keeper::linux::resolve::{PathArgument, Resolver, Target, through_proc};
 use crate::sys::attributes;
 
 pub enum Subject {
@@ -136,7 +136,7 @@ impl Setting {
     }
 }
 
-impl Changes {
+impl FileCalls {
     pub fn set_metadata(
         &mut self,
         caller: &Caller,
@@ -150,7 +150,7 @@ impl Changes {
             }
         };
         // The user namespace has one user and one group, and calls any other id invalid.
-        let groups = self.groups.clone();
+        let groups = self.changes.groups().cloned();
         let with_other_ids = |file: BorrowedFd<'_>| match (setting, &groups) {
             (Setting::Owner(user, group), Some(groups)) => {
                 groups.lock().set_owner(caller, file, *user, *group)
@@ -163,17 +163,17 @@ impl Changes {
         match target {
             Target::Named(entry) => {
                 self.check_mode(&entry.stat.ok_or(Errno::ENOENT)?, setting)?;
-                let zone = self.writable("change", entry.path())?;
+                let zone = self.changes.writable("change", entry.path())?;
                 let apply = || match setting.apply_to_name(&entry) {
                     Err(Errno::EINVAL) => done(with_other_ids(locate(&entry)?.as_fd())),
                     result => done(result),
                 };
-                self.make(caller, zone, &Change::Metadata { entry: &entry }, apply)
+                self.changes.make(caller, zone, &Change::Metadata { entry: &entry }, apply)
             }
             Target::Unnamed { file, stat, hint } => {
                 // A pipe or a socket has no place in any folder; `hint` is then `pipe:[7]`.
                 let is_nowhere = stat.st_nlink == 0 || !hint.is_absolute();
-                if !is_nowhere && !self.hard_links.is_made_unnamed(&stat) {
+                if !is_nowhere && !self.changes.hard_links().is_made_unnamed(&stat) {
                     return Err(Errno::EPERM);
                 }
                 self.check_mode(&stat, setting)?;

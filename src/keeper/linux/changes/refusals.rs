@@ -9,10 +9,10 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::{Mode, fstat};
 use nix::unistd::Pid;
 
-use super::caller::{Caller, read_text};
-use super::calls::{Answer, Reply};
-use super::changes::Changes;
+use super::Changes;
 use crate::base::descriptors::through_proc;
+use crate::keeper::linux::caller::{Caller, read_text};
+use crate::keeper::linux::calls::{Answer, Reply};
 use crate::protect::names::Abort;
 use crate::sandbox::linux::syscalls::DRAFTS;
 use crate::sys::seccomp::Notification;
@@ -21,7 +21,7 @@ impl Changes {
     /// If the open gives a file that is judged by its content, hands it over under a watched number.
     pub fn watch_close(&self, caller: &Caller, reply: Reply) -> Reply {
         if let Reply::Descriptor { file, close_on_exec } = &reply
-            && self.guard.is_draft(file.as_fd())
+            && self.protection.is_draft(file.as_fd())
             && let Some(free) = DRAFTS.into_iter().find(|number| caller.hint(*number).is_err())
             && let Ok(number) = caller.listener.add_descriptor(
                 caller.call.id,
@@ -38,7 +38,7 @@ impl Changes {
     /// Content that is refused fails the `close`, as a full disk does on a network file system.
     pub fn close(&mut self, caller: &Caller) -> Answer {
         let file = caller.locate(caller.int(0)).ok();
-        let denial = file.and_then(|file| self.guard.close(file.as_fd(), &mut self.recorder));
+        let denial = file.and_then(|file| self.protection.close(file.as_fd(), &mut self.recorder));
         self.recorder.after(None);
         match denial {
             Some(denial) => {

@@ -8,16 +8,16 @@ use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::stat::{Mode, fstat};
 
-use super::caller::Caller;
-use super::calls::{Answer, Reply, done};
-use super::changes::Changes;
-use super::resolve::{PathArgument, Resolver, Target, same_file, through_proc};
+use super::FileCalls;
 use crate::base::denial::{Denial, Guarantee};
 use crate::base::entry::{Change, Entry, Kind};
+use crate::keeper::linux::caller::Caller;
+use crate::keeper::linux::calls::{Answer, Reply, done};
+use crate::keeper::linux::resolve::{PathArgument, Resolver, Target, same_file, through_proc};
 use crate::sandbox::linux::plan::Zone;
 use crate::sandbox::linux::syscalls::CHANGING_OPEN;
 
-impl Changes {
+impl FileCalls {
     pub fn open(
         &mut self,
         caller: &Caller,
@@ -37,7 +37,7 @@ impl Changes {
             || flags.intersects(OFlag::O_PATH | OFlag::O_DIRECTORY)
         {
             Ok(reply)
-        } else if self.intercepts.every_open || flags.contains(OFlag::O_TRUNC) {
+        } else if self.opens_every_file || flags.contains(OFlag::O_TRUNC) {
             // Below ABI 3 it would let an open for reading truncate any file.
             self.open_for_reading(caller, argument, flags.difference(OFlag::O_ACCMODE))
         } else {
@@ -69,7 +69,7 @@ impl Changes {
             Target::Unnamed { file, stat, hint }
                 if Kind::of(&stat) == Kind::File
                     && stat.st_nlink == 0
-                    && self.stand_in(&hint, &stat).is_none() =>
+                    && self.changes.stand_in(&hint, &stat).is_none() =>
             {
                 caller.confirm()?;
                 let reopened = nix::fcntl::open(
@@ -94,28 +94,31 @@ impl Changes {
             }
             Some(libc::S_IFIFO) => return self.open_fifo(caller, entry, flags),
             Some(libc::S_IFREG)
-                if self.zones.of(entry.path()) == Zone::Closed && is_stream(caller, &entry) =>
+                if self.changes.zones().of(entry.path()) == Zone::Closed
+                    && is_stream(caller, &entry) =>
             {
                 return Ok(Reply::Continue);
             }
-            Some(libc::S_IFCHR) if self.is_hosts_terminal(&entry) && entry.path() != "/dev/tty" => {
-                return self.open_terminal(caller, &entry, flags);
+            Some(libc::S_IFCHR)
+                if self.terminals.is_hosts(&entry) && entry.path() != "/dev/tty" =>
+            {
+                return self.terminals.open(caller, &entry, flags);
             }
             // Under another name, which the guard does not know as hidden.
             Some(libc::S_IFREG)
                 if flags.contains(OFlag::O_RDWR)
-                    && !(self.zones.of(entry.path()) == Zone::Supervised
-                        && self.guard.hides(entry.path()))
-                    && entry
-                        .stat
-                        .is_some_and(|stat| self.stand_in(entry.path(), &stat).is_some()) =>
+                    && !(self.changes.zones().of(entry.path()) == Zone::Supervised
+                        && self.changes.hides(entry.path()))
+                    && entry.stat.is_some_and(|stat| {
+                        self.changes.stand_in(entry.path(), &stat).is_some()
+                    }) =>
             {
                 return Err(Errno::EACCES);
             }
             Some(libc::S_IFREG) => "write",
             Some(_) => return Ok(Reply::Continue),
         };
-        let zone = self.writable(action, entry.path())?;
+        let zone = self.changes.writable(action, entry.path())?;
         if entry.stat.is_none() || flags.contains(OFlag::O_TRUNC) {
             // Or the file would be made or emptied for an open that then fails.
             caller.check_room()?;
@@ -124,10 +127,10 @@ impl Changes {
             if entry.stat.is_none() { self.mode_for(entry.path(), mode) } else { Mode::empty() };
         let umask = if entry.stat.is_none() { self.umask.adopt(caller)? } else { Mode::empty() };
         let change = Change::Open { entry: &entry, flags, mode: (mode & !umask).bits() };
-        let reply = self.make(caller, zone, &change, || {
+        let reply = self.changes.make(caller, zone, &change, || {
             Ok(hand_over(open_name(entry.folder(), entry.name(), flags, mode)?, flags))
         })?;
-        Ok(self.watch_close(caller, reply))
+        Ok(self.changes.watch_close(caller, reply))
     }
 
     /// `O_TMPFILE`. Nothing shows until the file is linked, and that is judged then.
@@ -144,17 +147,17 @@ impl Changes {
             return Ok(Reply::Continue);
         };
         folder.stat.ok_or(Errno::ENOENT)?;
-        self.writable("create", folder.path())?;
+        self.changes.writable("create", folder.path())?;
         self.umask.adopt(caller)?;
         caller.confirm()?;
         let mode = self.mode_for(folder.path(), mode);
         let file = open_name(folder.folder(), folder.name(), flags, mode)?;
-        self.hard_links.made_unnamed(&fstat(&file)?);
+        self.changes.hard_links().made_unnamed(&fstat(&file)?);
         Ok(hand_over(file, flags))
     }
 
     fn open_fifo(&mut self, caller: &Caller, entry: Entry, flags: OFlag) -> Answer {
-        self.writable("write", entry.path())?;
+        self.changes.writable("write", entry.path())?;
         // Held, so that the name cannot become another file's while the open waits.
         let fifo = open_name(entry.folder(), entry.name(), OFlag::O_PATH, Mode::empty())?;
         if fstat(&fifo)?.st_mode & libc::S_IFMT != libc::S_IFIFO {
@@ -176,18 +179,20 @@ impl Changes {
             Kind::Folder => return Err(Errno::EISDIR),
             Kind::Link | Kind::Special => return Err(Errno::EINVAL),
         }
-        let (zone, flags) = (self.writable("write", entry.path())?, OFlag::O_WRONLY);
-        let opened =
-            self.make(caller, zone, &Change::Open { entry: &entry, flags, mode: 0 }, || {
-                Ok(hand_over(open_name(entry.folder(), entry.name(), flags, Mode::empty())?, flags))
-            })?;
+        let (zone, flags) = (self.changes.writable("write", entry.path())?, OFlag::O_WRONLY);
+        let opened = self.changes.make(
+            caller,
+            zone,
+            &Change::Open { entry: &entry, flags, mode: 0 },
+            || Ok(hand_over(open_name(entry.folder(), entry.name(), flags, Mode::empty())?, flags)),
+        )?;
         match opened {
             Reply::Descriptor { file, .. } => done(nix::unistd::ftruncate(file, length)),
             reply => Ok(reply),
         }
     }
 
-    /// [`Changes::new_mode`], with a denial on record if that leaves out any bit.
+    /// [`FileCalls::new_mode`], with a denial on record if that leaves out any bit.
     fn mode_for(&mut self, path: &Path, requested: i32) -> Mode {
         let mode = self.new_mode(requested);
         if mode != Mode::from_bits_truncate(requested as u32) {

@@ -9,13 +9,13 @@ use nix::errno::Errno;
 use nix::sys::socket::{self, Backlog, SockaddrStorage, UnixAddr, getsockopt, sockopt};
 use nix::sys::stat::fstat;
 
-use super::caller::Caller;
-use super::calls::{Answer, Reply, done};
-use super::changes::Changes;
-use super::connector::{in_family_of, internet_address};
-use super::listeners::{Listener, listeners};
+use super::SocketCalls;
 use super::own_sockets::open_sockets;
-use super::tree::Tree;
+use crate::keeper::linux::caller::Caller;
+use crate::keeper::linux::calls::{Answer, Reply, done};
+use crate::keeper::linux::connector::{in_family_of, internet_address};
+use crate::keeper::linux::listeners::{Listener, listeners};
+use crate::keeper::linux::tree::Tree;
 
 /// Sockets are known by their inodes.
 #[derive(Default)]
@@ -104,7 +104,7 @@ impl OwnServers {
     }
 }
 
-impl Changes {
+impl SocketCalls {
     pub fn listen(&mut self, caller: &Caller) -> Answer {
         let socket = match self.socket_of(caller) {
             Err(Errno::EISCONN) => {

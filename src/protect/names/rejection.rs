@@ -10,29 +10,29 @@ use crate::base::denial::{Denial, Guarantee};
 use crate::base::entry::{Change, Kind};
 use crate::journal::Refusal;
 
-pub type Ruling<T = ()> = Result<T, Stop>;
+pub type Checked<T = ()> = Result<T, Rejection>;
 
 #[derive(Debug)]
-pub enum Stop {
+pub enum Rejection {
     Refuse { guarantee: Guarantee, path: PathBuf, reason: String },
     Unrecorded(Denial),
     Fail(Errno),
 }
 
-pub fn protected<T>(path: &Path, reason: impl ToString) -> Ruling<T> {
-    Err(Stop::Refuse {
+pub fn protected<T>(path: &Path, reason: impl ToString) -> Checked<T> {
+    Err(Rejection::Refuse {
         guarantee: Guarantee::Protected,
         path: path.into(),
         reason: reason.to_string(),
     })
 }
 
-pub fn secret<T>(path: &Path) -> Ruling<T> {
+pub fn secret<T>(path: &Path) -> Checked<T> {
     let reason = "it is a hidden secret file".into();
-    Err(Stop::Refuse { guarantee: Guarantee::Secrets, path: path.into(), reason })
+    Err(Rejection::Refuse { guarantee: Guarantee::Secrets, path: path.into(), reason })
 }
 
-impl Stop {
+impl Rejection {
     pub fn verdict(self, action: &str) -> Decision {
         self.into_denial(action).map_or_else(Decision::Fail, Decision::Refuse)
     }
@@ -61,7 +61,7 @@ impl Stop {
     }
 }
 
-impl From<io::Error> for Stop {
+impl From<io::Error> for Rejection {
     fn from(error: io::Error) -> Self {
         let too_large = error.kind() == io::ErrorKind::FileTooLarge;
         let otherwise = if too_large { Errno::EFBIG } else { Errno::EINVAL };
@@ -69,13 +69,13 @@ impl From<io::Error> for Stop {
     }
 }
 
-impl From<Errno> for Stop {
+impl From<Errno> for Rejection {
     fn from(errno: Errno) -> Self {
         Self::Fail(errno)
     }
 }
 
-impl From<Refusal> for Stop {
+impl From<Refusal> for Rejection {
     fn from(refusal: Refusal) -> Self {
         Self::Unrecorded(refusal.denial)
     }

@@ -1,14 +1,18 @@
 //! Hides the secrets that the host writes during the run, and tells of the hidden files that were
 //! read.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::mpsc;
 
 use nix::errno::Errno;
+use nix::sys::stat::FileStat;
 
-use super::changes::Changes;
-use crate::base::entry::Change;
+use super::Changes;
+use crate::base::entry::{Change, Kind};
 use crate::keeper::channel::KeeperMessage;
+use crate::keeper::linux::handlers::Shared;
 use crate::protect::Survey;
 use crate::protect::names::entries;
 use crate::protect::secrets::{Examiner, Watcher};
@@ -17,8 +21,6 @@ use crate::sandbox::{ApplyError, Step};
 
 /// So many stamps fit in one message.
 const STAMPS_PER_MESSAGE: usize = 512;
-
-type Shared = Arc<Mutex<Option<Changes>>>;
 
 /// The thread starts before the command, which could use up the process cap, and waits to be sent
 /// the keeper's state.
@@ -32,15 +34,15 @@ pub fn start_watcher(survey: &Survey) -> Result<mpsc::SyncSender<Shared>, ApplyE
 /// Under the lock, no change of the run's is half made, so what is new is the host's.
 impl Examiner for Shared {
     fn examine(&self, path: &Path) -> Option<()> {
-        let mut changes = self.lock().ok()?;
-        let changes = changes.as_mut()?;
+        let mut handlers = self.lock().ok()?;
+        let changes = handlers.as_mut()?.changes();
         changes.secrets.settle();
         // If a mask cannot be mounted, the renewer ends the run.
         changes.examine(path).ok()
     }
 
     fn visible(&self) -> Option<Vec<PathBuf>> {
-        Some(self.lock().ok()?.as_ref()?.secrets.visible())
+        Some(self.lock().ok()?.as_mut()?.changes().secrets.visible())
     }
 }
 
@@ -50,7 +52,7 @@ impl Changes {
         if matches!(self.zones.of(path), Zone::Private | Zone::State) {
             return Ok(());
         }
-        let outcome = self.secrets.examine(path, &mut self.guard);
+        let outcome = self.secrets.examine(path, &mut self.protection);
         self.secrets
             .notices
             .drain(..)
@@ -58,15 +60,43 @@ impl Changes {
         outcome.map_err(|_| Errno::EACCES)
     }
 
-    /// The watcher may not have come to them yet.
-    pub fn examine_before(&mut self, change: &Change) -> nix::Result<()> {
+    /// The same for a file that the command is opening, which counts as a read.
+    pub fn examine_opened(&mut self, path: &Path, stat: &FileStat) -> nix::Result<()> {
+        self.examine(path)?;
+        self.secrets.note_open(path, (stat.st_dev, stat.st_ino));
+        Ok(())
+    }
+
+    pub fn hides(&self, path: &Path) -> bool {
+        self.protection.hides(path)
+    }
+
+    pub fn is_hidden_name(&self, name: &OsStr) -> bool {
+        self.secrets.stand_ins.as_ref().is_some_and(|all| all.has_name(name))
+    }
+
+    /// What the command gets in place of this file, if it is hidden.
+    pub fn stand_in(&self, path: &Path, stat: &FileStat) -> Option<Vec<u8>> {
+        let stand_ins = self.secrets.stand_ins.as_ref().filter(|_| Kind::of(stat) == Kind::File)?;
+        // A file that the host has replaced is still the secret.
+        let former = path.as_os_str().as_bytes().strip_suffix(b" (deleted)").map(OsStr::from_bytes);
+        let by_name = [path].into_iter().chain(former.map(Path::new)).find(|path| self.hides(path));
+        by_name.or_else(|| stand_ins.hidden_as(stat)).map(|path| stand_ins.content(path))
+    }
+
+    pub fn note_stand_in_read(&self, path: &Path) {
+        self.secrets.denial_for(path).into_iter().for_each(|denial| self.denials.record(denial));
+    }
+
+    /// The watcher may not have reached the files of this change yet.
+    pub(super) fn examine_before(&mut self, change: &Change) -> nix::Result<()> {
         let mut present =
             entries(change).into_iter().flatten().filter(|entry| entry.stat.is_some());
         present.try_for_each(|entry| self.examine(entry.path()))
     }
 
     /// `last_changes` are the guard's, which may rewrite a file that the run made.
-    pub fn finish_secrets(&mut self, last_changes: impl FnOnce(&mut Self)) {
+    pub(super) fn finish_secrets(&mut self, last_changes: impl FnOnce(&mut Self)) {
         self.secrets.reads().into_iter().for_each(|denial| self.denials.record(denial));
         let own = self.secrets.own_paths();
         last_changes(self);

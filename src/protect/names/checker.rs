@@ -1,7 +1,6 @@
 //! The rule for each kind of change, and what the guard remembers.
 
 use std::cell::OnceCell;
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,46 +12,36 @@ use super::aliases::Aliases;
 use super::checkout::Checkouts;
 use super::classify::{Class, View};
 use super::dotenv::Dotenvs;
-use super::earlier_runs::{Stamp, stamp};
+use super::earlier_runs::{EarlierRuns, Stamp, stamp};
 use super::moves::Arrival;
+use super::note_writer::NoteWriter;
 use super::notes::{Note, Notes};
 use super::operation::Operations;
+use super::ownership::Ownership;
 use super::pending::Pending;
 use super::process::Process;
 use super::profiles;
 use super::python_modules::PythonModules;
 use super::reconfigured::Configs;
-use super::stop::{Ruling, action, protected};
+use super::rejection::{Checked, action, protected};
 use super::{Decision, Places};
 use crate::base::entry::{Change, Entry, Kind};
 use crate::base::files::Files;
-use crate::base::paths::{PathSet, fold, in_dependency_folder, parent};
+use crate::base::paths::{PathSet, fold, in_dependency_folder};
 use crate::journal::Recorder;
 use crate::protect::secrets::Masks;
 use crate::protect::survey::Found;
 
-pub struct Judge {
+pub struct Checker {
     pub files: Arc<Files>,
     pub found: Arc<Found>,
     pub masks: Masks,
     pub places: Places,
     /// Where the masks are now.
     pub hidden: PathSet,
-    /// Folded. See [`Self::users_folders`].
-    pub users_folders: OnceCell<PathSet>,
-    /// The topmost folders that this run made or moved.
-    pub made: PathSet,
-    /// Protected files that this run created.
-    pub own: PathSet,
-    pub earlier_runs: OnceCell<HashSet<Stamp>>,
-    /// None where nothing is changed, as for `profile explain`.
-    pub notes: Option<Arc<Notes>>,
-    /// The flagged names, possible profiles and rebases' folders that are in the notes.
-    flagged: PathSet,
-    profiles: PathSet,
-    pub rebases: PathSet,
-    /// The protected files that arrive with the change that was last allowed.
-    pub arriving: Vec<PathBuf>,
+    pub ownership: Ownership,
+    pub earlier_runs: EarlierRuns,
+    pub notes: NoteWriter,
     /// Git has tried to change the mode of a config file of the user's.
     pub mode_probed: bool,
     /// The thread whose call is being judged.
@@ -66,20 +55,19 @@ pub struct Judge {
     pub dotenvs: Dotenvs,
 }
 
-impl Judge {
-    pub fn new(files: Arc<Files>, found: Arc<Found>, masks: Masks) -> Self {
+impl Checker {
+    pub fn new(
+        files: Arc<Files>,
+        found: Arc<Found>,
+        masks: Masks,
+        notes: Option<Arc<Notes>>,
+    ) -> Self {
         Self {
             places: found.places.clone(),
             hidden: masks.paths().collect(),
-            users_folders: OnceCell::new(),
-            made: PathSet::default(),
-            own: PathSet::default(),
-            earlier_runs: OnceCell::new(),
-            notes: None,
-            flagged: PathSet::default(),
-            profiles: PathSet::default(),
-            rebases: PathSet::default(),
-            arriving: Vec::new(),
+            ownership: Ownership::new(found.clone()),
+            earlier_runs: EarlierRuns::new(notes.clone()),
+            notes: NoteWriter::new(notes),
             mode_probed: false,
             caller: Pid::from_raw(0),
             operations: Operations::default(),
@@ -95,18 +83,6 @@ impl Judge {
         }
     }
 
-    /// The paths that led to a folder at launch.
-    pub fn users_folders(&self) -> &PathSet {
-        self.users_folders.get_or_init(|| {
-            let links = self.found.links.iter().filter(|link| link.is_dir());
-            self.found.folders.iter().chain(links).map(|path| fold(path)).collect()
-        })
-    }
-
-    pub fn is_own(&self, path: &Path) -> bool {
-        self.own.contains(path) || self.made.covering(parent(path)).is_some()
-    }
-
     pub fn verdict(&mut self, change: &Change, caller: Pid, recorder: &mut Recorder) -> Decision {
         self.caller = caller;
         self.operations.begin(caller, change);
@@ -119,14 +95,17 @@ impl Judge {
     }
 
     pub fn decide(&mut self, change: &Change, recorder: &mut Recorder) -> Decision {
-        match self.rule(change, recorder).unwrap_or_else(|stop| stop.verdict(action(change))) {
+        match self
+            .rule(change, recorder)
+            .unwrap_or_else(|rejection| rejection.verdict(action(change)))
+        {
             Decision::Refuse(denial) => self.refused(change, denial, recorder),
             verdict => verdict,
         }
     }
 
-    pub fn rule(&mut self, change: &Change, recorder: &mut Recorder) -> Ruling<Decision> {
-        self.arriving.clear();
+    pub fn rule(&mut self, change: &Change, recorder: &mut Recorder) -> Checked<Decision> {
+        self.ownership.begin_change();
         for entry in entries(change).into_iter().flatten() {
             self.checkouts.before_change(entry.path());
             self.follow_configs(entry.path());
@@ -156,41 +135,28 @@ impl Judge {
     }
 
     /// Learns what has become protected at this path, and notes what the end of the run must see to.
-    pub fn before_write(&mut self, path: &Path) -> Ruling {
+    pub fn before_write(&mut self, path: &Path) -> Checked {
         self.follow_work_trees(path);
-        if profiles::is_watched(path) && !self.profiles.contains(path) {
-            self.write_down(Note::Profile(path.into()))?;
-            self.profiles.insert(path);
+        if profiles::is_watched(path) {
+            self.notes.profile(path)?;
         }
         let modules =
             self.python_modules.get_or_init(|| PythonModules::new(&self.found.repositories));
         if modules.is_shadowed_by(path) {
-            self.flag(path)?;
+            self.notes.flag(path)?;
         }
-        self.before_rebase_change(path)?;
+        super::rebase::before_change(path, &mut self.notes)?;
         self.before_dotenv_change(path)
-    }
-
-    pub fn flag(&mut self, path: &Path) -> Ruling {
-        if !self.flagged.contains(path) {
-            self.write_down(Note::Flagged(path.into()))?;
-            self.flagged.insert(path);
-        }
-        Ok(())
     }
 
     pub fn note_own_files(&self) {
         // A name that is flagged in one of the user's folders may be the user's own file.
-        let flagged = self.flagged.iter().filter(|path| self.is_own(path));
-        let stamps: Vec<Stamp> = self.own.iter().chain(flagged).filter_map(stamp).collect();
+        let flagged = self.notes.flagged().filter(|path| self.ownership.is_own(path));
+        let stamps: Vec<Stamp> =
+            self.ownership.own_files().iter().chain(flagged).filter_map(stamp).collect();
         if !stamps.is_empty() {
-            let _ = self.write_down(Note::Made(stamps));
+            let _ = self.notes.append(Note::Made(stamps));
         }
-    }
-
-    /// A change that cannot be noted is not made.
-    pub(super) fn write_down(&self, note: Note) -> Ruling {
-        Ok(self.notes.as_ref().map_or(Ok(()), |notes| notes.append(&note))?)
     }
 
     pub fn class_of(&self, entry: &Entry) -> Class {
@@ -203,7 +169,7 @@ impl Judge {
         flags: OFlag,
         mode: u32,
         recorder: &mut Recorder,
-    ) -> Ruling<Decision> {
+    ) -> Checked<Decision> {
         let (path, class, exists) = (entry.path(), self.class_of(entry), entry.stat.is_some());
         if exists && flags.contains(OFlag::O_CREAT | OFlag::O_EXCL) {
             return Err(Errno::EEXIST.into());
@@ -214,8 +180,12 @@ impl Judge {
         let by_content = match class {
             Class::Named => self.may_check_out(path, exists),
             // Some libraries take git's lock and then write the config in place.
-            Class::Config if self.own.contains(&path.with_added_extension("lock")) => true,
-            Class::Config | Class::Pointer(_) => !exists || self.is_own(path),
+            Class::Config
+                if self.ownership.own_files().contains(&path.with_added_extension("lock")) =>
+            {
+                true
+            }
+            Class::Config | Class::Pointer(_) => !exists || self.ownership.is_own(path),
             _ => false,
         };
         if by_content && Process::of(self.caller).is_some_and(|process| process.is_shell()) {
@@ -225,9 +195,9 @@ impl Judge {
         }
         if !exists {
             self.create_as(Arrival::new(path, Kind::File), class, recorder)?;
-        } else if class.is_open() || class == Class::Staging && self.is_own(path) {
+        } else if class.is_open() || class == Class::Staging && self.ownership.is_own(path) {
             if class == Class::Flagged {
-                self.flag(path)?;
+                self.notes.flag(path)?;
             }
         } else {
             return protected(path, class.reason());
@@ -235,17 +205,19 @@ impl Judge {
         Ok(Decision::Allow)
     }
 
-    fn set_metadata(&mut self, entry: &Entry) -> Ruling {
+    fn set_metadata(&mut self, entry: &Entry) -> Checked {
         let class = self.class_of(entry);
         let is_folder = entry.kind() == Some(Kind::Folder);
-        if class.is_open() || self.is_own(entry.path()) && (class != Class::Named || is_folder) {
+        if class.is_open()
+            || self.ownership.is_own(entry.path()) && (class != Class::Named || is_folder)
+        {
             return Ok(());
         }
         self.mode_probed |= class == Class::Config;
         protected(entry.path(), class.reason())
     }
 
-    fn remove(&mut self, entry: &Entry) -> Ruling {
+    fn remove(&mut self, entry: &Entry) -> Checked {
         let Some(kind) = entry.kind() else { return Ok(()) };
         let Err(refusal) = self.leave(entry.path(), kind) else { return Ok(()) };
         // Git tries to remove every folder that it has taken a file from.
@@ -259,7 +231,7 @@ impl Judge {
     }
 
     /// Whether the thing at `path` may go, or be replaced.
-    pub fn leave(&self, path: &Path, kind: Kind) -> Ruling {
+    pub fn leave(&self, path: &Path, kind: Kind) -> Checked {
         let class = self.classify(path, kind, View::default());
         if kind == Kind::Folder && self.checkouts.is_owed_in(path) {
             return Err(Errno::ENOTEMPTY.into());
@@ -270,16 +242,21 @@ impl Judge {
         match (class.is_open(), pinned) {
             (true, false) => Ok(()),
             (true, true) => protected(path, "this link leads to a protected file"),
-            (false, _) if self.is_own(path) || disposable() || self.is_earlier_runs(path) => Ok(()),
+            (false, _)
+                if self.ownership.is_own(path) || disposable() || self.earlier_runs.made(path) =>
+            {
+                Ok(())
+            }
             (false, _) => protected(path, class.reason()),
         }
     }
 
-    fn link(&mut self, from: Option<&Entry>, to: &Entry, recorder: &mut Recorder) -> Ruling {
+    fn link(&mut self, from: Option<&Entry>, to: &Entry, recorder: &mut Recorder) -> Checked {
         let mut target = None;
         if let Some(from) = from {
             let class = self.class_of(from);
-            if !class.is_open() && (class != Class::Staging || !self.is_own(from.path())) {
+            if !class.is_open() && (class != Class::Staging || !self.ownership.is_own(from.path()))
+            {
                 return protected(from.path(), class.reason());
             }
             if from.kind() == Some(Kind::Link) {
@@ -295,36 +272,12 @@ impl Judge {
 
     /// The change was made.
     pub fn note(&mut self, change: &Change) {
-        match *change {
-            Change::Make { entry, kind: Kind::Folder } => self.note_made(entry.path()),
-            Change::Remove { entry } => self.note_gone(entry.path()),
-            Change::Rename { from, to, exchange } => {
-                let (old, new) = (from.path(), to.path());
-                let is_folder = |entry: &Entry| entry.kind() == Some(Kind::Folder);
-                if is_folder(from) || is_folder(to) {
-                    for set in [&mut self.made, &mut self.own, &mut self.hidden] {
-                        set.rename(old, new, exchange);
-                    }
-                }
-                self.note_gone(old);
-                self.note_gone(new);
-                let arrived = [(is_folder(from), new), (exchange && is_folder(to), old)];
-                arrived.iter().filter(|(is, _)| *is).for_each(|(_, path)| self.note_made(path));
-            }
-            _ => {}
+        if let Change::Rename { from, to, exchange } = *change
+            && [from.kind(), to.kind()].contains(&Some(Kind::Folder))
+        {
+            self.hidden.rename(from.path(), to.path(), exchange);
         }
-        self.own.extend(std::mem::take(&mut self.arriving));
-    }
-
-    fn note_made(&mut self, folder: &Path) {
-        if self.made.covering(folder).is_none() {
-            self.made.insert(folder);
-        }
-    }
-
-    pub fn note_gone(&mut self, path: &Path) {
-        self.own.remove(path);
-        self.made.remove(path);
+        self.ownership.note(change);
     }
 }
 

@@ -5,7 +5,6 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -14,12 +13,14 @@ use nix::fcntl::{FcntlArg, OFlag, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::{FileStat, Mode, fchmod};
 
-use super::caller::Caller;
-use super::calls::{Answer, Reply};
-use super::changes::Changes;
+use super::FileCalls;
 use super::open::{hand_over, open_name, reopen_later};
-use super::resolve::{PathArgument, Resolver, Target, is_keeper, same_file, through_proc};
 use crate::base::entry::Kind;
+use crate::keeper::linux::caller::Caller;
+use crate::keeper::linux::calls::{Answer, Reply};
+use crate::keeper::linux::resolve::{
+    PathArgument, Resolver, Target, is_keeper, same_file, through_proc,
+};
 use crate::sandbox::linux::plan::Zone;
 use crate::sys::stat::record;
 
@@ -37,7 +38,7 @@ impl Served {
         let entry = match known {
             Some(index) => self.0.remove(index),
             None => {
-                let file = sealed_file(&content, real).map_err(super::errno)?;
+                let file = sealed_file(&content, real).map_err(crate::keeper::linux::errno)?;
                 (*real, content, file)
             }
         };
@@ -47,7 +48,7 @@ impl Served {
     }
 }
 
-impl Changes {
+impl FileCalls {
     /// The keeper's own Landlock domain reads no more than the command's, and decides the rest.
     pub fn open_for_reading(
         &mut self,
@@ -70,7 +71,7 @@ impl Changes {
         }
         let flags = flags.difference(changing);
         let in_proc = path.strip_prefix("/proc").ok().and_then(|rest| rest.iter().next());
-        if self.zones.of(path) == Zone::State
+        if self.changes.zones().of(path) == Zone::State
             || in_proc.is_some_and(|owner| is_keeper(caller.processes, owner))
         {
             return Err(Errno::EACCES);
@@ -79,33 +80,29 @@ impl Changes {
         if Kind::of(&stat) != Kind::File {
             caller.confirm()?;
         }
-        if Kind::of(&stat) == Kind::File && self.intercepts.every_open {
+        if Kind::of(&stat) == Kind::File && self.opens_every_file {
             // The name that leads to a secret may be a link's.
             let is_by_link = Path::new(&argument.path).file_name() != path.file_name();
             if let Some(Ok(link)) = is_by_link.then(|| resolver.entry(argument)) {
-                self.examine(link.path())?;
+                self.changes.examine(link.path())?;
             }
-            self.examine(path)?;
-            self.secrets.note_open(path, (stat.st_dev, stat.st_ino));
+            self.changes.examine_opened(path, &stat)?;
         }
-        if let Some(content) = self.stand_in(path, &stat) {
+        if let Some(content) = self.changes.stand_in(path, &stat) {
             caller.confirm()?;
             // A stand-in tells of its file, so Landlock must allow that one.
             if let Target::Named(entry) = &target {
                 open_name(entry.folder(), entry.name(), OFlag::O_NONBLOCK, Mode::empty())?;
             }
-            self.secrets
-                .denial_for(path)
-                .into_iter()
-                .for_each(|denial| self.denials.record(denial));
+            self.changes.note_stand_in_read(path);
             let served = through_proc(self.served.file(content, &stat)?);
             let reopened = nix::fcntl::open(&served, OFlag::O_CLOEXEC, Mode::empty())?;
             return Ok(hand_over(reopened, flags));
         }
         let own_flags = flags | OFlag::O_NOCTTY;
         match (target, stat.st_mode & libc::S_IFMT) {
-            (Target::Named(entry), libc::S_IFCHR) if self.is_hosts_terminal(&entry) => {
-                self.open_terminal(caller, &entry, flags)
+            (Target::Named(entry), libc::S_IFCHR) if self.terminals.is_hosts(&entry) => {
+                self.terminals.open(caller, &entry, flags)
             }
             (Target::Named(entry), libc::S_IFIFO) => Ok(reopen_later(
                 open_name(entry.folder(), entry.name(), OFlag::O_PATH, Mode::empty())?,
@@ -128,16 +125,6 @@ impl Changes {
         }
     }
 
-    /// What the command gets in place of this file, if it is hidden.
-    pub fn stand_in(&self, path: &Path, stat: &FileStat) -> Option<Vec<u8>> {
-        let stand_ins = self.secrets.stand_ins.as_ref().filter(|_| Kind::of(stat) == Kind::File)?;
-        // A file that the host has replaced is still the secret.
-        let former = path.as_os_str().as_bytes().strip_suffix(b" (deleted)").map(OsStr::from_bytes);
-        let by_name =
-            [path].into_iter().chain(former.map(Path::new)).find(|path| self.guard.hides(path));
-        by_name.or_else(|| stand_ins.hidden_as(stat)).map(|path| stand_ins.content(path))
-    }
-
     /// Answers with the stand-in's record. Git and npm compare its size with what they expect, and
     /// `cp` its inode with that of the file it opened. A record gives little away, so all other calls
     /// are continued.
@@ -149,8 +136,7 @@ impl Changes {
         into: u64,
     ) -> Answer {
         let is_hidden_name = |argument: &PathArgument| {
-            let name = Path::new(&argument.path).file_name();
-            name.zip(self.secrets.stand_ins.as_ref()).is_some_and(|(name, all)| all.has_name(name))
+            Path::new(&argument.path).file_name().is_some_and(|it| self.changes.is_hidden_name(it))
         };
         if !argument.as_ref().is_ok_and(is_hidden_name) && !caller.redirects.has_drafts() {
             return Ok(Reply::Continue);
@@ -161,7 +147,7 @@ impl Changes {
         let Ok(Target::Named(entry)) = target else { return Ok(Reply::Continue) };
         let Some(stat) = entry.stat else { return Ok(Reply::Continue) };
         let extended = caller.call.number == libc::SYS_statx;
-        let record = match self.stand_in(entry.path(), &stat) {
+        let record = match self.changes.stand_in(entry.path(), &stat) {
             Some(content) => record(self.served.file(content, &stat)?, OsStr::new(""), extended)?,
             None if caller.redirects.is_draft(entry.path()) => {
                 record(entry.folder(), entry.name(), extended)?

@@ -14,11 +14,11 @@ use nix::sys::socket::{
 };
 use nix::sys::stat::fstat;
 
-use super::caller::Caller;
-use super::calls::{Answer, Reply, done};
-use super::changes::Changes;
+use super::SocketCalls;
 use super::own_servers::OwnServers;
-use super::tree::Tree;
+use crate::keeper::linux::caller::Caller;
+use crate::keeper::linux::calls::{Answer, Reply, done};
+use crate::keeper::linux::tree::Tree;
 
 const FIRST_SWEEP: usize = 64;
 
@@ -104,9 +104,9 @@ pub fn open_sockets(tree: &Tree) -> impl Iterator<Item = u64> + use<> {
     descriptors.filter_map(move |item| inode(item.ok()?.path().read_link().ok()?))
 }
 
-impl Changes {
+impl SocketCalls {
     /// The socket in the call's first argument. `EISCONN` for one that is no longer held.
-    pub fn socket_of(&self, caller: &Caller) -> nix::Result<OwnedFd> {
+    pub(super) fn socket_of(&self, caller: &Caller) -> nix::Result<OwnedFd> {
         if !self.intercepts.makes_sockets {
             return caller.borrow(caller.int(0));
         }
@@ -120,7 +120,7 @@ impl Changes {
             .get(&stat.st_ino)
             .ok_or(Errno::EISCONN)?
             .try_clone()
-            .map_err(super::errno)
+            .map_err(crate::keeper::linux::errno)
     }
 
     /// `socket`, for the kinds that the filter has let through.
@@ -133,7 +133,9 @@ impl Changes {
         if own.held.all().len() >= own.sweep_at.max(FIRST_SWEEP) {
             own.sweep(&self.tree);
         }
-        own.held.all().insert(fstat(&made)?.st_ino, made.try_clone().map_err(super::errno)?);
+        own.held
+            .all()
+            .insert(fstat(&made)?.st_ino, made.try_clone().map_err(crate::keeper::linux::errno)?);
         Ok(Reply::Descriptor { file: made, close_on_exec: flags.contains(SockFlag::SOCK_CLOEXEC) })
     }
 

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use libc::*;
 use nix::errno::Errno;
 
-use super::caller::Caller;
-use super::changes::Changes;
-use super::resolve::{PathArgument, Resolver, Target};
+use super::Changes;
+use crate::keeper::linux::caller::Caller;
+use crate::keeper::linux::resolve::{PathArgument, Resolver, Target};
 use crate::sandbox::linux::plan::Zone;
 use crate::sandbox::linux::syscalls::CHANGING_OPEN;
 

@@ -1,5 +1,9 @@
 //! The one path that every change takes: its zone, the protected names, the journal, then the call.
 
+mod refusals;
+mod secrets;
+mod unseen;
+
 use std::os::fd::AsFd;
 use std::path::Path;
 
@@ -7,12 +11,14 @@ use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::sys::stat::{FileStat, fstat};
 
+pub use self::secrets::start_watcher;
 use super::caller::Caller;
 use super::calls::{Answer, Reply};
 use super::grant_lock::{GrantLock, Held};
+use super::groups::Groups;
 use super::hard_links::HardLinks;
+use super::private::PrivateFolders;
 use super::resolve::same_file;
-use super::umask::Umask;
 use super::zones::Zones;
 use crate::base::denial::{Denial, Guarantee};
 use crate::base::descriptors::entry_at;
@@ -20,33 +26,73 @@ use crate::base::entry::{Change, Entry, Kind};
 use crate::journal::Recorder;
 use crate::keeper::channel::KeeperMessage;
 use crate::keeper::denials::Denials;
-use crate::protect::names::{Decision, Guard, entries};
-use crate::sandbox::linux::plan::Zone;
+use crate::protect::names::{Decision, Protection, entries};
+use crate::protect::secrets::LiveSecrets;
+use crate::sandbox::linux::plan::{Plan, Zone};
 
 pub struct Changes {
-    pub zones: Zones,
-    pub guard: Guard,
+    zones: Zones,
+    protection: Protection,
+    grant_lock: GrantLock,
+    recorder: Recorder,
+    denials: Denials,
+    hard_links: HardLinks,
+    /// Only in a user namespace.
+    groups: Option<Groups>,
+    secrets: LiveSecrets,
+    private: PrivateFolders,
+    /// The device of the command's private terminal.
+    own_terminal: Option<libc::dev_t>,
+    shares_host: bool,
+}
+
+/// What [`Changes`] takes over from the keeper's setup.
+pub struct Parts {
+    pub protection: Protection,
     pub grant_lock: GrantLock,
     pub recorder: Recorder,
-    pub denials: Denials,
-    pub umask: Umask,
-    pub hard_links: HardLinks,
-    /// In a user namespace.
-    pub groups: Option<super::groups::Groups>,
-    pub tree: super::tree::Tree,
-    pub sockets: super::sockets::Sockets,
-    pub own_sockets: super::own_sockets::OwnSockets,
-    pub intercepts: crate::sandbox::linux::syscalls::Intercepts,
-    pub secrets: crate::protect::secrets::LiveSecrets,
-    pub served: super::reads::Served,
-    /// The device of the command's private terminal.
+    pub groups: Option<Groups>,
+    pub secrets: LiveSecrets,
+    pub private: PrivateFolders,
     pub own_terminal: Option<libc::dev_t>,
-    pub private: super::private::PrivateFolders,
-    pub forks: super::forks::Forks,
-    pub is_root: bool,
 }
 
 impl Changes {
+    pub fn new(plan: &Plan, denials: Denials, parts: Parts) -> Self {
+        let Parts { protection, grant_lock, recorder, groups, secrets, private, own_terminal } =
+            parts;
+        Self {
+            zones: Zones::new(plan.zones.clone()),
+            hard_links: HardLinks::default(),
+            shares_host: plan.intercepts.shares_host,
+            protection,
+            grant_lock,
+            recorder,
+            denials,
+            groups,
+            secrets,
+            private,
+            own_terminal,
+        }
+    }
+
+    pub fn zones(&self) -> &Zones {
+        &self.zones
+    }
+
+    pub fn hard_links(&mut self) -> &mut HardLinks {
+        &mut self.hard_links
+    }
+
+    pub fn groups(&self) -> Option<&Groups> {
+        self.groups.as_ref()
+    }
+
+    /// Lets the journal do its periodic work while no call comes.
+    pub fn tick(&mut self) {
+        self.recorder.tick();
+    }
+
     /// The zone of a path that may be changed. For any other, records the denial.
     pub fn writable(&mut self, action: &str, path: &Path) -> nix::Result<Zone> {
         let (reason, flag) = match self.zones.of(path) {
@@ -61,7 +107,7 @@ impl Changes {
                 self.denials.record(Denial::routine(action, path));
                 return Err(Errno::EACCES);
             }
-            Zone::Closed if self.intercepts.shares_host && self.private.names.means_tmp(path) => (
+            Zone::Closed if self.shares_host && self.private.names.means_tmp(path) => (
                 "this host allows no private /tmp; use $TMPDIR",
                 vec!["--write".into(), "/tmp".into()],
             ),
@@ -115,7 +161,7 @@ impl Changes {
         self.examine_before(change)?;
         let answer = self.make_supervised(caller, change, call);
         if !matches!(answer, Err(_) | Ok(Reply::Later(_))) {
-            self.secrets.note_change(change, &self.guard);
+            self.secrets.note_change(change, &self.protection);
         }
         self.recorder.after(match &answer {
             Ok(Reply::Descriptor { file, .. }) => Some(file.as_fd()),
@@ -134,7 +180,7 @@ impl Changes {
             return Ok(reply);
         }
         if let Change::Open { entry, .. } | Change::Metadata { entry } = change {
-            self.see_to_other_names(caller, entry, change)?;
+            self.admit_other_names(caller, entry, change)?;
         }
         let held = self.lock_grant(change)?;
         if !held.is_undisturbed {
@@ -142,14 +188,14 @@ impl Changes {
             if !entries(change).into_iter().flatten().all(is_current) {
                 return start_over();
             }
-            let verdict = self.guard.judge_again(change, &mut self.recorder);
+            let verdict = self.protection.check_again(change, &mut self.recorder);
             if let Some(reply) = self.obey(caller, change, verdict)? {
                 return Ok(reply);
             }
         }
         let answer = call()?;
         drop(held);
-        self.guard.done(change);
+        self.protection.done(change);
         self.private.note_link(change);
         Ok(answer)
     }
@@ -181,7 +227,7 @@ impl Changes {
         change: &Change,
         may_wait: bool,
     ) -> nix::Result<Option<Reply>> {
-        let verdict = self.guard.judge(change, caller.call.thread, &mut self.recorder);
+        let verdict = self.protection.check(change, caller.call.thread, &mut self.recorder);
         if let Some(reply) = self.obey(caller, change, verdict)? {
             return Ok(Some(reply));
         }
@@ -207,7 +253,7 @@ impl Changes {
             }
             Decision::Abort { denial, message, by } => {
                 self.denials.record(denial);
-                super::refusals::abort(caller, &message, by, self.own_terminal).map(Some)
+                refusals::abort(caller, &message, by, self.own_terminal).map(Some)
             }
             Decision::Fail(errno) => Err(errno),
             Decision::Done => Ok(Some(Reply::Value(0))),
@@ -220,7 +266,7 @@ impl Changes {
 
     /// A change to a file is a change under each of its names. If one of them lies outside the
     /// grants or is protected, the file gets a private copy first.
-    fn see_to_other_names(
+    fn admit_other_names(
         &mut self,
         caller: &Caller,
         entry: &Entry,
@@ -238,7 +284,7 @@ impl Changes {
             .collect();
         if !changes.iter().all(|change| {
             matches!(
-                self.guard.judge(change, caller.call.thread, &mut self.recorder),
+                self.protection.check(change, caller.call.thread, &mut self.recorder),
                 Decision::Allow
             )
         }) {
@@ -248,7 +294,7 @@ impl Changes {
     }
 
     pub fn settle(&mut self) {
-        self.guard
+        self.protection
             .settle(&mut self.recorder)
             .into_iter()
             .for_each(|denial| self.denials.record(denial));
@@ -261,8 +307,8 @@ impl Changes {
         if let Some(groups) = &self.groups {
             groups.lock().denials().for_each(|denial| self.denials.record(denial));
         }
-        self.finish_secrets(|Self { guard, recorder, denials, .. }| {
-            guard.finish(recorder).into_iter().for_each(|denial| denials.record(denial))
+        self.finish_secrets(|Self { protection, recorder, denials, .. }| {
+            protection.finish(recorder).into_iter().for_each(|denial| denials.record(denial))
         });
         self.private
             .finish()

@@ -12,19 +12,19 @@ use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, RenameFlags, renameat2};
 use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat};
 use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 
-use super::caller::Caller;
-use super::calls::{Answer, Reply, done};
-use super::changes::Changes;
+use super::FileCalls;
 use super::open::open_name;
-use super::resolve::{PathArgument, Resolver, Target, through_proc};
 use crate::base::entry::{Change, Entry, Kind};
+use crate::keeper::linux::caller::Caller;
+use crate::keeper::linux::calls::{Answer, Reply, done};
+use crate::keeper::linux::resolve::{PathArgument, Resolver, Target, through_proc};
 use crate::sandbox::linux::plan::Zone;
 
-impl Changes {
+impl FileCalls {
     pub fn make_folder(&mut self, caller: &Caller, argument: &PathArgument, mode: i32) -> Answer {
         let (entry, zone) = self.free_name(caller, argument, Kind::Folder)?;
         self.umask.adopt(caller)?;
-        self.make(caller, zone, &Change::Make { entry: &entry, kind: Kind::Folder }, || {
+        self.changes.make(caller, zone, &Change::Make { entry: &entry, kind: Kind::Folder }, || {
             done(mkdirat(entry.folder(), entry.name(), Mode::from_bits_truncate(mode as u32)))
         })
     }
@@ -40,7 +40,7 @@ impl Changes {
         let (entry, zone) = self.free_name(caller, argument, kind)?;
         self.umask.adopt(caller)?;
         let mode = self.new_mode(mode);
-        self.make(caller, zone, &Change::Make { entry: &entry, kind }, || {
+        self.changes.make(caller, zone, &Change::Make { entry: &entry, kind }, || {
             done(mknodat(entry.folder(), entry.name(), SFlag::from_bits_retain(format), mode, 0))
         })
     }
@@ -50,7 +50,7 @@ impl Changes {
             return Err(Errno::ENOENT);
         }
         let (entry, zone) = self.free_name(caller, argument, Kind::Link)?;
-        self.make(
+        self.changes.make(
             caller,
             zone,
             &Change::Symlink { entry: &entry, target: Path::new(target) },
@@ -75,13 +75,13 @@ impl Changes {
         };
         let (path, stat) = source.path_and_stat()?;
         let (to, zone) = self.free_name(caller, to, Kind::File)?;
-        if self.zones.find(path) != self.zones.find(to.path()) {
+        if self.changes.zones().find(path) != self.changes.zones().find(to.path()) {
             return Err(Errno::EXDEV);
         }
         let answer = match &source {
             Target::Named(_) if Kind::of(&stat) == Kind::Folder => Err(Errno::EPERM),
             Target::Named(from) => {
-                self.make(caller, zone, &Change::Link { from: Some(from), to: &to }, || {
+                self.changes.make(caller, zone, &Change::Link { from: Some(from), to: &to }, || {
                     done(linkat(
                         from.folder(),
                         from.name(),
@@ -92,9 +92,11 @@ impl Changes {
                 })
             }
             // Any other file that has lost its name may have one outside the grants.
-            Target::Unnamed { .. } if !self.hard_links.is_made_unnamed(&stat) => Err(Errno::ENOENT),
+            Target::Unnamed { .. } if !self.changes.hard_links().is_made_unnamed(&stat) => {
+                Err(Errno::ENOENT)
+            }
             Target::Unnamed { file, .. } => {
-                self.make(caller, zone, &Change::Link { from: None, to: &to }, || {
+                self.changes.make(caller, zone, &Change::Link { from: None, to: &to }, || {
                     let unnamed = through_proc(file.as_fd());
                     done(linkat(
                         AT_FDCWD,
@@ -107,7 +109,7 @@ impl Changes {
             }
         }?;
         if zone == Zone::Supervised && !matches!(answer, Reply::Later(_)) {
-            self.hard_links.linked(&stat, path, to.path());
+            self.changes.hard_links().linked(&stat, path, to.path());
         }
         Ok(answer)
     }
@@ -123,11 +125,11 @@ impl Changes {
             (_, 0) if !argument.ends_in_slash() => UnlinkatFlags::NoRemoveDir,
             _ => return Err(Errno::ENOTDIR),
         };
-        let zone = self.writable("remove", entry.path())?;
-        if self.zones.find(entry.path()).0 == entry.path() {
+        let zone = self.changes.writable("remove", entry.path())?;
+        if self.changes.zones().find(entry.path()).0 == entry.path() {
             return Err(Errno::EBUSY);
         }
-        self.make(caller, zone, &Change::Remove { entry: &entry }, || {
+        self.changes.make(caller, zone, &Change::Remove { entry: &entry }, || {
             done(unlinkat(entry.folder(), entry.name(), how))
         })
     }
@@ -154,29 +156,33 @@ impl Changes {
         }
         // Without namespaces, a granted file appears in the private home folder as a link.
         if to.kind() == Some(Kind::Link)
-            && self.zones.of(to.path()) == Zone::Private
+            && self.changes.zones().of(to.path()) == Zone::Private
             && let Ok(Target::Named(granted)) = Resolver::for_reading(caller).target(new, true)
-            && self.zones.find(granted.path()) == (granted.path(), Zone::Supervised)
+            && self.changes.zones().find(granted.path()) == (granted.path(), Zone::Supervised)
             && granted.kind() == Some(Kind::File)
         {
             to = granted;
         }
-        let zone = self.writable("create", to.path())?;
-        let (root, _) = self.zones.find(to.path());
+        let zone = self.changes.writable("create", to.path())?;
+        let (root, _) = self.changes.zones().find(to.path());
         if root == to.path()
             && flags.is_empty()
             && [&from, &to].map(Entry::kind) == [Some(Kind::File); 2]
         {
             return self.save_over_grant(caller, old, &from, &to);
         }
-        if self.zones.find(from.path()).0 != root {
+        if self.changes.zones().find(from.path()).0 != root {
             return Err(Errno::EXDEV);
         }
-        if self.zones.is_anchor(from.path()) || self.zones.is_anchor(to.path()) {
+        if self.changes.zones().is_anchor(from.path()) || self.changes.zones().is_anchor(to.path())
+        {
             return Err(Errno::EBUSY);
         }
-        let answer =
-            self.make(caller, zone, &Change::Rename { from: &from, to: &to, exchange }, || {
+        let answer = self.changes.make(
+            caller,
+            zone,
+            &Change::Rename { from: &from, to: &to, exchange },
+            || {
                 done(renameat2(
                     from.folder(),
                     &*spelled(&from, old),
@@ -184,9 +190,10 @@ impl Changes {
                     &*spelled(&to, new),
                     flags,
                 ))
-            })?;
+            },
+        )?;
         if !matches!(answer, Reply::Later(_)) {
-            self.hard_links.moved(&from, &to, exchange);
+            self.changes.hard_links().moved(&from, &to, exchange);
         }
         Ok(answer)
     }
@@ -199,13 +206,13 @@ impl Changes {
         from: &Entry,
         to: &Entry,
     ) -> Answer {
-        if self.zones.of(from.path()) != Zone::Private {
+        if self.changes.zones().of(from.path()) != Zone::Private {
             return Err(Errno::EXDEV);
         }
         let mut draft =
             File::from(open_name(from.folder(), from.name(), OFlag::O_RDONLY, Mode::empty())?);
         let flags = OFlag::O_WRONLY | OFlag::O_TRUNC;
-        let opened = self.make(
+        let opened = self.changes.make(
             caller,
             Zone::Supervised,
             &Change::Open { entry: to, flags, mode: 0 },
@@ -216,12 +223,27 @@ impl Changes {
         )?;
         // The draft must stay until its content is in place.
         let Reply::Descriptor { file, .. } = opened else { return Ok(opened) };
-        std::io::copy(&mut draft, &mut File::from(file)).map_err(super::errno)?;
+        std::io::copy(&mut draft, &mut File::from(file)).map_err(crate::keeper::linux::errno)?;
         self.remove(caller, old, 0)
     }
 
+    /// Makes the name of a Unix socket, with the `bind` given.
+    pub fn make_socket_name(
+        &mut self,
+        caller: &Caller,
+        argument: &PathArgument,
+        bind: impl FnOnce(&Entry) -> Answer,
+    ) -> nix::Result<(Entry, Reply)> {
+        let in_use = |errno| if errno == Errno::EEXIST { Errno::EADDRINUSE } else { errno };
+        let (entry, zone) = self.free_name(caller, argument, Kind::Special).map_err(in_use)?;
+        self.umask.adopt(caller)?;
+        let change = Change::Make { entry: &entry, kind: Kind::Special };
+        let reply = self.changes.make(caller, zone, &change, || bind(&entry))?;
+        Ok((entry, reply))
+    }
+
     /// A name that does not exist yet, in a zone where it may be made.
-    pub fn free_name(
+    fn free_name(
         &mut self,
         caller: &Caller,
         argument: &PathArgument,
@@ -237,7 +259,7 @@ impl Changes {
         if argument.ends_in_slash() && kind != Kind::Folder {
             return Err(Errno::ENOENT);
         }
-        let zone = self.writable("create", entry.path())?;
+        let zone = self.changes.writable("create", entry.path())?;
         Ok((entry, zone))
     }
 }

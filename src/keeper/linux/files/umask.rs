@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::Pid;
 
-use super::caller::Caller;
-use super::calls::{Answer, Reply};
+use crate::keeper::linux::caller::Caller;
+use crate::keeper::linux::calls::{Answer, Reply};
 
 /// A continued `umask` call takes effect a moment after the keeper has seen it, and a thread's id
 /// is not used again this soon.
