@@ -58,12 +58,15 @@ fn violations(path: &Path, text: &str) -> BTreeSet<String> {
             found.insert(format!("{} is not below {module}", &import[2]));
         }
     }
-    // The macOS keeper still explains denials by matching its own rules.
-    if row(module) >= row(TOP_OF_THE_CORE) && path != Path::new("sandbox/macos/rule") {
+    if row(module) >= row(TOP_OF_THE_CORE) {
         let crates = Regex::new(CRATES_OUTSIDE_THE_CORE).unwrap();
         found.extend(
             crates.find_iter(&code).map(|name| format!("{} is in the core", name.as_str())),
         );
+    }
+    // Elsewhere nix is the file layer. The probes try the kernel in ways that the product never does.
+    if !matches!(module, "sys" | "selftest") && code.contains("rustix::") {
+        found.insert("rustix is outside sys".into());
     }
     found
 }
@@ -102,6 +105,7 @@ fn each_way_to_reach_upward_is_caught() {
         "use hyper_util::rt;",
         "fn f(_: rustls::Error) {}",
         "use regex::Regex;",
+        "use rustix::fs;",
     ] {
         assert_eq!(count("keeper/pty.rs", text), 1, "{text}");
     }

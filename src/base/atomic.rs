@@ -50,18 +50,51 @@ pub fn replace_at(
     durability: Durability,
     fill: impl FnOnce(&File) -> io::Result<()>,
 ) -> io::Result<File> {
-    // Random, so that writers need no lock and nobody can lay a file in the draft's way.
-    let draft = format!(".draft-{:016x}", getrandom::u64().map_err(io::Error::other)?);
-    let flags = OFlag::O_RDWR | OFlag::O_APPEND | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-    let file = File::from(openat(directory, &*draft, flags, Mode::S_IRUSR | Mode::S_IWUSR)?);
-    fill(&file)
-        .and_then(|()| if durability == Durability::Kill { Ok(()) } else { file.sync_all() })
-        .and_then(|()| Ok(renameat(directory, &*draft, directory, name)?))
-        .inspect_err(|_| _ = unlinkat(directory, &*draft, UnlinkatFlags::NoRemoveDir))?;
-    if durability == Durability::PowerCut {
-        File::from(directory.try_clone_to_owned()?).sync_all()?;
+    let (draft, file) = Draft::create(directory, OFlag::O_APPEND)?;
+    fill(&file)?;
+    draft.commit(&file, name, durability).map(|()| file)
+}
+
+/// The temporary name of a new file. Dropping it removes the name.
+pub struct Draft<'a> {
+    directory: BorrowedFd<'a>,
+    name: String,
+}
+
+impl<'a> Draft<'a> {
+    /// The file has mode 0600, and is open to read and write, with `flags` besides.
+    pub fn create(directory: BorrowedFd<'a>, flags: OFlag) -> io::Result<(Self, File)> {
+        // Random, so that writers need no lock and nobody can lay a file in the draft's way.
+        let name = format!(".ari-{:016x}", getrandom::u64().map_err(io::Error::other)?);
+        let flags = flags | OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+        let file = openat(directory, &*name, flags, Mode::S_IRUSR | Mode::S_IWUSR)?;
+        Ok((Self { directory, name }, file.into()))
     }
-    Ok(file)
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Renames the draft, which is `file`, over `name`.
+    pub fn commit(mut self, file: &File, name: &OsStr, durability: Durability) -> io::Result<()> {
+        if durability != Durability::Kill {
+            file.sync_all()?;
+        }
+        renameat(self.directory, self.name(), self.directory, name)?;
+        self.name.clear();
+        if durability == Durability::PowerCut {
+            File::from(self.directory.try_clone_to_owned()?).sync_all()?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        if !self.name.is_empty() {
+            let _ = unlinkat(self.directory, self.name(), UnlinkatFlags::NoRemoveDir);
+        }
+    }
 }
 
 #[cfg(test)]

@@ -8,10 +8,11 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, openat, renameat};
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, open, openat};
 use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
 
+use super::atomic::{Draft, Durability};
 use super::entry::Entry;
 pub use crate::sys::files::through_proc;
 use crate::sys::files::{LOCATE, create_unnamed, open_without_links};
@@ -52,28 +53,25 @@ impl Copy {
 
     /// Replaces the entry with a new file, which no descriptor or other name leads to.
     pub fn install(&self, entry: &Entry) -> io::Result<()> {
-        with_temporary(entry, |mut file, name| {
-            file.write_all(&self.content)?;
-            file.set_permissions(Permissions::from_mode(self.mode))?;
-            file.set_modified(self.modified)?;
-            Ok(renameat(entry.folder(), name, entry.folder(), entry.name())?)
-        })
+        let (draft, mut file) = Draft::create(entry.folder(), OFlag::empty())?;
+        file.write_all(&self.content)?;
+        file.set_permissions(Permissions::from_mode(self.mode))?;
+        file.set_modified(self.modified)?;
+        draft.commit(&file, entry.name(), Durability::Kill)
     }
 }
 
 /// A file without a name in the entry's folder, opened twice: for reading, and with `access`.
 pub fn open_unnamed(entry: &Entry, access: OFlag) -> io::Result<(File, File)> {
     let reopen = |file: File| {
-        let with_access = openat(
-            AT_FDCWD,
-            &*through_proc(file.as_fd()),
-            access | OFlag::O_CLOEXEC,
-            Mode::empty(),
-        )?;
+        let with_access =
+            open(&through_proc(file.as_fd()), access | OFlag::O_CLOEXEC, Mode::empty())?;
         Ok((File::open(through_proc(file.as_fd()))?, with_access.into()))
     };
     match create_unnamed(entry.folder()) {
-        Err(Errno::EOPNOTSUPP) => with_temporary(entry, |file, _| reopen(file)),
+        Err(Errno::EOPNOTSUPP) => {
+            Draft::create(entry.folder(), OFlag::empty()).and_then(|(_name, file)| reopen(file))
+        }
         result => reopen(result?.into()),
     }
 }
@@ -82,17 +80,4 @@ pub fn open_unnamed(entry: &Entry, access: OFlag) -> io::Result<(File, File)> {
 pub fn link_unnamed(file: &File, entry: &Entry) -> io::Result<()> {
     let follow = AtFlags::AT_SYMLINK_FOLLOW;
     Ok(linkat(AT_FDCWD, &*through_proc(file.as_fd()), entry.folder(), entry.name(), follow)?)
-}
-
-/// Lends a new file beside the entry, and its name, which is gone afterwards.
-fn with_temporary<T>(
-    entry: &Entry,
-    act: impl FnOnce(File, &str) -> io::Result<T>,
-) -> io::Result<T> {
-    let name = format!(".ari-{:016x}", getrandom::u64().map_err(|_| Errno::EIO)?);
-    let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-    let file = openat(entry.folder(), &*name, flags, Mode::S_IRUSR | Mode::S_IWUSR)?;
-    let result = act(file.into(), &name);
-    let _ = unlinkat(entry.folder(), &*name, UnlinkatFlags::NoRemoveDir);
-    result
 }

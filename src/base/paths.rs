@@ -7,13 +7,13 @@ use std::fs;
 use std::io::{self, Read};
 use std::ops::Bound;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use unicode_normalization::UnicodeNormalization;
 
 /// The kernel follows no more than this either.
-const MAX_LINKS: usize = 40;
+pub const MAX_LINKS: usize = 40;
 
 /// Folders that a package manager fills with other people's projects.
 pub const DEPENDENCY_FOLDERS: [&str; 5] =
@@ -162,13 +162,15 @@ impl<P: AsRef<Path>> FromIterator<P> for PathSet {
 type ReadLink<'a> = &'a dyn Fn(&Path) -> Option<PathBuf>;
 
 /// Where a path leads, whether or not anything is there yet.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Trail {
     pub end: PathBuf,
     /// Every name that was looked up. A link put at any of them would change `end`.
     pub steps: Vec<PathBuf>,
     /// The steps that are links now.
     pub links: Vec<PathBuf>,
+    /// A link was not followed, as the kernel would have failed with `ELOOP`.
+    pub is_loop: bool,
 }
 
 impl Trail {
@@ -179,7 +181,7 @@ impl Trail {
 
     /// The same in a tree that is about to change.
     pub fn follow_with(start: &Path, path: &Path, read_link: ReadLink) -> Self {
-        let mut trail = Self { end: start.to_owned(), steps: Vec::new(), links: Vec::new() };
+        let mut trail = Self { end: start.to_owned(), ..Self::default() };
         trail.advance(path, read_link);
         trail
     }
@@ -196,9 +198,9 @@ impl Trail {
                 Component::Normal(name) => {
                     self.end.push(name);
                     self.steps.push(self.end.clone());
-                    if self.links.len() < MAX_LINKS
-                        && let Some(target) = read_link(&self.end)
-                    {
+                    let Some(target) = read_link(&self.end) else { continue };
+                    self.is_loop |= self.links.len() == MAX_LINKS;
+                    if !self.is_loop {
                         self.links.push(self.end.clone());
                         self.end.pop();
                         self.advance(&target, read_link);
@@ -208,6 +210,13 @@ impl Trail {
             }
         }
     }
+}
+
+/// A file's inode, change time and size: equal for as long as nobody changes or replaces it.
+pub type FileVersion = (u64, i64, i64, u64);
+
+pub fn version(path: &Path) -> Option<FileVersion> {
+    path.metadata().ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec(), file.len()))
 }
 
 /// Reads a file that a command may have replaced with a link, a FIFO or something huge.

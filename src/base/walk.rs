@@ -91,6 +91,34 @@ pub fn everything_in(folder: &Path) -> Result<Vec<(PathBuf, Kind)>, Unlisted> {
     walked.unlisted.pop().map_or_else(|| Ok(walked.gathered.pop().unwrap_or_default()), Err)
 }
 
+/// The regular files with several names whose inode number is `wanted`, each with its device and
+/// inode. Only the folders that `enters` accepts are searched.
+pub fn hard_links<'a>(
+    roots: impl Iterator<Item = &'a Path>,
+    threads: bool,
+    enters: impl Fn(&Path) -> bool + Sync,
+    wanted: impl Fn(u64) -> bool + Sync,
+) -> Vec<((u64, u64), PathBuf)> {
+    let roots = roots.map(|root| (root.to_owned(), ())).collect();
+    let walked = walk(roots, threads, |found: &mut Vec<_>, (folder, ()), listed, next| {
+        for item in listed.iter().filter(|item| item.kind == Kind::Folder || wanted(item.inode)) {
+            let path = folder.join(&item.name);
+            if item.kind != Kind::Folder {
+                found.extend(linked_file(&path).map(|id| (id, path)));
+            } else if enters(&path) {
+                next.push((path, ()));
+            }
+        }
+    });
+    walked.gathered.into_iter().flatten().collect()
+}
+
+/// The device and inode of a regular file with several names.
+pub fn linked_file(path: &Path) -> Option<(u64, u64)> {
+    let found = fs::symlink_metadata(path).ok()?;
+    (found.is_file() && found.nlink() > 1).then(|| (found.dev(), found.ino()))
+}
+
 impl<S, V> Walk<S, V> {
     fn lock(&self) -> MutexGuard<'_, Shared<S>> {
         self.shared.lock().unwrap_or_else(PoisonError::into_inner)

@@ -248,7 +248,11 @@ fn admit(
     let _ = stream.set_nodelay(true);
     // Ends a client that stops reading its replies.
     #[cfg(target_os = "linux")]
-    let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, patience.as_millis() as u32);
+    let _ = nix::sys::socket::setsockopt(
+        &stream,
+        nix::sys::socket::sockopt::TcpUserTimeout,
+        &(patience.as_millis() as u32),
+    );
 
     let (gateway, mut draining) = (gateway.clone(), draining.subscribe());
     let served = place.clone();

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
@@ -15,6 +14,7 @@ use subtle::ConstantTimeEq;
 
 use crate::audit::{AuditError, Chain};
 use crate::base::atomic::Durability;
+use crate::base::paths::{FileVersion, version};
 use crate::base::state::State;
 use crate::base::text::printable;
 use crate::base::{atomic, redact};
@@ -218,14 +218,13 @@ fn replace(path: &Path, line: &str) -> io::Result<()> {
     atomic::write(path, format!("{line}\n").as_bytes(), Durability::PowerCut)
 }
 
-/// Tells one state of tokens.json from another.
-type Stamp = Option<(u64, i64, i64, u64)>;
+type ById = HashMap<String, Token>;
 
 /// The tokens as a server holds them. A change to the file counts from the next request.
 pub(super) struct Keyring {
     tokens: Tokens,
     from_variables: Vec<Token>,
-    known: Mutex<Option<(Stamp, HashMap<String, Token>)>>,
+    known: Mutex<Option<(Option<FileVersion>, ById)>>,
 }
 
 impl Keyring {
@@ -253,8 +252,7 @@ impl Keyring {
 
     /// Who holds the token with this [`digest`].
     pub fn holder(&self, sha256: &str) -> Result<Option<Caller>, TokenError> {
-        let file = fs::metadata(&self.tokens.path).ok();
-        let stamp = file.map(|file| (file.ino(), file.ctime(), file.ctime_nsec(), file.len()));
+        let stamp = version(&self.tokens.path);
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         let (_, by_id) = match &mut *known {
             Some(known) if known.0 == stamp => known,

@@ -1,6 +1,5 @@
 //! The macOS plan, for `profile explain` and `profile render`.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -9,9 +8,10 @@ use super::preview::{Answer, PlanInputs, Preview};
 use crate::base::run_id::RunId;
 use crate::base::text::printable;
 use crate::run::LaunchError;
+use crate::run::seatbelt::{Evaluator, Object};
 use crate::sandbox::macos::layout::Item;
 use crate::sandbox::macos::plan::{OUTSIDE, Plan};
-use crate::sandbox::macos::rule::{Filter, Object};
+use crate::sandbox::macos::rule::Filter;
 
 /// A run gets a free port. This stands in for it.
 const SOME_PORT: u16 = 62741;
@@ -19,29 +19,23 @@ const SOME_PORT: u16 = 62741;
 struct Planned {
     plan: Plan,
     profile: String,
+    evaluator: Evaluator,
 }
 
 /// Paths are looked up on this host, whatever its system.
 pub fn preview_macos(inputs: PlanInputs) -> Result<Box<dyn Preview>, LaunchError> {
     let PlanInputs { policy, survey, store } = inputs;
     let plan = Plan::new(&policy, &survey, &RunId::example(), &store, SOME_PORT);
-    Ok(Box::new(Planned { profile: plan.profile()?, plan }))
-}
-
-impl<'a> Object<'a> {
-    /// What is missing counts as a file that every user may read.
-    pub fn at(path: &'a Path) -> Self {
-        let is_public = path.metadata().map_or(true, |found| found.mode() & 0o004 != 0);
-        Self { path, is_folder: path.is_dir(), is_public }
-    }
+    Ok(Box::new(Planned { profile: plan.profile()?, plan, evaluator: Evaluator::default() }))
 }
 
 impl Planned {
     fn answer(&self, operation: &str, object: Object, flag: &str) -> Answer {
-        let Some(rule) = self.plan.deciding(operation, object) else {
+        let Some(rule) = self.evaluator.deciding(&self.plan, operation, object) else {
             return (false, format!("{}; add {flag}", OUTSIDE.text));
         };
-        let detail = match rule.filters.iter().find(|filter| filter.matches(object)) {
+        let detail = match rule.filters.iter().find(|filter| self.evaluator.matches(filter, object))
+        {
             Some(Filter::Subpath(grant)) if rule.allows => format!(": {}", printable(grant)),
             _ if rule.reason.yields => format!("; naming it in {flag} opens it"),
             _ => String::new(),

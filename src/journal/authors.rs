@@ -6,17 +6,19 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::FileType;
+use nix::fcntl::OFlag;
+use nix::sys::stat::SFlag;
 use serde::{Deserialize, Serialize};
 
 use super::history::History;
 use super::log::Log;
 use super::node::{Inode, Node, Time};
+use crate::base::atomic::{Draft, Durability};
 
 pub const AUTHORS: &str = "authors";
 
@@ -43,12 +45,12 @@ impl Stamp {
         let is_explained = self.links != node.links || node.mode & 0o400 == 0;
         let is_untouched = is_explained || self.touched.is_none_or(|time| time == node.touched);
         match node.kind() {
-            FileType::RegularFile | FileType::Symlink => {
+            SFlag::S_IFREG | SFlag::S_IFLNK => {
                 (self.mode, self.size, self.modified) == (node.mode, node.size, node.modified)
                     && is_untouched
             }
             // The times of a folder or a FIFO follow from its use.
-            kind => FileType::from_raw_mode(self.mode as _) == kind,
+            kind => SFlag::from_bits_truncate(self.mode as _) & SFlag::S_IFMT == kind,
         }
     }
 }
@@ -162,13 +164,13 @@ impl AuthorsFile {
     /// Starts the file afresh with what `authors` holds. With it comes the keeper's end, which is
     /// locked for as long as the keeper lives.
     pub fn create(folder: &Path, authors: &Authors) -> io::Result<(Self, File)> {
-        let (draft, mut options) = (folder.join("authors.draft"), File::options());
-        let mut log = Log::new(options.append(true).create(true).mode(0o600).open(&draft)?);
-        log.file.set_len(0)?;
+        let directory = File::open(folder)?;
+        let (draft, file) = Draft::create(directory.as_fd(), OFlag::O_APPEND)?;
+        let mut log = Log::new(file);
         log.file.lock()?;
         log.append(&authors.facts())?;
-        let ours = Self::reading(File::open(&draft)?);
-        fs::rename(draft, folder.join(AUTHORS))?;
+        let ours = Self::reading(File::open(folder.join(draft.name()))?);
+        draft.commit(&log.file, AUTHORS.as_ref(), Durability::Kill)?;
         Ok((ours, log.file))
     }
 

@@ -1,9 +1,10 @@
 //! What a name stood for at one moment: everything but a file's bytes.
 
 use std::ffi::OsString;
+use std::os::fd::AsFd;
 use std::time::SystemTime;
 
-use rustix::fs::{FileType, Stat};
+use nix::sys::stat::{FileStat, SFlag, fstat};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -45,44 +46,35 @@ pub struct Node {
     pub attributes: Option<Attributes>,
 }
 
-/// The two libraries' `stat` types have the same fields.
-macro_rules! node_of {
-    ($stat:ident) => {
-        Node {
-            inode: Inode { device: $stat.st_dev as _, number: $stat.st_ino as _ },
-            mode: $stat.st_mode as _,
-            owner: ($stat.st_uid, $stat.st_gid),
-            links: $stat.st_nlink as _,
-            size: $stat.st_size as _,
-            modified: Time { seconds: $stat.st_mtime as _, nanos: $stat.st_mtime_nsec as _ },
-            touched: Time { seconds: $stat.st_ctime as _, nanos: $stat.st_ctime_nsec as _ },
+impl Node {
+    pub fn of(stat: &FileStat) -> Self {
+        Self {
+            inode: Inode { device: stat.st_dev as _, number: stat.st_ino as _ },
+            mode: stat.st_mode as _,
+            owner: (stat.st_uid, stat.st_gid),
+            links: stat.st_nlink as _,
+            size: stat.st_size as _,
+            modified: Time { seconds: stat.st_mtime as _, nanos: stat.st_mtime_nsec as _ },
+            touched: Time { seconds: stat.st_ctime as _, nanos: stat.st_ctime_nsec as _ },
             target: None,
             attributes: None,
         }
-    };
-}
-
-impl From<Stat> for Node {
-    fn from(stat: Stat) -> Self {
-        node_of!(stat)
-    }
-}
-
-impl Node {
-    pub fn of(stat: &nix::sys::stat::FileStat) -> Self {
-        node_of!(stat)
     }
 
-    pub fn kind(&self) -> FileType {
-        FileType::from_raw_mode(self.mode as _)
+    pub fn of_open(file: impl AsFd) -> nix::Result<Self> {
+        Ok(Self::of(&fstat(file)?))
+    }
+
+    pub fn kind(&self) -> SFlag {
+        SFlag::from_bits_truncate(self.mode as _) & SFlag::S_IFMT
     }
 
     pub fn is_file(&self) -> bool {
-        self.kind() == FileType::RegularFile
+        self.kind() == SFlag::S_IFREG
     }
 
     pub fn is_folder(&self) -> bool {
-        self.kind() == FileType::Directory
+        self.kind() == SFlag::S_IFDIR
     }
 
     pub fn has_other_names(&self) -> bool {

@@ -14,9 +14,10 @@ use super::authors::{Claim, Stamp};
 use super::node::{Inode, Node};
 use super::tree::Folder;
 use crate::base::entry::Entry;
+use crate::sys::WriteEvent;
 use crate::sys::handles;
 use crate::sys::lease::has_writer;
-use crate::sys::write_events::{Event, WatchId, WriteEvents};
+use crate::sys::write_events::{WatchId, WriteEvents};
 
 /// Each takes one of the keeper's descriptors. A file beyond these waits for its turn.
 const MAX_FILES: usize = 512;
@@ -104,7 +105,7 @@ impl OpenFiles {
             self.waiting.insert(inode, entry.path().into());
             return Claim::Open;
         }
-        let Ok(file) = handles::reopen(handle).map(File::from) else { return Claim::Open };
+        let Ok(file) = handles::reopen(handle) else { return Claim::Open };
         let events = self.events.get_or_insert_with(|| WriteEvents::new().ok());
         let folder = (entry.folder(), entry.path().parent().unwrap_or(entry.path()));
         let watch = events.as_mut().and_then(|events| events.watch(file.as_fd(), folder).ok());
@@ -195,7 +196,7 @@ impl OpenFiles {
         };
         let mut closed = Vec::new();
         for (watch, event) in events.read() {
-            if event == Event::Overflow {
+            if event == WriteEvent::Overflow {
                 for open in self.files.values_mut() {
                     (open.has_company, open.may_be_closed) = (true, true);
                 }
@@ -208,20 +209,20 @@ impl OpenFiles {
             let Some(&inode) = self.watches.get(&watch) else { continue };
             let open = self.files.get_mut(&inode).filter(|open| open.watch == Some(watch));
             match (event, open) {
-                (Event::Ended, _) => _ = self.watches.remove(&watch),
-                (Event::Written, _) if excused == Some(inode) => {}
-                (Event::Opened, Some(open)) if open.own_opens > 0 => open.own_opens -= 1,
-                (Event::Opened, Some(open)) => {
+                (WriteEvent::Ended, _) => _ = self.watches.remove(&watch),
+                (WriteEvent::Written, _) if excused == Some(inode) => {}
+                (WriteEvent::Opened, Some(open)) if open.own_opens > 0 => open.own_opens -= 1,
+                (WriteEvent::Opened, Some(open)) => {
                     (open.has_company, open.others) = (true, open.others + 1)
                 }
-                (Event::ReaderClosed, Some(open)) => {
+                (WriteEvent::ReaderClosed, Some(open)) => {
                     open.others = open.others.saturating_sub(1);
                     open.is_doubtful &= open.others > 0;
                 }
-                (Event::Written, Some(open)) if open.writers > 0 => {
+                (WriteEvent::Written, Some(open)) if open.writers > 0 => {
                     open.is_doubtful |= open.others > 0
                 }
-                (Event::Closed, Some(open)) => {
+                (WriteEvent::Closed, Some(open)) => {
                     if open.writers == 0 {
                         claims.push((inode, Some(*open.lost.get_or_insert(Claim::Shared))));
                     }
@@ -229,14 +230,14 @@ impl OpenFiles {
                     open.may_be_closed = true;
                     closed.push(inode);
                 }
-                (Event::Written, Some(open)) => {
+                (WriteEvent::Written, Some(open)) => {
                     // In doubt, the close that was counted may have been the host's.
                     let lost = if open.is_doubtful { Claim::Shared } else { Claim::Overwritten };
                     claims.push((inode, Some(*open.lost.get_or_insert(lost))));
                 }
                 // These came just before the state was noted.
-                (Event::Written, None) => claims.push((inode, Some(Claim::Overwritten))),
-                (Event::Closed, None) => claims.push((inode, Some(Claim::Shared))),
+                (WriteEvent::Written, None) => claims.push((inode, Some(Claim::Overwritten))),
+                (WriteEvent::Closed, None) => claims.push((inode, Some(Claim::Shared))),
                 _ => {}
             }
         }
@@ -303,7 +304,7 @@ impl OpenFiles {
         if !is_closed {
             return;
         }
-        let claim = match rustix::fs::fstat(&open.file).map(Node::from) {
+        let claim = match Node::of_open(&open.file) {
             _ if open.lost.is_some() => open.lost,
             Ok(now) if open.hosts.as_ref().is_some_and(|hosts| hosts.is_untouched(&now)) => None,
             Ok(now) if now.links > 0 => Some(Claim::Left(Stamp::of(&now))),
@@ -319,7 +320,7 @@ impl OpenFiles {
 fn find(inode: Inode, path: &Path) -> Option<(Entry, OwnedFd)> {
     let entry = Entry::look_up(Folder::holding(path).ok()??.0.0, path.into()).ok()?;
     let handle = handles::open(entry.folder(), entry.name()).ok()?;
-    (Node::from(rustix::fs::fstat(&handle).ok()?).inode == inode).then_some((entry, handle))
+    (Node::of_open(&handle).ok()?.inode == inode).then_some((entry, handle))
 }
 
 #[cfg(all(test, target_os = "linux"))]

@@ -398,7 +398,7 @@ impl Recorder {
         {
             return Ok(());
         }
-        let node = Node::from(rustix::fs::fstat(entry.folder()).map_err(io::Error::from)?);
+        let node = Node::of_open(entry.folder()).map_err(io::Error::from)?;
         self.append(Record::FolderTime(folder.into(), node.modified))?;
         self.timed.insert(folder.into());
         Ok(())

@@ -123,8 +123,7 @@ impl Tracker {
         if self.targets.is_empty() {
             return created;
         }
-        let opened =
-            opened.and_then(|file| Some((file, Node::from(rustix::fs::fstat(file).ok()?))));
+        let opened = opened.and_then(|file| Some((file, Node::of_open(file).ok()?)));
         let (mut opened, mut is_counted) = (opened.as_ref(), false);
         let targets = std::mem::take(&mut self.targets);
         for target in &targets {

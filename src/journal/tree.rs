@@ -1,34 +1,38 @@
 //! The journal's only way into the workspace. No link is ever followed, and an owner's own
 //! permission bits, which a command may have taken away, stop nothing.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, AtFlags, FileType, Mode};
-use rustix::io::{Errno, Result};
+use nix::Result;
+use nix::dir::Dir;
+use nix::errno::Errno;
+use nix::fcntl::{AtFlags, OFlag, open, readlinkat};
+use nix::sys::stat::{Mode, SFlag, fstatat};
+use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::node::{Attributes, Node};
+use crate::sys::files::{LOCATE, open_without_links};
 use crate::sys::handles;
 
 pub fn set_mode(handle: BorrowedFd, mode: u32) -> Result<()> {
-    handles::set_mode(handle, Mode::from_raw_mode(mode as _))
+    handles::set_mode(handle, Mode::from_bits_truncate(mode as _))
 }
 
 /// Tries `action`; if it is denied, tries again with the owner's rights lent for that one call.
 pub fn unlocked<T>(handle: BorrowedFd, mut action: impl FnMut() -> Result<T>) -> Result<T> {
     match action() {
-        Err(Errno::ACCESS) => {}
+        Err(Errno::EACCES) => {}
         result => return result,
     }
-    let node = Node::from(fs::fstat(handle)?);
+    let node = Node::of_open(handle)?;
     let lent = node.permissions() | if node.is_folder() { 0o700 } else { 0o600 };
     if lent == node.permissions() || set_mode(handle, lent).is_err() {
-        return Err(Errno::ACCESS);
+        return Err(Errno::EACCES);
     }
     let result = action();
     set_mode(handle, node.permissions())?;
@@ -37,29 +41,26 @@ pub fn unlocked<T>(handle: BorrowedFd, mut action: impl FnMut() -> Result<T>) ->
 
 /// Opens a file or folder for reading.
 pub fn reopen(handle: BorrowedFd) -> Result<File> {
-    unlocked(handle, || handles::reopen(handle)).map(File::from)
+    unlocked(handle, || handles::reopen(handle))
 }
 
 /// `None` when the name is missing, or a link or a file stands where a folder should.
 fn found<T>(result: Result<T>) -> io::Result<Option<T>> {
     match result {
         Ok(value) => Ok(Some(value)),
-        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
+        Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP) => Ok(None),
         Err(error) => Err(error.into()),
     }
 }
 
 pub fn attributes(handle: BorrowedFd) -> Result<Attributes> {
-    // The kernel allows no longer list or value.
-    let mut buffer = [MaybeUninit::uninit(); 64 << 10];
-    let names = handles::attribute_names(handle, &mut buffer)?;
     let mut attributes = Attributes::new();
     // The host's policy labels a file, not its owner.
     for name in
-        names.split(|&byte| byte == 0).filter(|n| !n.is_empty() && *n != handles::HOSTS_LABEL)
+        handles::attribute_names(handle)?.into_iter().filter(|n| **n != *handles::HOSTS_LABEL)
     {
-        let value = unlocked(handle, || handles::attribute(handle, name, &mut buffer))?;
-        attributes.push((OsStr::from_bytes(name).to_owned(), value));
+        let value = unlocked(handle, || handles::attribute(handle, &name))?;
+        attributes.push((OsString::from_vec(name.into_bytes()), value));
     }
     attributes.sort();
     Ok(attributes)
@@ -67,25 +68,26 @@ pub fn attributes(handle: BorrowedFd) -> Result<Attributes> {
 
 pub fn set_attributes(handle: BorrowedFd, wanted: &Attributes) -> Result<()> {
     let present = attributes(handle)?;
-    for (name, _) in present.iter().filter(|attribute| !wanted.contains(attribute)) {
-        unlocked(handle, || handles::set_attribute(handle, name, None))?;
-    }
-    for (name, value) in wanted.iter().filter(|attribute| !present.contains(attribute)) {
-        unlocked(handle, || handles::set_attribute(handle, name, Some(value)))?;
-    }
-    Ok(())
+    let set = |name: &OsString, value| {
+        let name = CString::new(name.as_bytes()).or(Err(Errno::EINVAL))?;
+        unlocked(handle, || handles::set_attribute(handle, &name, value))
+    };
+    present.iter().filter(|it| !wanted.contains(it)).try_for_each(|(name, _)| set(name, None))?;
+    let mut missing = wanted.iter().filter(|it| !present.contains(it));
+    missing.try_for_each(|(name, value)| set(name, Some(value)))
 }
 
 pub struct Folder(pub OwnedFd);
 
 impl Folder {
     pub fn find(path: &Path) -> io::Result<Option<Self>> {
-        match handles::folder_without_links(path) {
+        let flags = LOCATE | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
+        match open_without_links(path, flags) {
             // Locked, longer than one call takes, or in a container that lacks the call.
-            Err(Errno::ACCESS | Errno::NAMETOOLONG | Errno::NOSYS | Errno::PERM) => {}
+            Err(Errno::EACCES | Errno::ENAMETOOLONG | Errno::ENOSYS | Errno::EPERM) => {}
             result => return found(result.map(Self)),
         }
-        let root = Self(fs::open("/", handles::FOLDER, Mode::empty())?);
+        let root = Self(open("/", flags, Mode::empty())?);
         found(path.iter().skip(1).try_fold(root, |folder, name| folder.inner(name)))
     }
 
@@ -100,10 +102,14 @@ impl Folder {
         unlocked(self.0.as_fd(), || action(self.0.as_fd()))
     }
 
+    pub fn unlink(&self, name: &(impl nix::NixPath + ?Sized)) -> Result<()> {
+        self.call(|folder| unlinkat(folder, name, UnlinkatFlags::NoRemoveDir))
+    }
+
     fn inner(&self, name: &OsStr) -> Result<Self> {
         let handle = self.handle(name)?;
-        let is_folder = Node::from(fs::fstat(&handle)?).is_folder();
-        if is_folder { Ok(Self(handle)) } else { Err(Errno::NOTDIR) }
+        let is_folder = Node::of_open(&handle)?.is_folder();
+        if is_folder { Ok(Self(handle)) } else { Err(Errno::ENOTDIR) }
     }
 
     pub fn handle(&self, name: &OsStr) -> Result<OwnedFd> {
@@ -112,11 +118,10 @@ impl Folder {
 
     /// Without attributes.
     pub fn glance(&self, name: &OsStr) -> io::Result<Option<Node>> {
-        let stat = found(self.call(|folder| fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)))?;
-        let Some(mut node) = stat.map(Node::from) else { return Ok(None) };
-        if node.kind() == FileType::Symlink {
-            let target = self.call(|folder| fs::readlinkat(folder, name, Vec::new()))?;
-            node.target = Some(OsString::from_vec(target.into_bytes()));
+        let stat = found(self.call(|folder| fstatat(folder, name, AtFlags::AT_SYMLINK_NOFOLLOW)))?;
+        let Some(mut node) = stat.as_ref().map(Node::of) else { return Ok(None) };
+        if node.kind() == SFlag::S_IFLNK {
+            node.target = Some(self.call(|folder| readlinkat(folder, name))?);
         }
         Ok(Some(node))
     }
@@ -132,7 +137,7 @@ impl Folder {
     /// Opens a regular file for reading.
     pub fn file(&self, name: &OsStr) -> io::Result<File> {
         let handle = self.handle(name)?;
-        if !Node::from(fs::fstat(&handle)?).is_file() {
+        if !Node::of_open(&handle)?.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
         Ok(reopen(handle.as_fd())?)
@@ -140,7 +145,7 @@ impl Folder {
 
     pub fn names(&self) -> io::Result<Vec<OsString>> {
         let mut names = Vec::new();
-        for entry in fs::Dir::new(reopen(self.0.as_fd())?)? {
+        for entry in Dir::from_fd(reopen(self.0.as_fd())?.into())? {
             match entry?.file_name().to_bytes() {
                 b"." | b".." => {}
                 name => names.push(OsStr::from_bytes(name).to_owned()),

@@ -37,6 +37,8 @@ pub enum KeeperMessage {
     /// Comes with the listening sockets, then the terminal's outer end if there is one.
     Ready,
     Denied(Denial),
+    /// On macOS, a line of the system's log that may report a denial.
+    Logged(String),
     /// A line for the summary.
     Notice(String),
     /// The command has changed the private home folder or a cache.

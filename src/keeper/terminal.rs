@@ -45,7 +45,8 @@ impl Terminal {
         let mut terminal =
             Self { device, screen, undo, settings, streams: are_terminals, is_interactive: false };
         // Output that can be sought goes to a file, not to a pager that wants the keyboard.
-        let is_alone = are_terminals[1] || rustix::fs::tell(&streams[1]).is_ok();
+        let is_alone = are_terminals[1]
+            || nix::unistd::lseek(&streams[1], 0, nix::unistd::Whence::SeekCur).is_ok();
         terminal.is_interactive = are_terminals[0] && is_alone && terminal.is_ours();
         Ok(Some(terminal))
     }

@@ -1,15 +1,11 @@
 //! Resolving the user's paths when an agent may have left links behind.
 
-use std::ffi::OsString;
-use std::io;
 use std::path::{Path, PathBuf};
 
 use super::PolicyError;
+use crate::base::paths::Trail;
 use crate::base::state::State;
 use crate::sys::files::{LOCATE, open_without_links};
-
-/// The kernel's own limit.
-const MAX_LINKS: usize = 40;
 
 #[derive(Clone)]
 pub struct LinkGuard<'a> {
@@ -40,21 +36,9 @@ impl<'a> LinkGuard<'a> {
         {
             return Ok(absolute.components().collect());
         }
-        let mut pending: Vec<OsString> = absolute.iter().rev().map(OsString::from).collect();
-        let (mut real, mut followed) = (PathBuf::new(), Vec::new());
-        while let Some(name) = pending.pop() {
-            if name == ".." {
-                real.pop();
-                continue;
-            }
-            real.push(name);
-            let Ok(target) = real.read_link() else { continue };
-            if followed.len() == MAX_LINKS {
-                return Err(unusable(io::Error::from_raw_os_error(libc::ELOOP)));
-            }
-            followed.push(real.clone());
-            real.pop();
-            pending.extend(target.iter().rev().filter(|name| *name != ".").map(OsString::from));
+        let Trail { end: real, links: followed, is_loop, .. } = Trail::of(&absolute);
+        if is_loop {
+            return Err(unusable(nix::Error::ELOOP.into()));
         }
         for link in followed {
             if self.workspace_of(&link).is_some_and(|workspace| !real.starts_with(workspace)) {

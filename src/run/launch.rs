@@ -201,7 +201,7 @@ impl Launch<'_> {
         notices.extend(sandbox.notices(files));
         let mut report = Report::new(start, sandbox.caps(), notices);
         let supervision = Supervision::new(channel, record, egress, journal, terminal);
-        let journal = supervision.until_the_end(&mut report);
+        let journal = supervision.until_the_end(&sandbox, &mut report);
         sandbox.limits_hit().for_each(|limit| report.hit(limit));
         // Dropping it ends what a killed keeper left running, before the journal looks.
         let sandbox = (!journal.as_ref().is_some_and(Answered::was_cut_short)).then_some(sandbox);

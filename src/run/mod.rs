@@ -10,6 +10,7 @@ pub mod prompt;
 mod recovery;
 pub mod report;
 mod screen_modes;
+pub mod seatbelt;
 mod supervise;
 pub mod terminal;
 

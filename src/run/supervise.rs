@@ -15,6 +15,7 @@ use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
 use super::LaunchError;
+use super::platform::Sandbox;
 use super::report::Report;
 use super::terminal::Relay;
 use crate::base::text::with_causes;
@@ -77,8 +78,12 @@ impl<'a> Supervision<'a> {
     }
 
     /// Returns the undo journal, to be sealed.
-    pub fn until_the_end(mut self, report: &mut Report) -> Option<Answered> {
-        match self.serve(report) {
+    pub(super) fn until_the_end(
+        mut self,
+        sandbox: &Sandbox,
+        report: &mut Report,
+    ) -> Option<Answered> {
+        match self.serve(sandbox, report) {
             Ok(ending) => report.ended(ending),
             Err(error) => report.fail(&error),
         }
@@ -92,7 +97,7 @@ impl<'a> Supervision<'a> {
         journal?.inspect_err(|error| report.notices.push(with_causes(error))).ok()
     }
 
-    fn serve(&mut self, report: &mut Report) -> Result<Ending, LaunchError> {
+    fn serve(&mut self, sandbox: &Sandbox, report: &mut Report) -> Result<Ending, LaunchError> {
         let mut signals = catch_signals().step("catch signals")?;
         // If the keeper has failed, its last message says why.
         self.order(&SupervisorMessage::Go);
@@ -130,7 +135,7 @@ impl<'a> Supervision<'a> {
                 self.egress.start()?;
             }
             if fixed[0]
-                && let Some(ending) = self.hear(report)?
+                && let Some(ending) = self.hear(sandbox, report)?
             {
                 return Ok(ending);
             }
@@ -146,13 +151,20 @@ impl<'a> Supervision<'a> {
         }
     }
 
-    fn hear(&mut self, report: &mut Report) -> Result<Option<Ending>, LaunchError> {
+    fn hear(
+        &mut self,
+        sandbox: &Sandbox,
+        report: &mut Report,
+    ) -> Result<Option<Ending>, LaunchError> {
         let (news, descriptors) =
             self.channel.receive().step("hear from the keeper")?.ok_or(LaunchError::KeeperGone)?;
         match news {
             KeeperMessage::Isolated => {}
             KeeperMessage::Ready => self.attach(descriptors).step("connect the terminal")?,
             KeeperMessage::Denied(denial) => self.record.deny(denial),
+            KeeperMessage::Logged(line) => {
+                sandbox.denial_in(&line).into_iter().for_each(|it| self.record.deny(it))
+            }
             KeeperMessage::Notice(line) => report.notices.push(line),
             KeeperMessage::OwnFiles(stamps) => report.own_files.extend(stamps),
             KeeperMessage::StoreChanged => report.changed_store = true,

@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
@@ -14,6 +15,19 @@ pub(super) fn new_descriptor(result: libc::c_long) -> nix::Result<OwnedFd> {
     let number = Errno::result(result)? as RawFd;
     // SAFETY: callers pass the result of a call that makes a descriptor, so nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(number) })
+}
+
+/// The kernel lists a joined thread until its exit is complete, and has no event for that. The exit
+/// only needs a core.
+pub(super) fn require_single_thread(is_alone: impl Fn() -> nix::Result<bool>) -> nix::Result<()> {
+    let start = Instant::now();
+    while !is_alone()? {
+        if start.elapsed() > Duration::from_secs(2) {
+            return Err(Errno::EBUSY);
+        }
+        std::thread::yield_now();
+    }
+    Ok(())
 }
 
 /// Ends a forked child without running the parent's exit handlers.

@@ -3,8 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 
-/// As the kernel allows.
-const MAX_LINKS: usize = 40;
+use crate::base::paths::MAX_LINKS;
 
 /// Where `path` leads, relative to the real folder `root`, with no link or `..` left in it. It
 /// need not exist. Nothing outside `root` is looked at: a path that leaves gives `None`, even if

@@ -3,12 +3,16 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Take};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rustix::fs::{self, AtFlags, Mode, OFlags};
-use rustix::io::Errno;
+use nix::errno::Errno;
+use nix::fcntl::{AtFlags, OFlag, openat};
+use nix::sys::stat::Mode;
+use nix::unistd::{AccessFlags, Whence, faccessat, linkat, lseek};
 
+use crate::base::atomic::{Draft, Durability};
 use crate::journal::log::{Content, FileId};
 use crate::journal::tree::Folder;
 
@@ -27,8 +31,8 @@ pub struct Contents {
 
 impl Contents {
     pub fn open(folder: Folder) -> io::Result<Self> {
-        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::CLOEXEC;
-        let pack = fs::openat(&folder.0, PACK, flags, Mode::RUSR | Mode::WUSR)?.into();
+        let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_CLOEXEC;
+        let pack = openat(&folder.0, PACK, flags, Mode::S_IRUSR | Mode::S_IWUSR)?.into();
         Ok(Self { folder, pack })
     }
 
@@ -56,20 +60,15 @@ impl Contents {
         file: &File,
         cancelled: &AtomicBool,
     ) -> io::Result<Content> {
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::CLOEXEC;
-        let (folder, draft) = (&self.folder.0, format!("{id}.partial"));
-        let copy = fs::openat(folder, &draft, flags, Mode::RUSR | Mode::WUSR)?.into();
-        if let Err(error) = copy_data(file, &copy, cancelled) {
-            let _ = fs::unlinkat(folder, &draft, AtFlags::empty());
-            return Err(error);
-        }
-        fs::renameat(folder, &draft, folder, id.to_string())?;
+        let (draft, copy) = Draft::create(self.folder.0.as_fd(), OFlag::empty())?;
+        copy_data(file, &copy, cancelled)?;
+        draft.commit(&copy, id.to_string().as_ref(), Durability::Kill)?;
         Ok(Content::Alone(id))
     }
 
     /// For a copy that no record names.
     pub fn remove(&self, id: FileId) {
-        let _ = fs::unlinkat(&self.folder.0, id.to_string(), AtFlags::empty());
+        let _ = self.folder.unlink(&*id.to_string());
     }
 
     /// Gives the room back. No record may name this content any more.
@@ -78,8 +77,10 @@ impl Contents {
             Content::Alone(id) => self.remove(id),
             #[cfg(target_os = "linux")]
             Content::Packed { offset, length } => {
-                let hole = fs::FallocateFlags::PUNCH_HOLE | fs::FallocateFlags::KEEP_SIZE;
-                let _ = fs::fallocate(&self.pack, hole, offset, length);
+                use nix::fcntl::{FallocateFlags, fallocate};
+                let hole =
+                    FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+                let _ = fallocate(&self.pack, hole, offset as _, length as _);
             }
             _ => {}
         }
@@ -88,14 +89,14 @@ impl Contents {
     /// Gives the store's own file a name in the workspace, where there is no room for a copy.
     pub fn link_to(&self, id: FileId, folder: &Folder, name: &OsStr) -> io::Result<()> {
         let (store, id) = (&self.folder.0, id.to_string());
-        Ok(folder.call(|folder| fs::linkat(store, &id, folder, name, AtFlags::empty()))?)
+        Ok(folder.call(|folder| linkat(store, &*id, folder, name, AtFlags::empty()))?)
     }
 
     /// Keeps a file that is about to lose its only name, by giving it one here.
     pub fn adopt(&self, id: FileId, from: &Folder, name: &OsStr) -> io::Result<Content> {
         // Otherwise the removal is about to fail, and the extra link would show.
-        fs::accessat(&from.0, ".", fs::Access::WRITE_OK, AtFlags::empty())?;
-        fs::linkat(&from.0, name, &self.folder.0, id.to_string(), AtFlags::empty())?;
+        faccessat(&from.0, ".", AccessFlags::W_OK, AtFlags::empty())?;
+        linkat(&from.0, name, &self.folder.0, &*id.to_string(), AtFlags::empty())?;
         Ok(Content::Alone(id))
     }
 
@@ -121,8 +122,8 @@ impl Contents {
                 Ok(snapshot.file(id.to_string().as_ref())?.take(u64::MAX))
             }
             Content::Packed { offset, length } => {
-                let flags = OFlags::RDONLY | OFlags::CLOEXEC;
-                let mut pack = File::from(fs::openat(&self.folder.0, PACK, flags, Mode::empty())?);
+                let flags = OFlag::O_RDONLY | OFlag::O_CLOEXEC;
+                let mut pack = File::from(openat(&self.folder.0, PACK, flags, Mode::empty())?);
                 if pack.metadata()?.len() < offset.saturating_add(length) {
                     return Err(io::Error::other("the kept copy is cut short"));
                 }
@@ -150,11 +151,11 @@ fn copy_data(mut source: &File, mut target: &File, cancelled: &AtomicBool) -> io
     let length = source.metadata()?.len();
     let mut end = 0;
     while end < length {
-        let start = match fs::seek(source, fs::SeekFrom::Data(end)) {
-            Err(Errno::NXIO) => break,
-            start => start?,
+        let start = match lseek(source, end as _, Whence::SeekData) {
+            Err(Errno::ENXIO) => break,
+            start => start? as u64,
         };
-        end = fs::seek(source, fs::SeekFrom::Hole(start))?;
+        end = lseek(source, start as _, Whence::SeekHole)? as u64;
         source.seek(SeekFrom::Start(start))?;
         target.seek(SeekFrom::Start(start))?;
         for offset in (start..end).step_by(STRIDE as usize) {

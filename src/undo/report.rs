@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::path::Path;
 
-use rustix::fs::FileType;
+use nix::sys::stat::SFlag;
 use serde::Serialize;
 
 use super::dependencies::Review;
@@ -178,9 +178,9 @@ fn paths(count: u64) -> String {
 
 fn kind(node: &Node) -> &'static str {
     match node.kind() {
-        FileType::RegularFile => "file",
-        FileType::Directory => "folder",
-        FileType::Symlink => "link",
+        SFlag::S_IFREG => "file",
+        SFlag::S_IFDIR => "folder",
+        SFlag::S_IFLNK => "link",
         _ => "special",
     }
 }

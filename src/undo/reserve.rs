@@ -6,8 +6,6 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FallocateFlags, fallocate, statvfs};
-
 use crate::audit::{AuditError, Chain, Event};
 use crate::base::state::{State, make_private_folder};
 
@@ -31,8 +29,9 @@ pub fn unless_full(result: io::Result<()>) -> io::Result<()> {
 
 /// Free bytes and inodes. Some file systems have no count of the latter.
 fn room(path: &Path) -> Option<(u64, u64)> {
-    let disk = statvfs(path).ok()?;
-    Some((disk.f_bavail * disk.f_frsize, if disk.f_files == 0 { u64::MAX } else { disk.f_favail }))
+    let disk = nix::sys::statvfs::statvfs(path).ok()?;
+    let inodes = if disk.files() == 0 { u64::MAX } else { disk.files_available() as _ };
+    Some((disk.fragment_size() * disk.blocks_available() as libc::c_ulong, inodes))
 }
 
 pub fn is_nearly_full(path: &Path) -> bool {
@@ -58,7 +57,7 @@ impl Reserve {
                 room(&self.0).is_some_and(is_spare).then(|| options.open(self.piece(number)));
             let Some(Ok(piece)) = piece else { return };
             // Where nothing can be allocated ahead, the inode is still worth having.
-            let _ = fallocate(&piece, FallocateFlags::empty(), 0, PIECE_BYTES);
+            let _ = crate::sys::portable::allocate(&piece, PIECE_BYTES);
         }
     }
 

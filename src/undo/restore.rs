@@ -8,8 +8,11 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Uid};
-use rustix::io::Errno;
+use nix::errno::Errno;
+use nix::fcntl::{AtFlags, OFlag, openat, renameat};
+use nix::sys::stat::{Mode, SFlag, UtimensatFlags, mkdirat, utimensat};
+use nix::sys::time::TimeSpec;
+use nix::unistd::{Gid, Uid, UnlinkatFlags, linkat, symlinkat, unlinkat};
 
 use super::content::copy_with_holes;
 use super::plan::{Plan, Step, Treatment};
@@ -23,6 +26,7 @@ use crate::journal::tree;
 use crate::journal::tree::Folder;
 use crate::journal::wire::PendingChange;
 use crate::sys::handles;
+use crate::sys::portable::rename_no_replace;
 
 /// How often [`Restorer::run`] goes over the paths.
 const PASSES: u64 = 4;
@@ -109,7 +113,7 @@ impl<'a> Restorer<'a> {
     }
 
     fn remove_spare(&self, folder: &Folder) {
-        let _ = folder.call(|folder| fs::unlinkat(folder, &self.spare_name, AtFlags::empty()));
+        let _ = folder.unlink(&*self.spare_name);
     }
 
     /// Where the old name is free, a file that moved simply moves back.
@@ -132,9 +136,7 @@ impl<'a> Restorer<'a> {
         {
             self.keep(&from, source, PendingChange::Move)?;
             self.keep(&folder, path, PendingChange::Move)?;
-            let flags = fs::RenameFlags::NOREPLACE;
-            let rename =
-                |from| folder.call(|to| fs::renameat_with(from, old_name, to, name, flags));
+            let rename = |from| folder.call(|to| rename_no_replace((from, old_name), (to, name)));
             // If it fails, the long way is still open.
             if tree::unlocked(from.0.as_fd(), || rename(from.0.as_fd())).is_ok() {
                 self.placed.insert(before.id, path);
@@ -156,8 +158,12 @@ impl<'a> Restorer<'a> {
             return Ok(());
         }
         self.keep(&folder, path, PendingChange::Removal)?;
-        let flags = if step.is_folder_now() { AtFlags::REMOVEDIR } else { AtFlags::empty() };
-        Ok(folder.call(|folder| fs::unlinkat(folder, name, flags))?)
+        let flags = if step.is_folder_now() {
+            UnlinkatFlags::RemoveDir
+        } else {
+            UnlinkatFlags::NoRemoveDir
+        };
+        Ok(folder.call(|folder| unlinkat(folder, name, flags))?)
     }
 
     fn place(&mut self, path: &'a Path, step: &Step) -> io::Result<()> {
@@ -195,7 +201,7 @@ impl<'a> Restorer<'a> {
         let spare = self.spare_name.clone();
         let result = make(self, &spare).and_then(|()| {
             set_metadata(folder, &spare, &before.node)?;
-            Ok(folder.call(|folder| fs::renameat(folder, &spare, folder, name))?)
+            Ok(folder.call(|folder| renameat(folder, &*spare, folder, name))?)
         });
         // Renaming one name of a file onto another does nothing.
         if result.is_err() || before.node.links > 1 {
@@ -215,7 +221,7 @@ impl<'a> Restorer<'a> {
         let (store, size) = (self.plan.differences.store, before.node.size);
         // What is there now goes first, if that is going to help.
         if self.shortage.is_one_disk || step.now.as_ref().is_some_and(|now| now.size >= size) {
-            let _ = folder.call(|folder| fs::unlinkat(folder, name, AtFlags::empty()));
+            let _ = folder.unlink(name);
         }
         self.writer.settle()?;
         let copy = |this: &mut Self, to: &OsStr| this.make(folder, to, before, step.source);
@@ -261,19 +267,19 @@ impl<'a> Restorer<'a> {
             let (from, other_name) = holding(other)?;
             self.keep(&from, other, PendingChange::Move)?;
             let link =
-                |from| folder.call(|to| fs::linkat(from, other_name, to, name, AtFlags::empty()));
+                |from| folder.call(|to| linkat(from, other_name, to, name, AtFlags::empty()));
             return Ok(tree::unlocked(from.0.as_fd(), || link(from.0.as_fd()))?);
         }
-        let private = Mode::RUSR | Mode::WUSR;
+        let private = Mode::S_IRUSR | Mode::S_IWUSR;
         if let Some(target) = &before.node.target {
-            return Ok(folder.call(|folder| fs::symlinkat(target, folder, name))?);
+            return Ok(folder.call(|folder| symlinkat(&**target, folder, name))?);
         }
-        if before.node.kind() != FileType::RegularFile {
+        if before.node.kind() != SFlag::S_IFREG {
             let kind = before.node.kind();
             return Ok(folder.call(|folder| handles::make_special(folder, name, kind))?);
         }
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = File::from(folder.call(|folder| fs::openat(folder, name, flags, private))?);
+        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+        let file = File::from(folder.call(|folder| openat(folder, name, flags, private))?);
         if let Some(content) = self.plan.differences.kept(before) {
             return self.plan.differences.store.contents.write_to(content, &file);
         }
@@ -291,7 +297,7 @@ impl<'a> Restorer<'a> {
             return Ok(());
         }
         self.keep(folder, path, PendingChange::Removal)?;
-        self.with_room(0, |_| Ok(folder.call(|folder| fs::mkdirat(folder, name, Mode::RWXU))?))
+        self.with_room(0, |_| Ok(folder.call(|folder| mkdirat(folder, name, Mode::S_IRWXU))?))
     }
 
     fn finish_folder(&mut self, path: &'a Path, step: &Step) -> io::Result<()> {
@@ -320,7 +326,7 @@ impl<'a> Restorer<'a> {
             && !store.history.knows(parent)
             && store.header.scope.covers(parent)
         {
-            let time = Node::from(fs::fstat(&folder.0)?).modified;
+            let time = Node::of_open(&folder.0)?.modified;
             store.append(vec![Record::FolderTime(parent.into(), time)])?;
         }
         self.writer.news.clear();
@@ -364,7 +370,7 @@ fn intact_names<'a>(plan: &Plan<'a>) -> HashMap<FileId, &'a Path> {
 /// A folder's time is set apart, once nothing more will change in it.
 fn set_metadata(folder: &Folder, name: &OsStr, wanted: &Node) -> io::Result<()> {
     let handle = folder.handle(name)?;
-    let now = Node::from(fs::fstat(&handle)?);
+    let now = Node::of_open(&handle)?;
     if now.kind() != wanted.kind() {
         return Err(io::Error::other("it changed while it was being restored"));
     }
@@ -376,7 +382,7 @@ fn set_metadata(folder: &Folder, name: &OsStr, wanted: &Node) -> io::Result<()> 
     }
     if let Some(attributes) = &wanted.attributes {
         match tree::set_attributes(handle.as_fd(), attributes) {
-            Err(Errno::PERM | Errno::NOTSUP) => {}
+            Err(Errno::EPERM | Errno::ENOTSUP) => {}
             result => result?,
         }
     }
@@ -387,9 +393,8 @@ fn set_metadata(folder: &Folder, name: &OsStr, wanted: &Node) -> io::Result<()> 
 }
 
 pub fn set_time(folder: &Folder, name: &OsStr, time: Time) -> io::Result<()> {
-    let times = fs::Timestamps {
-        last_access: fs::Timespec { tv_sec: 0, tv_nsec: fs::UTIME_OMIT },
-        last_modification: fs::Timespec { tv_sec: time.seconds, tv_nsec: time.nanos.into() },
-    };
-    Ok(folder.call(|folder| fs::utimensat(folder, name, &times, AtFlags::SYMLINK_NOFOLLOW))?)
+    let (accessed, modified) =
+        (TimeSpec::UTIME_OMIT, TimeSpec::new(time.seconds, time.nanos.into()));
+    let how = UtimensatFlags::NoFollowSymlink;
+    Ok(folder.call(|folder| utimensat(folder, name, &accessed, &modified, how))?)
 }

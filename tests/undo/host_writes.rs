@@ -257,7 +257,7 @@ fn a_removed_file_that_the_host_goes_on_writing_comes_back_as_it_was() {
 #[ignore = "copies a large file"]
 fn other_calls_go_on_while_a_large_file_is_copied() {
     let fx = prepared("head -c 600M /dev/zero >big");
-    let is_copying = || fx.plain("ls ~/.ari/undo/*/*partial").code == 0;
+    let is_copying = || fx.plain("ls ~/.ari/undo/*/.ari-*").code == 0;
     let size = || fx.workspace.join("big").metadata().unwrap().len();
     let mut live = Live::start(&fx);
     live.run("echo more >>big & :");

@@ -1,13 +1,12 @@
 //! Files with several names. pnpm and uv link a project's files to a store that all projects share.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::fcntl::OFlag;
 use nix::sys::stat::{FileStat, Mode, fchmod, fstat, futimens};
 use nix::sys::time::TimeSpec;
 use nix::unistd::fchown;
@@ -17,9 +16,9 @@ use super::groups::Groups;
 use super::ids::Acl;
 use super::resolve::{entry_at, same_file, through_proc};
 use super::zones::Zones;
-use crate::base::atomic;
-use crate::base::atomic::Durability;
+use crate::base::atomic::{Draft, Durability};
 use crate::base::entry::{Entry, Kind};
+use crate::base::walk;
 use crate::sandbox::linux::plan::Zone;
 use crate::sys::attributes;
 
@@ -93,26 +92,12 @@ impl HardLinks {
         if std::mem::replace(&mut self.searched, true) {
             return None;
         }
-        self.search(zones);
-        self.other_names(entry, zones)
-    }
-
-    /// Once in a run, and only when a file that came with several names is first changed.
-    fn search(&mut self, zones: &Zones) {
-        let mut folders: Vec<PathBuf> = zones.supervised().map(Path::to_owned).collect();
-        while let Some(folder) = folders.pop() {
-            for item in fs::read_dir(folder).into_iter().flatten().flatten() {
-                match item.metadata() {
-                    Ok(found) if found.is_dir() && zones.of(&item.path()) == Zone::Supervised => {
-                        folders.push(item.path())
-                    }
-                    Ok(found) if found.is_file() && found.nlink() > 1 => {
-                        self.note((found.dev(), found.ino()), &item.path())
-                    }
-                    _ => {}
-                }
-            }
+        // Once in a run, and only when a file that came with several names is first changed.
+        let enters = |folder: &Path| zones.of(folder) == Zone::Supervised;
+        for (file, path) in walk::hard_links(zones.supervised(), false, enters, |_| true) {
+            self.note(file, &path);
         }
+        self.other_names(entry, zones)
     }
 }
 
@@ -121,19 +106,14 @@ pub fn make_private(entry: &Entry, groups: Option<&Groups>) -> nix::Result<()> {
     let Some(stat) = entry.stat else { return Ok(()) };
     let mut original =
         File::from(open_name(entry.folder(), entry.name(), OFlag::O_RDONLY, Mode::empty())?);
-    let fill = |mut copy: &File| {
-        // The kernel clones extents only into a file that is not open for appending.
-        fcntl(copy, FcntlArg::F_SETFL(OFlag::empty()))?;
-        std::io::copy(&mut original, &mut copy)?;
-        copy_ids_and_attributes(groups, original.as_fd(), copy.as_fd())?;
-        // A write takes the set-id bits off outside too.
-        fchmod(copy, Mode::from_bits_truncate(stat.st_mode & 0o1777))?;
-        let accessed = TimeSpec::new(stat.st_atime, stat.st_atime_nsec);
-        Ok(futimens(copy, &accessed, &TimeSpec::new(stat.st_mtime, stat.st_mtime_nsec))?)
-    };
-    atomic::replace_at(entry.folder(), entry.name(), Durability::Kill, fill)
-        .map(drop)
-        .map_err(super::errno)
+    let (draft, mut copy) = Draft::create(entry.folder(), OFlag::empty()).map_err(super::errno)?;
+    std::io::copy(&mut original, &mut copy).map_err(super::errno)?;
+    copy_ids_and_attributes(groups, original.as_fd(), copy.as_fd())?;
+    // A write takes the set-id bits off outside too.
+    fchmod(&copy, Mode::from_bits_truncate(stat.st_mode & 0o1777))?;
+    let accessed = TimeSpec::new(stat.st_atime, stat.st_atime_nsec);
+    futimens(&copy, &accessed, &TimeSpec::new(stat.st_mtime, stat.st_mtime_nsec))?;
+    draft.commit(&copy, entry.name(), Durability::Kill).map_err(super::errno)
 }
 
 /// What only root could give the copy is left out: a group that is not the user's, and attributes

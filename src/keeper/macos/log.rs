@@ -8,9 +8,7 @@ use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags};
 
-use crate::keeper::denials::Denials;
-use crate::sandbox::macos::denials;
-use crate::sandbox::macos::plan::Plan;
+use crate::keeper::channel::{Channel, KeeperMessage};
 use crate::sys::waiting::poll;
 
 const START_PATIENCE: Duration = Duration::from_secs(1);
@@ -22,8 +20,10 @@ pub struct Log(Child);
 impl Log {
     /// The run is confined without it too; `why` then lists only what the proxy refused.
     pub fn open(tag: &str) -> Option<Self> {
+        // A tag holds no quote.
+        let predicate = format!("processID == 0 AND eventMessage ENDSWITH \"{tag}\"");
         let mut command = Command::new("/usr/bin/log");
-        command.args(["stream", "--style", "ndjson", "--predicate", &denials::predicate(tag)]);
+        command.args(["stream", "--style", "ndjson", "--predicate", &predicate]);
         command.env_clear().stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
         command.spawn().ok().map(Self)
     }
@@ -36,13 +36,12 @@ impl Log {
         }
     }
 
-    /// Starts a thread.
-    pub fn follow(&mut self, plan: Arc<Plan>, told: Denials) {
+    /// Starts a thread that passes each line to the supervisor.
+    pub fn follow(&mut self, channel: Arc<Channel>) {
         let Some(output) = self.0.stdout.take() else { return };
         let lines = BufReader::new(output).lines().map_while(Result::ok);
-        let read = move || {
-            lines.filter_map(|line| denials::read(&line, &plan)).for_each(|it| told.record(it))
-        };
+        let read =
+            move || lines.for_each(|line| _ = channel.send(&KeeperMessage::Logged(line), &[]));
         let _ = std::thread::Builder::new().spawn(read);
     }
 }

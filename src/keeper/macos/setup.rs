@@ -14,7 +14,6 @@ use crate::base::files::Files;
 use crate::base::text::with_causes;
 use crate::keeper::Handover;
 use crate::keeper::channel::{Channel, Ending, KeeperMessage, SupervisorMessage};
-use crate::keeper::denials::Denials;
 use crate::keeper::invocation::Invocation;
 use crate::keeper::pty::Pty;
 use crate::keeper::terminal::Terminal;
@@ -36,8 +35,8 @@ pub struct KeeperConfig<'a> {
 }
 
 pub fn run(plan: Plan, config: KeeperConfig<'_>, channel: Channel) -> ! {
-    let (plan, channel) = (Arc::new(plan), Arc::new(channel));
-    let last_message = match keep(&plan, config, &channel) {
+    let channel = Arc::new(channel);
+    let last_message = match run_command(&plan, config, &channel) {
         Ok(ending) => KeeperMessage::Ended(ending),
         Err(error) => KeeperMessage::Failed(with_causes(&*error)),
     };
@@ -48,8 +47,8 @@ pub fn run(plan: Plan, config: KeeperConfig<'_>, channel: Channel) -> ! {
     exit_now(0)
 }
 
-fn keep(
-    plan: &Arc<Plan>,
+fn run_command(
+    plan: &Plan,
     config: KeeperConfig<'_>,
     channel: &Arc<Channel>,
 ) -> Result<Ending, Box<dyn Error>> {
@@ -89,7 +88,7 @@ fn keep(
     let (callers, gateway) = (Arc::clone(&members), network.address());
     let watch =
         Watch { caps: &config.caps, members: &*members, channel, command, pty: pty.as_ref() };
-    log.iter_mut().for_each(|log| log.follow(Arc::clone(plan), Denials::new(Arc::clone(channel))));
+    log.iter_mut().for_each(|log| log.follow(Arc::clone(channel)));
     let ending = network
         .open(move |from| callers.hold_connection(from, gateway))
         .and_then(|()| watch.until_the_end());

@@ -1,7 +1,6 @@
 //! Protects the `core.hooksPath` or include that the host adds to a repository during the run, and the
 //! hooks of a work tree that the host or another run adds.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -20,17 +19,11 @@ const INTERVAL: Duration = Duration::from_millis(100);
 pub struct Configs {
     checked: Option<Instant>,
     /// For each of the repositories at launch: its config files and includes, as they were last read.
-    read: Vec<Vec<(PathBuf, Stamp)>>,
+    read: Vec<Vec<(PathBuf, Option<paths::FileVersion>)>>,
 }
-
-type Stamp = Option<(u64, i64, i64)>;
 
 fn config_files(repository: &Repository) -> [PathBuf; 2] {
     [repository.common.join("config"), repository.git_dir.join("config.worktree")]
-}
-
-fn stamp(file: &Path) -> Stamp {
-    file.metadata().ok().map(|found| (found.ino(), found.ctime(), found.ctime_nsec()))
 }
 
 impl Configs {
@@ -73,15 +66,15 @@ impl Checker {
         let (Found { repositories, .. }, grants) = (&*self.found, &self.files.write);
         self.configs.read.resize_with(repositories.len(), Vec::new);
         for (repository, read) in repositories.iter().zip(&mut self.configs.read) {
-            if !read.is_empty() && read.iter().all(|(file, then)| stamp(file) == *then) {
+            if !read.is_empty() && read.iter().all(|(file, then)| paths::version(file) == *then) {
                 continue;
             }
             let own = config_files(repository);
-            *read = own.iter().map(|file| (file.clone(), stamp(file))).collect();
+            *read = own.iter().map(|file| (file.clone(), paths::version(file))).collect();
             let settings = Settings::read(&own, &self.files.home);
             for file in settings.includes {
                 self.places.add(&Trail::of(&file), None, grants);
-                read.push((file.clone(), stamp(&file)));
+                read.push((file.clone(), paths::version(&file)));
             }
             for start in repository.top.iter().chain([&repository.git_dir]) {
                 for folder in &settings.hook_folders {

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -20,7 +19,7 @@ use crate::base::files::Files;
 use crate::base::paths;
 use crate::base::paths::{Trail, in_dependency_folder, is_within, parent, read_regular};
 use crate::base::pattern::Home;
-use crate::base::walk::{Listed, walk};
+use crate::base::walk::{Listed, hard_links, linked_file};
 use crate::protect::git::history;
 use crate::protect::git::layout::Repository;
 use crate::protect::git::settings::Settings;
@@ -263,28 +262,16 @@ impl<'a> Finder<'a> {
 
     /// Hard links to a secret. They are rare, so only then are the grants walked again.
     fn other_names(&self, masks: &Masks) -> Vec<PathBuf> {
-        let identity = |path: &Path| {
-            let metadata = fs::symlink_metadata(path).ok()?;
-            (metadata.is_file() && metadata.nlink() > 1).then(|| (metadata.ino(), metadata.dev()))
-        };
         let own = masks.paths().filter(|path| !in_dependency_folder(path, &self.names.grants));
-        let linked: BTreeMap<u64, u64> = own.filter_map(identity).collect();
+        let linked: BTreeMap<_, _> = own.filter_map(linked_file).map(|id| (id.1, id.0)).collect();
         if linked.is_empty() {
             return Vec::new();
         }
-        let roots = self.names.grants.iter().map(|grant| (grant.clone(), ())).collect();
-        let walked = walk(roots, true, |names: &mut Vec<PathBuf>, (folder, ()), listed, next| {
-            for item in listed {
-                if item.kind == Kind::Folder {
-                    next.push((folder.join(&item.name), ()));
-                } else if let Some(&device) = linked.get(&item.inode) {
-                    let path = folder.join(&item.name);
-                    let same = identity(&path) == Some((item.inode, device));
-                    names.extend((same && !self.names.is_named(&path)).then_some(path));
-                }
-            }
-        });
-        walked.gathered.into_iter().flatten().filter(|path| !masks.all.contains_key(path)).collect()
+        let grants = self.names.grants.iter().map(PathBuf::as_path);
+        let mut found = hard_links(grants, true, |_| true, |inode| linked.contains_key(&inode));
+        found.retain(|((device, inode), _)| linked.get(inode) == Some(device));
+        let paths = found.into_iter().map(|(_, path)| path);
+        paths.filter(|path| !self.names.is_named(path) && !masks.all.contains_key(path)).collect()
     }
 
     /// By their tops. The index of a repository outside the grants is not the command's to read.

@@ -115,7 +115,12 @@ impl Sandbox {
         grants.find_map(|grant| closed_to_root(grant)).map(|error| error.to_string())
     }
 
-    /// Those that the keeper does not see.
+    /// The keeper reports every denial itself.
+    pub fn denial_in(&self, _logged: &str) -> Option<crate::base::denial::Denial> {
+        None
+    }
+
+    /// Limits that the cgroup enforced.
     pub fn limits_hit(&self) -> impl Iterator<Item = Limit> {
         self.cgroup.iter().flat_map(Cgroup::limits_hit)
     }

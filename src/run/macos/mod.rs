@@ -11,7 +11,8 @@ use serde_json::Value;
 use super::LaunchError;
 use super::invocation::Places;
 use super::launch::Prepared;
-use crate::base::denial::Guarantee;
+use super::seatbelt::{Evaluator, denials};
+use crate::base::denial::{Denial, Guarantee};
 use crate::base::files::Files;
 use crate::base::paths::is_within;
 use crate::base::text::shell_word;
@@ -54,7 +55,8 @@ pub fn check_host() -> Result<(), PlanError> {
 /// Dropping this ends the run.
 pub(super) struct Sandbox {
     keeper: Pid,
-    tag: String,
+    plan: Plan,
+    evaluator: Evaluator,
     caps: Caps,
     may_lack_undo: bool,
     unreadable_config: Option<String>,
@@ -131,7 +133,8 @@ impl Sandbox {
         Ok((
             Self {
                 keeper,
-                tag: plan.tag,
+                plan,
+                evaluator: Evaluator::default(),
                 caps,
                 may_lack_undo,
                 unreadable_config,
@@ -163,7 +166,11 @@ impl Sandbox {
         self.notices.iter().cloned().chain(unreadable).collect()
     }
 
-    /// The keeper sees them all.
+    pub fn denial_in(&self, logged: &str) -> Option<Denial> {
+        denials::read(logged, &self.plan, &self.evaluator)
+    }
+
+    /// The keeper reports every limit itself.
     pub fn limits_hit(&self) -> impl Iterator<Item = Limit> {
         std::iter::empty()
     }
@@ -174,6 +181,6 @@ impl Drop for Sandbox {
     fn drop(&mut self) {
         let _ = (kill(self.keeper, Signal::SIGKILL), killpg(self.keeper, Signal::SIGKILL));
         while waitpid(self.keeper, None) == Err(nix::Error::EINTR) {}
-        Confined::new(None, &self.tag).end_all();
+        Confined::new(None, &self.plan.tag).end_all();
     }
 }

@@ -195,8 +195,7 @@ fn merge_layer(from: &Path, into: &Path) -> io::Result<()> {
 
 /// Whether the folder was removed and made anew, and so hides what lower layers have in it.
 fn is_opaque(folder: &Path) -> bool {
-    let mut value = [0];
-    rustix::fs::lgetxattr(folder, "user.overlay.opaque", &mut value).is_ok() && value == *b"y"
+    crate::sys::attributes::get(folder, c"user.overlay.opaque").is_ok_and(|it| it == b"y")
 }
 
 fn mount_overlay(lower: &[&OwnedFd], upper: &Path, work: &Path, target: &Path) -> io::Result<()> {

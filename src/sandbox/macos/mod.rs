@@ -2,7 +2,6 @@
 //! are in `sys/macos/`, and the launch is in `run/macos/`.
 
 pub mod caches;
-pub mod denials;
 pub mod family;
 mod guarded;
 pub mod layout;

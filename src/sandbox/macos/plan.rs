@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::guarded::Guarded;
 use super::layout::{Layout, supervisors_folders};
 use super::network;
-use super::rule::{Filter, Object, Reason, Rule, Rules, Unquotable};
+use super::rule::{Filter, Reason, Rules, Unquotable};
 use crate::base::denial::Guarantee;
 use crate::base::run_id::RunId;
 use crate::policy::Policy;
@@ -67,7 +67,7 @@ pub struct Plan {
     /// Ends each of the run's denials in the system's log.
     pub tag: String,
     pub outline: Outline,
-    rules: Rules,
+    pub rules: Rules,
 }
 
 impl Plan {
@@ -114,77 +114,5 @@ impl Plan {
     /// The text for `sandbox-exec`, which must also be given the parameter `TERMINAL`.
     pub fn profile(&self) -> Result<String, Unquotable> {
         Ok(BASE.replace("{tag}", &self.tag) + &self.rules.to_text(&self.tag)?)
-    }
-
-    /// `None` for what no rule allows.
-    pub fn deciding(&self, operation: &str, object: Object) -> Option<&Rule> {
-        self.rules.deciding(operation, object)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::path::Path;
-
-    use super::*;
-    use crate::base::files::Files;
-
-    #[test]
-    fn the_home_folder_keeps_dot_names_and_takes_no_others() {
-        let scratch = tempfile::tempdir().unwrap();
-        let top = scratch.path().canonicalize().unwrap();
-        let (home, store) = (top.join("home"), Store::at(top.join("state")));
-        let workspace = home.join("project");
-        [&workspace, &store.caches()].iter().for_each(|it| std::fs::create_dir_all(it).unwrap());
-        let files = Files {
-            write: vec![workspace.clone()],
-            protect: vec![format!("{}/.zshrc", crate::base::pattern::literal_pattern(&home))],
-            state: top.join("state"),
-            home,
-            workspace,
-            ..Files::default()
-        };
-        let survey = Survey::take(&files).unwrap();
-        let policy = Policy { files, ..Policy::default() };
-        let mut plan = Plan::new(&policy, &survey, &RunId::example(), &store, 1);
-        for (name, expected) in [(".tool/state", true), ("report.md", false), (".zshrc", false)] {
-            let rule = plan.deciding("file-write-create", Object::at(&store.home().join(name)));
-            assert_eq!(rule.unwrap().allows, expected, "{name}");
-        }
-        plan.layout.temporary = top.clone();
-        drop(plan.layout.build().unwrap());
-        std::fs::write(plan.layout.home.join(".state"), "kept").unwrap();
-        drop(plan.layout.build().unwrap());
-        assert_eq!(store.kept_in(&store.home()), [store.home().join(".state")]);
-        assert_eq!(store.home().join("project").read_link().unwrap(), policy.files.workspace);
-    }
-
-    #[test]
-    fn a_grant_of_tmp_opens_no_other_runs_private_folder() {
-        let scratch = tempfile::tempdir().unwrap();
-        let top = scratch.path().canonicalize().unwrap();
-        let mut files = Files {
-            write: vec![top.clone()],
-            home: top.join("home"),
-            state: top.join("state"),
-            workspace: top.clone(),
-            ..Files::default()
-        };
-        // Taken first, so that the machine's own /tmp is not searched.
-        let survey = Survey::take(&files).unwrap();
-        files.write.push("/private/tmp".into());
-        let policy = Policy { files, ..Policy::default() };
-        let plan = Plan::new(&policy, &survey, &RunId::example(), &Store::at(top), 1);
-        for (path, expected) in [
-            (&*plan.layout.prompt_file, true),
-            (Path::new("/private/tmp/ari-notes/a"), true),
-            (Path::new("/private/tmp/ari-0123456789abcdef/prompt"), false),
-            (Path::new("/private/tmp/ari-socket.Xy12Xy12/to"), false),
-        ] {
-            for operation in ["file-read-data", "file-write-create"] {
-                let rule = plan.deciding(operation, Object::at(path)).unwrap();
-                assert_eq!(rule.allows, expected, "{operation} {path:?}");
-            }
-        }
     }
 }

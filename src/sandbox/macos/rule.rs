@@ -1,9 +1,7 @@
 //! Seatbelt's rules as data, and their text. Whatever a user wrote goes through [`quote`].
 
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::path::PathBuf;
 
 use crate::base::denial::Guarantee;
 use crate::base::text::printable;
@@ -18,22 +16,13 @@ const MAX_STRING: usize = 900;
 )]
 pub struct Unquotable(PathBuf);
 
-/// What a rule is about, as the kernel sees it.
-#[derive(Clone, Copy)]
-pub struct Object<'a> {
-    /// Free of links.
-    pub path: &'a Path,
-    pub is_folder: bool,
-    pub is_public: bool,
-}
-
 #[derive(Clone, Debug)]
 pub enum Filter {
     /// A path and all below it.
     Subpath(PathBuf),
     Literal(PathBuf),
-    /// Searched for in the path. It is compiled here only for an explanation.
-    Regex(String, OnceLock<Option<regex::bytes::Regex>>),
+    /// Searched for in the path.
+    Regex(String),
     Folder,
     RegularFile,
     /// Every user may read it.
@@ -48,7 +37,7 @@ pub enum Filter {
 
 impl Filter {
     pub fn regex(source: impl Into<String>) -> Self {
-        Self::Regex(source.into(), OnceLock::new())
+        Self::Regex(source.into())
     }
 
     /// `None` for no filter at all, which Seatbelt would read as "everything".
@@ -71,29 +60,11 @@ impl Filter {
         }
     }
 
-    pub fn matches(&self, object: Object) -> bool {
-        match self {
-            Self::Subpath(folder) => object.path.starts_with(folder),
-            Self::Literal(path) => object.path == path,
-            Self::Regex(source, compiled) => compiled
-                .get_or_init(|| regex::bytes::Regex::new(&format!("(?s-u){source}")).ok())
-                .as_ref()
-                .is_some_and(|regex| regex.is_match(object.path.as_os_str().as_bytes())),
-            Self::Folder => object.is_folder,
-            Self::RegularFile => !object.is_folder,
-            Self::Public => object.is_public,
-            Self::Port(..) => false,
-            Self::All(all) => all.iter().all(|filter| filter.matches(object)),
-            Self::Any(any) => any.iter().any(|filter| filter.matches(object)),
-            Self::Not(filter) => !filter.matches(object),
-        }
-    }
-
     fn write(&self, depth: usize, text: &mut String) -> Result<(), Unquotable> {
         let (head, inner): (String, &[Self]) = match self {
             Self::Subpath(path) => (format!("subpath {}", quote(path.as_ref())?), &[]),
             Self::Literal(path) => (format!("literal {}", quote(path.as_ref())?), &[]),
-            Self::Regex(source, _) => (format!("regex {}", quote(source.as_ref())?), &[]),
+            Self::Regex(source) => (format!("regex {}", quote(source.as_ref())?), &[]),
             Self::Folder => ("vnode-type DIRECTORY".into(), &[]),
             Self::RegularFile => ("vnode-type REGULAR-FILE".into(), &[]),
             Self::Public => ("file-mode #o0004".into(), &[]),
@@ -133,7 +104,7 @@ impl Reason {
 pub struct Rule {
     pub allows: bool,
     /// With spaces between them.
-    operations: &'static str,
+    pub operations: &'static str,
     /// Any one of them. Never empty.
     pub filters: Vec<Filter>,
     pub reason: Reason,
@@ -143,7 +114,7 @@ pub struct Rule {
 /// rule for its family, such as `file-write*`. So none but denials name a single way of writing,
 /// and they come last: then both readings give the same verdict.
 #[derive(Debug, Default)]
-pub struct Rules(Vec<Rule>);
+pub struct Rules(pub Vec<Rule>);
 
 impl Rules {
     pub fn allow(
@@ -172,18 +143,6 @@ impl Rules {
     fn add(&mut self, rule: Rule) {
         // Without a filter it would hold for everything.
         self.0.extend((!rule.filters.is_empty()).then_some(rule));
-    }
-
-    /// `None` leaves it to the profile's first rule, which denies.
-    pub fn deciding(&self, operation: &str, object: Object) -> Option<&Rule> {
-        let covers = |name: &str| match name.strip_suffix('*') {
-            Some(family) => operation.starts_with(family),
-            None => name == operation,
-        };
-        self.0.iter().rev().find(|rule| {
-            rule.operations.split(' ').any(covers)
-                && rule.filters.iter().any(|it| it.matches(object))
-        })
     }
 
     /// `tag` marks each denial in the system's log.

@@ -70,8 +70,9 @@ impl Store {
 
     /// After a run that changed the store. Gives a line for the summary if it is over the limit.
     pub fn check_size(&self, settings: &Settings) -> Option<String> {
-        let disk = rustix::fs::statvfs(&self.folder).ok()?;
-        let (free, limit) = (disk.f_bfree.saturating_mul(disk.f_frsize), settings.max_size);
+        let disk = nix::sys::statvfs::statvfs(&self.folder).ok()?;
+        let (free, limit) =
+            (disk.fragment_size().saturating_mul(disk.blocks_free() as _), settings.max_size);
         if self.last_measurement().is_some_and(|last| !last.is_outdated(free, limit.0)) {
             return None;
         }

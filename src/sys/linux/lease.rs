@@ -29,5 +29,6 @@ pub fn has_writer(file: BorrowedFd<'_>) -> Option<bool> {
 
 fn is_remote(file: BorrowedFd<'_>) -> bool {
     const REMOTE: [u32; 3] = [0x6969, 0xFE53_4D42, 0xFF53_4D42];
-    rustix::fs::fstatfs(file).is_ok_and(|system| REMOTE.contains(&(system.f_type as u32)))
+    nix::sys::statfs::fstatfs(file)
+        .is_ok_and(|it| REMOTE.contains(&(it.filesystem_type().0 as u32)))
 }

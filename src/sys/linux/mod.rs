@@ -1,6 +1,5 @@
 //! Linux's own calls.
 
-pub mod attributes;
 pub mod boot;
 pub mod files;
 pub mod handles;

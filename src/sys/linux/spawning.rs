@@ -2,13 +2,12 @@
 
 use std::ffi::{c_int, c_void};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sched::CloneFlags;
 use nix::unistd::Pid;
 
-use crate::sys::process::new_descriptor;
+use crate::sys::process::{new_descriptor, require_single_thread};
 
 /// For `waitpid`: also children that end with another signal than SIGCHLD.
 pub(in crate::sys) const ANY_CHILD: c_int = libc::__WALL;
@@ -19,7 +18,8 @@ const SPAWN_STACK_BYTES: usize = 1 << 20;
 /// Copies this process into new `namespaces`. Gives the child's id in the parent, `None` in the
 /// child, and `EBUSY` if another thread is running.
 pub fn fork(namespaces: CloneFlags) -> nix::Result<Option<Pid>> {
-    require_single_thread()?;
+    // The folder has two links, and one more for each thread.
+    require_single_thread(|| Ok(nix::sys::stat::stat("/proc/self/task")?.st_nlink == 3))?;
     let flags = (namespaces.bits() | libc::SIGCHLD) as libc::c_ulong;
     // SAFETY: with no stack and no shared memory this is a fork, and no other thread exists that
     // could hold a lock.
@@ -35,18 +35,6 @@ pub fn plain_fork() -> nix::Result<Option<Pid>> {
 /// Has this process killed when its parent ends.
 pub fn end_with_parent() -> nix::Result<()> {
     nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)
-}
-
-fn require_single_thread() -> nix::Result<()> {
-    // The kernel lists a joined thread for a moment longer.
-    for _ in 0..2000 {
-        // The folder has two links, and one more for each thread.
-        if nix::sys::stat::stat("/proc/self/task")?.st_nlink == 3 {
-            return Ok(());
-        }
-        std::thread::sleep(Duration::from_micros(100));
-    }
-    Err(Errno::EBUSY)
 }
 
 /// Runs `until_exec` in a child that borrows this process's memory and descriptors, and returns

@@ -8,31 +8,17 @@ use std::path::{Path, PathBuf};
 use nix::sys::inotify::{AddWatchFlags as Mask, InitFlags, Inotify, WatchDescriptor};
 
 use super::files::through_proc;
+use crate::sys::WriteEvent;
 
 pub type WatchId = WatchDescriptor;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Event {
-    /// For reading or for writing.
-    Opened,
-    Written,
-    /// The last descriptor or mapping of one open for writing has gone.
-    Closed,
-    /// The same, of one open for reading.
-    ReaderClosed,
-    /// The watch's last event.
-    Ended,
-    /// Events were lost, of any watch.
-    Overflow,
-}
-
-const EVENTS: [(Mask, Event); 6] = [
-    (Mask::IN_OPEN, Event::Opened),
-    (Mask::IN_MODIFY, Event::Written),
-    (Mask::IN_CLOSE_WRITE, Event::Closed),
-    (Mask::IN_CLOSE_NOWRITE, Event::ReaderClosed),
-    (Mask::IN_IGNORED, Event::Ended),
-    (Mask::IN_Q_OVERFLOW, Event::Overflow),
+const EVENTS: [(Mask, WriteEvent); 6] = [
+    (Mask::IN_OPEN, WriteEvent::Opened),
+    (Mask::IN_MODIFY, WriteEvent::Written),
+    (Mask::IN_CLOSE_WRITE, WriteEvent::Closed),
+    (Mask::IN_CLOSE_NOWRITE, WriteEvent::ReaderClosed),
+    (Mask::IN_IGNORED, WriteEvent::Ended),
+    (Mask::IN_Q_OVERFLOW, WriteEvent::Overflow),
 ];
 /// Fewer than this cannot have filled the 4 KiB that `read_events` takes at a time.
 const BATCH: usize = 14;
@@ -72,7 +58,7 @@ impl WriteEvents {
     }
 
     /// What has happened so far, with events of watches that the caller does not know.
-    pub fn read(&self) -> Vec<(WatchId, Event)> {
+    pub fn read(&self) -> Vec<(WatchId, WriteEvent)> {
         let mut events = Vec::new();
         while let Ok(batch) = self.inotify.read_events() {
             for found in &batch {

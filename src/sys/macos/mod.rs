@@ -1,6 +1,5 @@
 //! The calls of macOS.
 
-pub mod attributes;
 pub mod boot;
 pub mod files;
 pub mod handles;

@@ -2,7 +2,6 @@
 
 use std::ffi::c_int;
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::event::{EvFlags, EventFilter, FilterFlag, KEvent, Kqueue};
@@ -10,25 +9,19 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::{ForkResult, Pid};
 
 use super::table;
-use crate::sys::process::exit_now;
+use crate::sys::process::{exit_now, require_single_thread};
 
 /// For `waitpid`, which needs no flag here to see every child.
 pub(in crate::sys) const ANY_CHILD: c_int = 0;
 
 /// Gives the child's id in the parent, `None` in the child, and `EBUSY` if another thread is running.
 pub fn plain_fork() -> nix::Result<Option<Pid>> {
-    // The kernel lists a joined thread for a moment longer.
-    for _ in 0..2000 {
-        if table::threads(Pid::this().as_raw()) == Some(1) {
-            // SAFETY: no other thread exists that could hold a lock.
-            return Ok(match unsafe { nix::unistd::fork() }? {
-                ForkResult::Parent { child } => Some(child),
-                ForkResult::Child => None,
-            });
-        }
-        std::thread::sleep(Duration::from_micros(100));
-    }
-    Err(Errno::EBUSY)
+    require_single_thread(|| Ok(table::threads(Pid::this().as_raw()) == Some(1)))?;
+    // SAFETY: no other thread exists that could hold a lock.
+    Ok(match unsafe { nix::unistd::fork() }? {
+        ForkResult::Parent { child } => Some(child),
+        ForkResult::Child => None,
+    })
 }
 
 /// Has this process killed when its parent ends. The kernel cannot do that, so a child waits for

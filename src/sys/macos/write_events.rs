@@ -3,18 +3,9 @@
 use std::io;
 use std::os::fd::BorrowedFd;
 
-pub type WatchId = i32;
+use crate::sys::WriteEvent;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[allow(dead_code)]
-pub enum Event {
-    Opened,
-    Written,
-    Closed,
-    ReaderClosed,
-    Ended,
-    Overflow,
-}
+pub type WatchId = i32;
 
 pub struct WriteEvents;
 
@@ -33,7 +24,7 @@ impl WriteEvents {
 
     pub fn unwatch(&self, _: WatchId) {}
 
-    pub fn read(&self) -> Vec<(WatchId, Event)> {
+    pub fn read(&self) -> Vec<(WatchId, WriteEvent)> {
         Vec::new()
     }
 }

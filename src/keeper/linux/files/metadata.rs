@@ -127,7 +127,7 @@ impl Setting {
             Self::NoAttribute(name) => attributes::remove(&path, name),
             Self::Flags(flags) => {
                 let reading = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
-                attributes::set_inode_flags(
+                crate::sys::files::set_inode_flags(
                     nix::fcntl::open(&path, reading, Mode::empty())?.as_fd(),
                     *flags,
                 )

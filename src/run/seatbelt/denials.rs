@@ -4,9 +4,9 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use super::plan::{OUTSIDE, Plan};
-use super::rule::Object;
+use super::{Evaluator, Object};
 use crate::base::denial::{Denial, Guarantee};
+use crate::sandbox::macos::plan::{OUTSIDE, Plan};
 
 /// The frameworks look here in every process, and do without.
 const HABITS: [&str; 5] = [
@@ -29,11 +29,6 @@ struct Line {
     process: u32,
 }
 
-/// What selects the run's lines. A tag holds no quote.
-pub fn predicate(tag: &str) -> String {
-    format!("processID == 0 AND eventMessage ENDSWITH \"{tag}\"")
-}
-
 /// The operation and its target, from `Sandbox: NAME(PID) deny(1) OPERATION TARGET`, a line break
 /// and the tag. Any process can log, so only the kernel is believed.
 fn parse(line: &str, tag: &str) -> Option<(String, String)> {
@@ -45,7 +40,7 @@ fn parse(line: &str, tag: &str) -> Option<(String, String)> {
     Some((operation.into(), target.into()))
 }
 
-pub fn read(line: &str, plan: &Plan) -> Option<Denial> {
+pub fn read(line: &str, plan: &Plan, evaluator: &Evaluator) -> Option<Denial> {
     let (operation, target) = parse(line, &plan.tag)?;
     if HABITS.iter().any(|habit| target.contains(habit)) {
         return None;
@@ -62,9 +57,9 @@ pub fn read(line: &str, plan: &Plan) -> Option<Denial> {
     let is_reading = matches!(action, "read" | "run");
     // The log does not say what was to be made. If no rule refuses a file, it was a folder.
     let object = Object::at(Path::new(&target));
-    let rule = [object, Object { is_folder: true, ..object }]
-        .into_iter()
-        .find_map(|object| plan.deciding(&operation, object).filter(|rule| !rule.allows));
+    let rule = [object, Object { is_folder: true, ..object }].into_iter().find_map(|object| {
+        evaluator.deciding(plan, &operation, object).filter(|rule| !rule.allows)
+    });
     let reason = rule.map_or(OUTSIDE, |rule| rule.reason);
     // Tools list every folder above the project, in search of their settings.
     if rule.is_none() && is_reading && object.is_folder {
@@ -169,7 +164,7 @@ mod tests {
             let message =
                 format!("2 duplicate reports for Sandbox: a (b)(71) deny(1) {report}\n{tag}");
             let line = serde_json::json!({"eventMessage": message, "processID": process});
-            let denial = read(&line.to_string(), &plan)?;
+            let denial = read(&line.to_string(), &plan, &Evaluator::default())?;
             let told = format!("{} {} {}", denial.guarantee, denial.action, denial.flag.join(" "));
             Some(told.replace(workspace.to_str().unwrap(), "~"))
         };
@@ -191,6 +186,6 @@ mod tests {
         }
         assert_eq!(told(71, "lsopen", &plan.tag), None, "a process can log what it likes");
         assert_eq!(told(0, &format!("lsopen\n{}", plan.tag), "another run"), None);
-        assert_eq!(read("Filtering the log data using", &plan), None);
+        assert_eq!(read("Filtering the log data using", &plan, &Evaluator::default()), None);
     }
 }
