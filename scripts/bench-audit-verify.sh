@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Times `audit verify` on a million events beside `openssl dgst -sha256` on the same bytes, and
-# fails past twice that time or 32 MB. Needs openssl, GNU time and 900 MB of scratch space.
+# fails past twice that time or 32 MB. `audit list` and `export` may take twice as long as `verify`;
+# CSV and OTLP, which write more than they read, are only reported. Needs openssl, GNU time and 900 MB of scratch space.
 #
 #   cargo build --release --bins --examples && scripts/bench-audit-verify.sh [EVENTS]
 set -euo pipefail
@@ -28,13 +29,20 @@ for _ in 1 2 3 4 5; do
   measure openssl openssl dgst -sha256 "$ARI_HOME"/audit/*.jsonl
   measure chain "$built/ari-supervise" audit verify
   measure export "$built/ari-supervise" audit verify "$scratch/export.jsonl"
+  measure list "$built/ari-supervise" audit list
+  measure json "$built/ari-supervise" audit list --json
+  for format in jsonl csv otlp; do
+    measure $format "$built/ari-supervise" audit export --format $format
+  done
 done
 
 echo "$events events, $(($(wc -c <"$scratch/export.jsonl") / 1000000)) MB, median of 5"
-for name in openssl chain export; do
+for name in openssl chain export list json jsonl csv otlp; do
   echo "$name $(sort -n "$scratch/$name" | sed -n 3p)"
 done | awk '
   NR == 1 { base = $2 }
+  NR == 2 { verify = $2 }
+  NR == 4 { base = verify; print "beside the second row:" }
   { printf "%-8s %5.0f ms  %.2fx  %4.2f s CPU  %4.1f MB\n", $1, $2 / 1000, $2 / base, $4 + $5, $3 / 1000 }
-  $2 > 2 * base || $3 > 32000 { missed = 1 }
+  NR < 7 && $2 > 2 * base || $3 > 32000 { missed = 1 }
   END { exit missed }'

@@ -80,6 +80,7 @@ into . botocore google-genai ollama
 into . openai anthropic mcp schemathesis jsonschema numpy ruff==0.17.8 mypy==2.5.0
 # These pin their dependencies, so each gets an environment of its own.
 into llm llm==0.36
+into otlp opentelemetry-proto==1.45.2
 into aider aider-chat==0.86.2
 into openapi openapi-python-client==0.29.1
 ln -sf "$folder/openapi/bin/openapi-python-client" bin/

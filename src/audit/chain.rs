@@ -9,10 +9,10 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::error::cannot;
-use super::head::{Damage, Head, LockedHead};
+use super::head::{Damage, Head, LockedHead, Position};
 use super::store::{self, Access, Store};
 use super::tail::{self, Tail};
-use super::{AuditError, Event, Problem, line};
+use super::{AuditError, Checkpoint, Event, Log, Problem, line};
 use crate::base::state::State;
 use crate::screen::Trust;
 
@@ -43,8 +43,22 @@ impl Chain {
         self.begin()?.append(events, self.store.boot.is_none())
     }
 
+    /// The chain up to an event that signs it. That is added unless the last is one.
+    pub fn signed(&self) -> Result<Log, AuditError> {
+        let log = Log::in_store(&self.store)?;
+        log.check_tail()?;
+        if log.total()? == 0 || log.last_signature()?.is_some() {
+            return Ok(log);
+        }
+        let mut writer = self.begin()?;
+        writer.sign()?;
+        let end = writer.end();
+        drop(writer);
+        Log::in_store(&self.store).map(|log| log.ending_at(end))
+    }
+
     /// Takes the lock and brings the log and the head into agreement.
-    fn begin(&self) -> Result<Writer<'_>, AuditError> {
+    pub(super) fn begin(&self) -> Result<Writer<'_>, AuditError> {
         let store = &self.store;
         let broken = |problem: Problem| store.broken(problem.at(0));
         let lock = match store.lock(Access::Write)? {
@@ -84,7 +98,7 @@ impl Chain {
     }
 }
 
-struct Writer<'a> {
+pub(super) struct Writer<'a> {
     store: &'a Store,
     lock: LockedHead,
     head: Head,
@@ -93,7 +107,18 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn append(&mut self, events: &[Event], durably: bool) -> Result<(), AuditError> {
+    pub fn end(&self) -> Position {
+        self.head.written
+    }
+
+    /// Adds an event that vouches for all before it, by a signature that needs no secret to check.
+    pub fn sign(&mut self) -> Result<(), AuditError> {
+        let end = self.end();
+        let hash = String::from_utf8_lossy(&end.hash()).into_owned();
+        self.append(&[Checkpoint::new(&self.lock.key, end.events, hash).event()], true)
+    }
+
+    pub fn append(&mut self, events: &[Event], durably: bool) -> Result<(), AuditError> {
         let start = self.head.written;
         let (mut end, mut text) = (start, Vec::with_capacity(1024));
         for event in events {
@@ -159,7 +184,7 @@ impl Writer<'_> {
 
     /// The head names a segment durably before that segment exists, so only the last one can
     /// ever be in doubt.
-    fn start_segment(&mut self) -> Result<(), AuditError> {
+    pub fn start_segment(&mut self) -> Result<(), AuditError> {
         self.segment.sync_data().map_err(cannot("sync", &self.path))?;
         let start = self.head.written.in_new_segment();
         self.head = Head::at(start, self.store.boot.clone());

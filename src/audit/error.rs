@@ -22,6 +22,24 @@ pub enum AuditError {
     NoChain(PathBuf),
     #[error("the audit chain has no events yet, so there is nothing to vouch for")]
     Empty,
+    #[error("{0} holds no audit events, so nothing was verified; check the path, or ARI_HOME")]
+    NothingToVerify(PathBuf),
+    #[error("{0} is from another chain; move its folder elsewhere, and rotate again")]
+    ArchiveOfAnother(PathBuf),
+    #[error(
+        "{cursor} does not fit this chain: {fault}. If you replaced the chain yourself, export once \
+         with --new-chain; `audit rotate` starts afresh without this"
+    )]
+    OtherChain { cursor: PathBuf, fault: Fault },
+    #[error(
+        "events {from} to {to} were pruned or moved away before the export with {cursor} had them; \
+         put their segments in audit-archive, or go on without them with --new-chain"
+    )]
+    Missed { cursor: PathBuf, from: u64, to: u64 },
+    #[error(
+        "the export with {0} began after the chain's first event, so it does not hold all before"
+    )]
+    PartialExport(PathBuf),
     #[error("{path} is not {what}")]
     NotOurs { path: PathBuf, what: &'static str, source: serde_json::Error },
     #[error("the signature in {0} is wrong: the checkpoint was changed after it was printed")]
@@ -88,6 +106,15 @@ pub enum Problem {
     DiffersFrom(&'static str),
     #[error("the head is not signed with the checkpoint's key: the key was replaced")]
     OtherKey,
+    #[error("it is signed with the key {0}, not with the pinned one: the chain was replaced")]
+    NotPinnedKey(String),
+    #[error(
+        "no signature covers the events from here on; use `audit export --sign`, or add a \
+         --checkpoint that ends where they do"
+    )]
+    NotSigned,
+    #[error("the event that the checkpoint names is not in this stretch of the chain")]
+    NoSuchCheckpoint,
     #[error("the file {0} is missing")]
     Missing(String),
     #[error("the head's signature is wrong: the head or its key was changed")]

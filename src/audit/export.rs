@@ -1,14 +1,15 @@
 //! Copies verified events out, and remembers where it stopped.
 
 use std::fs::{File, TryLockError};
-use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::error::cannot;
 use super::verify::Mark;
-use super::{AuditError, Format, Log, store};
+use super::{AuditError, Filter, Format, Log, Period, Problem, store};
 use crate::base::atomic;
 use crate::base::atomic::Durability;
 use crate::base::progress::Progress;
@@ -27,6 +28,11 @@ pub struct Export {
     /// Go on from where the last export with this cursor stopped [default with --output: FILE.cursor]
     #[arg(long, value_name = "FILE")]
     pub cursor: Option<PathBuf>,
+    /// Start again at this chain's first event, after you replaced the chain that the cursor knew
+    #[arg(long)]
+    pub new_chain: bool,
+    #[command(flatten)]
+    pub period: Period,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -38,12 +44,15 @@ struct Cursor {
     hash: String,
     /// The length of the output file after those events.
     output_bytes: u64,
+    /// The index of the first event that it exported.
+    #[serde(default)]
+    first: u64,
 }
 
 impl Export {
     /// Writes nothing unless all that it would write verifies. `stdout` is used if there is no
     /// output file. Returns the number of events written.
-    pub fn run(&self, log: &Log, stdout: impl Write) -> Result<u64, AuditError> {
+    pub fn run(&self, mut log: Log, stdout: impl Write) -> Result<u64, AuditError> {
         let is_special = |path: &&PathBuf| path.exists() && !path.is_file();
         if let Some(path) = self.output.iter().chain(&self.cursor).find(is_special) {
             return Err(AuditError::NotAFile(path.clone()));
@@ -54,11 +63,22 @@ impl Export {
         let mut cursor = self.load_cursor(cursor_path.as_deref())?;
         let save = |cursor: &Cursor| cursor_path.as_ref().map_or(Ok(()), |path| cursor.save(path));
 
-        let from = cursor.events.max(log.start);
-        let mark = Mark { events: cursor.events, hash: &cursor.hash, seen_by: "export's cursor" };
-        let scanned = log.scan(cursor.events.saturating_sub(1).max(log.start), Some(mark))?;
-        if let Some(fault) = scanned.fault {
-            return Err(log.broken(fault));
+        let needs_header = cursor.events == 0;
+        if self.new_chain {
+            (cursor.events, cursor.hash) = Default::default();
+        }
+        if cursor_path.is_some() && cursor.events < log.start {
+            log.add_archive()?;
+        }
+        let log = &log;
+        let (total, last_hash) = cursor.check(log, cursor_path.as_deref().unwrap_or(&log.path))?;
+        let mut range = cursor.events.max(log.start)..total;
+        // A cursor that has begun leaves nothing out.
+        let since = self.period.since.clone().filter(|_| cursor.events == 0);
+        let period = Period { since, ..self.period.clone() };
+        if period != Period::default() {
+            let chosen = period.stretch(log, range.start)?;
+            range = if period.since.is_some() { chosen.start } else { range.start }..chosen.end;
         }
         if cursor_path.is_some() {
             log.sync()?;
@@ -76,15 +96,19 @@ impl Export {
             }
             let mut resumed =
                 Resumed::at(&file, cursor.output_bytes).map_err(cannot("read", path))?;
-            self.write(log, from, cursor.output_bytes == 0, &mut resumed)?;
+            self.write(log, range.clone(), cursor.output_bytes == 0, &mut resumed)?;
             resumed.finish().map_err(AuditError::Export)?;
             store::sync_folder(folder_of(path))?;
             cursor.output_bytes = length()?;
         } else {
-            self.write(log, from, cursor.events == 0, stdout)?;
+            self.write(log, range.clone(), needs_header, stdout)?;
         }
-        save(&Cursor { events: scanned.events, hash: scanned.hash(), ..cursor })?;
-        Ok(scanned.events - from)
+        if !range.is_empty() {
+            cursor.first = if cursor.events == 0 { range.start } else { cursor.first };
+            cursor.hash = if range.end == total { last_hash } else { hash_of(log, range.end - 1)? };
+            cursor.events = range.end;
+        }
+        save(&cursor).map(|()| range.end - range.start)
     }
 
     fn load_cursor(&self, path: Option<&Path>) -> Result<Cursor, AuditError> {
@@ -102,23 +126,73 @@ impl Export {
         Ok(cursor)
     }
 
-    fn write(&self, log: &Log, from: u64, header: bool, out: impl Write) -> Result<(), AuditError> {
-        let mut out = BufWriter::with_capacity(256 << 10, out);
+    fn write(
+        &self,
+        log: &Log,
+        range: Range<u64>,
+        header: bool,
+        mut out: impl Write,
+    ) -> Result<(), AuditError> {
         if header {
             out.write_all(self.format.header().as_bytes()).map_err(AuditError::Export)?;
         }
         let start = if self.output.is_some() { Progress::new } else { Progress::beside_output };
-        let mut progress = start("events exported", log.known_count(from));
-        let mut reader = log.read_from(from);
-        while let Some(event) = reader.next_event()? {
-            self.format.write(&mut out, event).map_err(AuditError::Export)?;
-            progress.advance(1);
-        }
+        let mut progress = start("events exported", Some(range.end - range.start));
+        log.render(
+            &Filter::default(),
+            range,
+            |text, event| self.format.write(text, event).map_err(|error| error.to_string()),
+            |rendered| {
+                progress.advance(rendered.events);
+                let failure = rendered.failures.first().map(|it| io::Error::other(it.clone()));
+                failure
+                    .map_or_else(|| out.write_all(&rendered.text), Err)
+                    .map_err(AuditError::Export)
+            },
+        )?;
         out.flush().map_err(AuditError::Export)
     }
 }
 
+fn hash_of(log: &Log, index: u64) -> Result<String, AuditError> {
+    let mut reader = log.read_from(index);
+    let event = reader.next_event()?.ok_or_else(|| log.broken(Problem::CutOff.at(index)))?;
+    event.fields().map(|fields| fields.hash.to_owned()).map_err(|fault| log.broken(fault))
+}
+
+/// How many of the log's events an export has had. `path` is its cursor, or its output file.
+pub(super) fn exported_by(path: &Path, log: &Log) -> Result<u64, AuditError> {
+    let beside = path.with_added_extension("cursor");
+    let path = if beside.exists() { &beside } else { path };
+    let cursor: Cursor = store::read_json(path, "an export's cursor", CURSOR_FORMAT)?;
+    if cursor.first > log.start {
+        return Err(AuditError::PartialExport(path.to_owned()));
+    }
+    // A break must not be pruned out of sight.
+    log.checkpoint()?;
+    cursor.check(log, path).map(|_| cursor.events)
+}
+
 impl Cursor {
+    /// Verifies the log from here on. Returns how many events it has, and its last hash.
+    fn check(&self, log: &Log, path: &Path) -> Result<(u64, String), AuditError> {
+        let cursor = path.to_owned();
+        if (1..log.start).contains(&self.events) {
+            return Err(AuditError::Missed { cursor, from: self.events, to: log.start - 1 });
+        }
+        let mark = Mark { events: self.events, hash: &self.hash, seen_by: "export's cursor" };
+        let scanned = log.scan(self.events.saturating_sub(1).max(log.start), Some(mark))?;
+        match scanned.fault.clone() {
+            None => Ok((scanned.events, scanned.hash())),
+            Some(fault) => Err(match fault.problem {
+                Problem::DiffersFrom(_) | Problem::ShorterThan(..) => {
+                    AuditError::OtherChain { cursor, fault }
+                }
+                _ => log.broken(fault),
+            }),
+        }
+    }
+
     fn save(&self, path: &Path) -> Result<(), AuditError> {
         let line = format!("{}\n", serde_json::json!(self));
         atomic::write(path, line, Durability::OldOrNew).map_err(cannot("write", path))

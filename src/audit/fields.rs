@@ -3,42 +3,89 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::de::Visitor;
+use serde::de::{IgnoredAny, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::Problem;
+use super::{Problem, line};
 
-/// A missing, repeated or unknown field is an error.
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[derive(Debug)]
 pub struct Fields<'a> {
-    #[serde(borrow, deserialize_with = "lossy")]
     pub id: Cow<'a, str>,
-    #[serde(borrow, deserialize_with = "lossy")]
     pub timestamp: Cow<'a, str>,
-    #[serde(borrow, deserialize_with = "lossy")]
     pub action: Cow<'a, str>,
-    #[serde(borrow, deserialize_with = "lossy")]
     pub actor: Cow<'a, str>,
-    #[serde(borrow, deserialize_with = "lossy")]
     pub trust_level: Cow<'a, str>,
     /// Left as text: ARI's may hold lone surrogates, which no `Value` can.
-    #[serde(borrow)]
-    pub details: Option<&'a RawValue>,
+    pub(super) details: &'a str,
     pub previous_hash: &'a str,
     pub hash: &'a str,
 }
 
+/// A repeated or unknown field is an error.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Written<'a> {
+    #[serde(borrow)]
+    id: Option<Lossy<'a>>,
+    timestamp: Lossy<'a>,
+    action: Lossy<'a>,
+    actor: Option<Lossy<'a>>,
+    /// As ARI's security page spells the actor. Its events have no id and no trust level.
+    agent: Option<Lossy<'a>>,
+    trust_level: Option<Lossy<'a>>,
+    #[serde(borrow)]
+    details: Option<&'a RawValue>,
+    previous_hash: &'a str,
+    hash: &'a str,
+}
+
+#[derive(Deserialize)]
+struct Lossy<'a>(#[serde(borrow, deserialize_with = "lossy")] Cow<'a, str>);
+
 impl<'a> Fields<'a> {
     pub(super) fn parse(line: &'a [u8]) -> Result<Self, Problem> {
+        let is_whole = |fields: &Self| {
+            serde_json::from_str::<IgnoredAny>(fields.details).is_ok()
+                && fields.details != "null"
+                && [fields.previous_hash, fields.hash]
+                    .iter()
+                    .all(|hash| memchr::memchr2(b'"', b'\\', hash.as_bytes()).is_none())
+        };
+        line::usual_layout(line).filter(is_whole).map_or_else(|| Self::parse_any(line), Ok)
+    }
+
+    /// The same, but details that look like an object are taken for one.
+    pub(super) fn parse_unchecked(line: &'a [u8]) -> Result<Self, Problem> {
+        let is_object = |it: &Self| it.details.starts_with('{') && it.details.ends_with('}');
+        line::usual_layout(line).filter(is_object).map_or_else(|| Self::parse_any(line), Ok)
+    }
+
+    fn parse_any(line: &'a [u8]) -> Result<Self, Problem> {
         let text = str::from_utf8(line).map_err(|error| Problem::Malformed(error.to_string()))?;
-        serde_json::from_str(text).map_err(|error| Problem::Malformed(error.to_string()))
+        let written: Written =
+            serde_json::from_str(text).map_err(|error| Problem::Malformed(error.to_string()))?;
+        let has_agent = written.agent.is_some();
+        let required = |name, field: Option<Lossy<'a>>| match field {
+            Some(Lossy(text)) => Ok(text),
+            None if has_agent => Ok(Cow::Borrowed("")),
+            None => Err(Problem::Malformed(format!("missing field `{name}`"))),
+        };
+        Ok(Self {
+            id: required("id", written.id)?,
+            timestamp: written.timestamp.0,
+            action: written.action.0,
+            actor: required("actor", written.actor.or(written.agent))?,
+            trust_level: required("trustLevel", written.trust_level)?,
+            details: written.details.map_or("", RawValue::get),
+            previous_hash: written.previous_hash,
+            hash: written.hash,
+        })
     }
 
     /// Empty where there are none.
     pub fn details_text(&self) -> &'a str {
-        self.details.map_or("", RawValue::get)
+        self.details
     }
 
     /// The run that the event is about.

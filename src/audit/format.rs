@@ -2,11 +2,11 @@
 //! interrupted export go on.
 
 use std::io::{self, Write};
-use std::time::UNIX_EPOCH;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fields, Stored};
+use super::{Fault, Fields, Stored, otlp};
+use crate::base::text::printable;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -32,23 +32,63 @@ impl Format {
         }
     }
 
-    pub(super) fn write(self, out: &mut impl Write, event: Stored) -> io::Result<()> {
-        let fields = || event.fields().map_err(io::Error::other);
+    pub(super) fn write(self, out: &mut Vec<u8>, event: Stored) -> io::Result<()> {
+        let fields = || event.fields_unchecked().map_err(io::Error::other);
         match self {
             Self::Jsonl => out.write_all(event.line).and_then(|()| out.write_all(b"\n")),
-            Self::Otlp => write_otlp(out, event.index, &fields()?),
+            Self::Otlp => otlp::write(out, event.index, &fields()?),
             Self::Csv => write_csv(out, event.index, &fields()?),
         }
     }
 }
 
-fn write_csv(out: &mut impl Write, index: u64, event: &Fields) -> io::Result<()> {
-    let Fields { id, timestamp, action, actor, trust_level, previous_hash, hash, .. } = event;
+/// A line of `audit list`.
+pub fn write_row(out: &mut Vec<u8>, event: Stored) -> Result<(), Fault> {
+    let (fields, start) = (event.fields_unchecked()?, out.len());
+    let _ = write!(out, "{:>6}", event.index);
+    let Fields { timestamp, action, actor, details, .. } = &fields;
+    for (cell, width) in [(&**timestamp, 0_usize), (action, 16), (actor, 10), (details, 0)] {
+        out.extend_from_slice(b"  ");
+        out.extend_from_slice(cell.as_bytes());
+        out.resize(out.len() + width.saturating_sub(cell.len()), b' ');
+    }
+    out.truncate(start + out[start..].trim_ascii_end().len());
+    if !is_plain(&out[start..]) {
+        let row = printable(&*String::from_utf8_lossy(&out[start..]));
+        out.splice(start.., row.into_bytes());
+    }
+    out.push(b'\n');
+    Ok(())
+}
+
+/// Whether all is printable ASCII. Eight bytes at a time, since a build for size does not vectorise.
+fn is_plain(text: &[u8]) -> bool {
+    const ONES: u64 = u64::MAX / 255;
+    let (words, rest) = text.as_chunks();
+    let words = words.iter().map(|word| u64::from_ne_bytes(*word));
+    let odd =
+        words.fold(0, |odd, it| odd | it | it.wrapping_add(ONES) | it.wrapping_sub(ONES * 32));
+    odd & (ONES * 128) == 0 && rest.iter().all(|byte| (b' '..=b'~').contains(byte))
+}
+
+fn write_csv(out: &mut Vec<u8>, index: u64, event: &Fields) -> io::Result<()> {
+    let Fields { id, timestamp, action, actor, trust_level, details, previous_hash, hash } = event;
     write!(out, "{index}")?;
-    for cell in
-        [id, timestamp, action, actor, trust_level, event.details_text(), previous_hash, hash]
-    {
-        write!(out, ",\"{}\"", spreadsheet_text(cell))?;
+    for cell in [&**id, timestamp, action, actor, trust_level, details, previous_hash, hash] {
+        out.extend_from_slice(b",\"");
+        let bytes = cell.as_bytes();
+        let starts_well = bytes.first().is_some_and(|it| it.is_ascii_alphanumeric() || *it == b'{');
+        if starts_well && is_plain(bytes) && memchr::memchr(b';', bytes).is_none() {
+            let mut done = 0;
+            for quote in memchr::memchr_iter(b'"', bytes) {
+                // The next piece starts with the same quote, which doubles it.
+                out.extend_from_slice(&bytes[std::mem::replace(&mut done, quote)..=quote]);
+            }
+            out.extend_from_slice(&bytes[done..]);
+        } else {
+            out.extend_from_slice(spreadsheet_text(cell).as_bytes());
+        }
+        out.push(b'"');
     }
     out.write_all(b"\r\n")
 }
@@ -72,35 +112,14 @@ fn spreadsheet_text(cell: &str) -> String {
     safe
 }
 
-fn write_otlp(out: &mut impl Write, index: u64, event: &Fields) -> io::Result<()> {
-    // 0 means unknown.
-    let time = humantime::parse_rfc3339(&event.timestamp).ok();
-    let time = time.and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
-    let nanoseconds = u64::try_from(time.as_nanos()).unwrap_or(0);
-    out.write_all(
-        br#"{"resourceLogs":[{"resource":{"attributes":[{"key":"service.name","value":{"stringValue":"ari-supervise"}}]},"#,
-    )?;
-    out.write_all(br#""scopeLogs":[{"scope":{"name":"ari-supervise.audit"},"logRecords":[{"#)?;
-    write!(out, r#""timeUnixNano":"{nanoseconds}","severityNumber":9,"severityText":"INFO","#)?;
-    out.write_all(br#""body":{"stringValue":"#)?;
-    serde_json::to_writer(&mut *out, &event.action)?;
-    write!(out, r#"}},"attributes":[{{"key":"ari.index","value":{{"intValue":"{index}"}}}}"#)?;
-    let run = event.run();
-    for (key, text) in [
-        ("log.record.uid", &*event.id),
-        ("ari.action", &event.action),
-        ("ari.actor", &event.actor),
-        ("ari.trust_level", &event.trust_level),
-        ("ari.run", run.as_deref().unwrap_or_default()),
-        ("ari.details", event.details_text()),
-        ("ari.previous_hash", event.previous_hash),
-        ("ari.hash", event.hash),
-    ] {
-        if !text.is_empty() {
-            write!(out, r#",{{"key":"{key}","value":{{"stringValue":"#)?;
-            serde_json::to_writer(&mut *out, text)?;
-            out.write_all(b"}}")?;
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn any_byte_outside_printable_ascii_is_seen_in_any_place() {
+        for (byte, place) in (0..=255).flat_map(|byte| (0..19).map(move |place| (byte, place))) {
+            let mut text = *b"~ plain text, ~~  ~";
+            text[place] = byte;
+            assert_eq!(super::is_plain(&text), (b' '..=b'~').contains(&byte), "{byte} at {place}");
         }
     }
-    out.write_all(b"]}]}]}]}\n")
 }

@@ -1,13 +1,13 @@
 //! One event as bytes. The stored text is the hashed text with the hash added as the last field,
 //! so checking needs no parser, and no other spelling of the same event can pass.
 
+use std::borrow::Cow;
 use std::time::SystemTime;
 
-use serde::de::IgnoredAny;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{AuditError, Event, Problem, canonical};
+use super::{AuditError, Event, Fields, Problem, canonical};
 
 pub const MAX_BYTES: usize = 4 << 20;
 
@@ -72,18 +72,32 @@ fn split_hash<'a>(text: &'a [u8], key: &[u8]) -> Option<(&'a [u8], &'a Hash)> {
     Some((before.strip_suffix(key)?, hash))
 }
 
-/// `Some` if an intact line is an event in the usual layout, at a third of the cost of parsing it.
-/// `None` leaves the question to the parser.
-pub fn usual_layout(line: &[u8]) -> Option<()> {
+/// The fields of a line in our own layout, at a fraction of the cost of parsing it. The details are
+/// not looked at. `None` leaves the line to the parser.
+pub fn usual_layout(line: &[u8]) -> Option<Fields<'_>> {
+    let text = str::from_utf8(line).ok()?;
     let (fields, _) = split_hash(line.strip_suffix(b"}")?, HASH_KEY)?;
-    let (mut rest, _) = split_hash(fields, PREVIOUS_KEY)?;
-    let fields = str::from_utf8(rest).ok()?;
-    for key in TEXT_KEYS {
-        let text = rest.strip_prefix(key)?.strip_prefix(b"\"")?;
-        rest = text[memchr::memchr2(b'"', b'\\', text)?..].strip_prefix(b"\"")?;
+    let end = split_hash(fields, PREVIOUS_KEY)?.0.len();
+    let (mut texts, mut at) = ([""; 5], 0);
+    for (key, value) in TEXT_KEYS.into_iter().zip(&mut texts) {
+        let rest = line.get(at..end)?.strip_prefix(key)?.strip_prefix(b"\"")?;
+        let (start, length) = (end - rest.len(), memchr::memchr2(b'"', b'\\', rest)?);
+        *value = text.get(start..start + length).filter(|_| rest[length] == b'"')?;
+        at = start + length + 1;
     }
-    let details = fields.get(fields.len() - rest.strip_prefix(DETAILS_KEY)?.len()..)?;
-    serde_json::from_str::<IgnoredAny>(details).ok().map(drop)
+    let details = line.get(at..end)?.strip_prefix(DETAILS_KEY)?;
+    let [id, timestamp, action, actor, trust_level] = texts.map(Cow::Borrowed);
+    let hash_at = |start: usize| text.get(start..start + size_of::<Hash>());
+    Some(Fields {
+        id,
+        timestamp,
+        action,
+        actor,
+        trust_level,
+        details: text.get(end - details.len()..end)?,
+        previous_hash: hash_at(end + PREVIOUS_KEY.len())?,
+        hash: hash_at(fields.len() + HASH_KEY.len())?,
+    })
 }
 
 fn intact_link(line: &[u8]) -> Option<Link> {
@@ -107,9 +121,8 @@ fn diagnose(line: &[u8]) -> Problem {
         Ok(fields) => fields,
         Err(error) => return Problem::Malformed(error.to_string()),
     };
-    let keys =
-        ["id", "timestamp", "action", "actor", "trustLevel", "details", "previousHash", "hash"];
-    let ordered = keys.into_iter().filter_map(|key| fields.remove_entry(key)).collect();
+    let keys = "id timestamp action actor agent trustLevel details previousHash hash";
+    let ordered = keys.split(' ').filter_map(|key| fields.remove_entry(key)).collect();
     let mut respelled = Vec::new();
     let same_content = canonical::write(&mut respelled, &Value::Object(ordered)).is_ok()
         && intact_link(&respelled).is_some();

@@ -18,8 +18,10 @@ const ARI_FILES: [&str; 2] = ["audit.json", "audit.jsonl"];
 pub struct Log {
     pub(super) path: PathBuf,
     pub(super) parts: Vec<Part>,
-    /// Above 0 only for a later segment on its own.
+    /// The index of the first event that is there, where a segment's name tells it.
     pub(super) start: u64,
+    /// It is one file that does not say where in its chain it starts.
+    pub(super) may_be_stretch: bool,
     /// `None` for files that come without a head.
     pub(super) seal: Option<Result<Seal, Fault>>,
 }
@@ -61,7 +63,7 @@ impl Log {
     /// their folder or either of them.
     pub fn open_path(path: &Path) -> Result<Self, AuditError> {
         let metadata = fs::metadata(path).map_err(cannot("open", path))?;
-        let mut start = 0;
+        let mut may_be_stretch = false;
         let parts = if metadata.is_dir() {
             if let Some(root) = state_root(path)? {
                 return Self::in_store(&Store::at(&root));
@@ -74,18 +76,26 @@ impl Log {
             ari_files(path.parent().unwrap_or(path))?
         } else {
             let first_event = store::segment_number(path);
-            start = first_event.unwrap_or(0);
+            may_be_stretch = first_event.is_none();
             vec![Part::at(path.to_owned(), first_event)?]
         };
         if parts.is_empty() {
             return Err(AuditError::NoChain(path.to_owned()));
         }
-        Ok(Self { path: path.to_owned(), parts, start, seal: None })
+        Ok(Self {
+            path: path.to_owned(),
+            start: start_of(&parts),
+            may_be_stretch,
+            parts,
+            seal: None,
+        })
     }
 
     pub(super) fn in_store(store: &Store) -> Result<Self, AuditError> {
-        let log =
-            |parts, seal| Self { path: store.root.clone(), parts, start: 0, seal: Some(seal) };
+        let log = |parts: Vec<Part>, seal| {
+            let (path, start) = (store.root.clone(), start_of(&parts));
+            Self { path, parts, start, may_be_stretch: false, seal: Some(seal) }
+        };
         if store.is_unused()? {
             let tail = Tail { end: Position::START, damage: Damage::default() };
             return Ok(log(Vec::new(), Ok(Seal { tail, key: None })));
@@ -107,6 +117,32 @@ impl Log {
             last.length = seal.tail.end.offset;
         }
         Ok(log(parts, seal))
+    }
+
+    /// The file or the state folder.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Without what was added after `end`.
+    pub(super) fn ending_at(mut self, end: Position) -> Self {
+        if let Some(Ok(seal)) = &mut self.seal {
+            seal.tail = Tail { end, damage: Damage::default() };
+            self.parts.retain(|part| part.first_event <= Some(end.segment));
+            self.parts.last_mut().into_iter().for_each(|last| last.length = end.offset);
+        }
+        self
+    }
+
+    /// Puts the segments that were rotated out before the others.
+    pub(super) fn add_archive(&mut self) -> Result<(), AuditError> {
+        if self.seal.is_some() {
+            let mut archived = segments(&self.path.join(store::ARCHIVE_FOLDER))?;
+            archived.retain(|part| part.first_event < Some(self.start));
+            self.parts.splice(..0, archived);
+            self.start = start_of(&self.parts);
+        }
+        Ok(())
     }
 
     /// One past the index of the last event. Only files without a head have to be read for it.
@@ -171,6 +207,10 @@ impl Part {
         let length = fs::metadata(&path).map_err(cannot("open", &path))?.len();
         Ok(Self { path, first_event, length })
     }
+}
+
+fn start_of(parts: &[Part]) -> u64 {
+    parts.first().and_then(|part| part.first_event).unwrap_or(0)
 }
 
 /// The state folder that `folder` is, or whose log it is.

@@ -6,7 +6,7 @@ use memchr::memmem::Finder;
 use regex::bytes::Regex;
 use serde_json::value::RawValue;
 
-use super::{AuditError, Log, Reader, Stored, canonical};
+use super::{AuditError, Log, Period, Reader, Stored, canonical};
 
 /// An event must meet every condition that is given.
 #[derive(Clone, Debug, Default, PartialEq, clap::Args)]
@@ -26,6 +26,8 @@ pub struct Filter {
     /// Only events of this tenant of the gateway
     #[arg(long)]
     pub tenant: Option<String>,
+    #[command(flatten)]
+    pub period: Period,
 }
 
 pub struct Matches<'a> {
@@ -124,7 +126,7 @@ impl<'a> Prefilter<'a> {
 
     pub fn admits(&self, event: Stored) -> bool {
         let Filter { action, run, tenant, .. } = self.filter;
-        if !self.may_match(event.line) {
+        if !self.may_match(event.line) || !self.filter.period.holds(event) {
             return false;
         }
         if action.is_none() && run.is_none() && tenant.is_none() {

@@ -31,6 +31,11 @@ impl<'a> Stored<'a> {
     pub fn fields(&self) -> Result<Fields<'a>, super::Fault> {
         Fields::parse(self.line).map_err(|problem| problem.at(self.index))
     }
+
+    /// Quicker, as the details need not be JSON. For an event that has been verified, or is only shown.
+    pub fn fields_unchecked(&self) -> Result<Fields<'a>, super::Fault> {
+        Fields::parse_unchecked(self.line).map_err(|problem| problem.at(self.index))
+    }
 }
 
 /// Consecutive events of one file.

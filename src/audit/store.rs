@@ -14,6 +14,7 @@ use super::{AuditError, Fault, Problem};
 use crate::base::state::make_private_folder;
 
 pub const LOG_FOLDER: &str = "audit";
+pub const ARCHIVE_FOLDER: &str = "audit-archive";
 pub const HEAD_FOLDER: &str = "audit-head";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -166,17 +167,22 @@ pub fn sync_folder(path: &Path) -> Result<(), AuditError> {
     File::open(path).and_then(|folder| folder.sync_all()).map_err(cannot("sync", path))
 }
 
+/// The start of a file that should be small.
+pub fn read_text(path: &Path) -> Result<String, AuditError> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(64 << 10).read_to_end(&mut bytes))
+        .and_then(|_| crate::base::text::decode(&bytes).map(String::from).map_err(io::Error::other))
+        .map_err(cannot("read", path))
+}
+
 /// A small JSON file that names its `format`.
 pub fn read_json<T: DeserializeOwned>(
     path: &Path,
     what: &'static str,
     format: u32,
 ) -> Result<T, AuditError> {
-    let mut bytes = Vec::new();
-    let text = File::open(path)
-        .and_then(|file| file.take(64 << 10).read_to_end(&mut bytes))
-        .and_then(|_| crate::base::text::decode(&bytes).map_err(io::Error::other))
-        .map_err(cannot("read", path))?;
+    let text = read_text(path)?;
     let not_ours = |source| AuditError::NotOurs { path: path.to_owned(), what, source };
     let value: Value = serde_json::from_str(&text).map_err(not_ours)?;
     if value["format"].as_u64() > Some(format.into()) {

@@ -2,18 +2,14 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
-use std::thread;
 
 use serde::Serialize;
 
 use super::head::Damage;
 use super::line::{self, Hash};
 use super::reader::Batch;
-use super::{AuditError, Checkpoint, Fault, Log, Problem};
+use super::{AuditError, Checkpoint, Fault, Filter, Log, Problem, PublicKey};
 use crate::base::progress::Progress;
-
-/// Below this, a second thread costs more than it saves.
-const EVENTS_WORTH_SHARING: usize = 512;
 
 /// ARI's reply to `/api/audit/verify`, and more.
 #[derive(Debug, Serialize, schemars::JsonSchema)]
@@ -30,10 +26,26 @@ pub struct Verification {
     /// The last event's, if the chain is valid.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hash: Option<String>,
+    /// What the first event follows, if that is not the start of its chain.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous_hash: Option<String>,
     /// Whether the files come with a head, which alone shows that nothing was cut off.
     pub signed: bool,
+    /// The key that signed the head, the last event or the checkpoint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub public_key: Option<String>,
     /// What a valid verdict does not cover.
     pub notes: Vec<String>,
+}
+
+/// What is known of a chain from elsewhere.
+#[derive(Clone, Copy, Default)]
+pub struct Expected<'a> {
+    pub checkpoint: Option<&'a Checkpoint>,
+    /// It must have signed every event.
+    pub key: Option<&'a PublicKey>,
+    /// A file must start with its chain's first event.
+    pub is_whole: bool,
 }
 
 /// The end of the chain as something outside it once saw it.
@@ -49,6 +61,9 @@ pub(super) struct Scanned {
     pub events: u64,
     hash: Option<Hash>,
     pub fault: Option<Fault>,
+    /// The first event's `previousHash`, and the last event.
+    follows: Option<Hash>,
+    last_line: Vec<u8>,
 }
 
 impl Scanned {
@@ -59,36 +74,93 @@ impl Scanned {
 
 impl Log {
     pub fn verify(&self, checkpoint: Option<&Checkpoint>) -> Result<Verification, AuditError> {
-        let mut scanned = self.scan(self.start, checkpoint.map(Checkpoint::mark))?;
-        if let (None, Some(checkpoint), Some(Ok(seal))) = (&scanned.fault, checkpoint, &self.seal)
-            && seal.key.is_some_and(|key| !checkpoint.is_signed_with(&key))
-        {
-            scanned.fault = Some(Problem::OtherKey.at(checkpoint.mark().events));
-        }
-        let events = scanned.events - self.start;
+        self.verify_against(Expected { checkpoint, ..Expected::default() })
+    }
+
+    pub fn verify_against(&self, expected: Expected) -> Result<Verification, AuditError> {
+        let given = expected.checkpoint.map(Checkpoint::mark);
+        let mark = given.and_then(|mark| self.place(mark));
+        let mut scanned = self.scan(self.start, mark)?;
+        let follows = scanned.follows.filter(|hash| *hash != line::BEFORE_FIRST);
+        let last = Checkpoint::in_line(&scanned.last_line).filter(|_| self.seal.is_none());
+        let own_key = self.public_key().or(last.as_ref().map(Checkpoint::key));
+        let objection = || {
+            if expected.is_whole && follows.is_some() {
+                return Some(Problem::Unlinked.at(self.start));
+            }
+            if given.is_some() && mark.is_none() {
+                return Some(Problem::NoSuchCheckpoint.at(scanned.events));
+            }
+            let (theirs, vouched) =
+                (expected.checkpoint.map(Checkpoint::key), mark.map_or(0, |mark| mark.events));
+            if own_key.as_ref().zip(theirs.as_ref()).is_some_and(|(own, theirs)| own != theirs) {
+                return Some(Problem::OtherKey.at(vouched));
+            }
+            let pinned = expected.key?;
+            match own_key.as_ref().or(theirs.as_ref()) {
+                Some(key) if key != pinned => {
+                    Some(Problem::NotPinnedKey(key.to_string()).at(self.start))
+                }
+                _ if own_key.is_some() || vouched >= scanned.events => None,
+                _ => Some(Problem::NotSigned.at(vouched.max(self.start))),
+            }
+        };
+        scanned.fault = scanned.fault.clone().or_else(objection);
+        let events = scanned.events.saturating_sub(self.start);
+        let is_stretch = follows.is_some() && self.seal.is_none();
+        let what = if is_stretch { "This stretch of a chain" } else { "The chain" };
         let details = match &scanned.fault {
-            None if events == 1 => "The chain is intact: 1 event.".to_owned(),
-            None => format!("The chain is intact: {events} events."),
+            None if events == 1 => format!("{what} is intact: 1 event."),
+            None => format!("{what} is intact: {events} events."),
             Some(Fault { index, problem }) => {
                 format!("The chain is broken at event {index}{}: {problem}.", self.locate(*index))
             }
         };
         let valid = scanned.fault.is_none();
+        let previous_hash = follows.map(|hash| String::from_utf8_lossy(&hash).into_owned());
+        let notes = valid.then(|| self.notes(mark, previous_hash.as_deref(), last.as_ref()));
+        let key = own_key.or(expected.checkpoint.map(Checkpoint::key));
         Ok(Verification {
             valid,
             events,
             broken_at: scanned.fault.as_ref().map(|fault| fault.index),
             details,
             hash: valid.then(|| scanned.hash()),
+            previous_hash,
             signed: self.seal.is_some(),
-            notes: if valid { self.notes(checkpoint.map(Checkpoint::mark)) } else { Vec::new() },
+            public_key: key.map(|key| key.to_string()),
+            notes: notes.unwrap_or_default(),
         })
+    }
+
+    /// A stretch in one file counts from 0, so there a mark is found by its hash.
+    fn place<'a>(&self, mark: Mark<'a>) -> Option<Mark<'a>> {
+        if !self.may_be_stretch {
+            return Some(mark);
+        }
+        // The scan reports what cannot be read.
+        let mut reader = self.read_from(0);
+        let first = reader.next_event().ok().flatten().and_then(|it| line::check(it.line).ok());
+        match first.map(|link| link.previous) {
+            None | Some(line::BEFORE_FIRST) => return Some(mark),
+            Some(hash) if hash == mark.hash.as_bytes() => return Some(Mark { events: 0, ..mark }),
+            Some(_) => {}
+        }
+        let filter = Filter { contains: Some(mark.hash.to_owned()), ..Filter::default() };
+        let mut matches = self.search(&filter, 0);
+        while let Ok(Some(event)) = matches.next_event() {
+            if event.fields().is_ok_and(|fields| fields.hash == mark.hash) {
+                return Some(Mark { events: event.index + 1, ..mark });
+            }
+        }
+        None
     }
 
     /// Takes the `previousHash` of event `from` on trust, unless it is the very first.
     pub(super) fn scan(&self, from: u64, mark: Option<Mark>) -> Result<Scanned, AuditError> {
-        let hash = (from == 0).then_some(line::BEFORE_FIRST);
-        let mut scanned = Scanned { events: from, hash, fault: None };
+        let hash = (from == 0 && !self.may_be_stretch).then_some(line::BEFORE_FIRST);
+        let (follows, last_line) = (None, Vec::new());
+        let mut scanned = Scanned { events: from, hash, fault: None, follows, last_line };
         // Under a head the hashes vouch for the form too, since only this program signs.
         let checker = Checker { mark, parse: self.seal.is_none() };
         let mut reader = self.read_from(from);
@@ -98,6 +170,11 @@ impl Log {
                 Ok(Some(batch)) => batch,
                 Ok(None) => {
                     scanned.fault = self.check_end(&scanned, mark).err();
+                    if from == self.start && from > 0 && self.seal.is_some() {
+                        let gone = self.accounted_for()?;
+                        scanned.fault =
+                            (gone < from).then(|| Problem::Gap(from).at(gone)).or(scanned.fault);
+                    }
                     return Ok(scanned);
                 }
                 Err(AuditError::Broken { fault, .. } | AuditError::BrokenFile { fault, .. }) => {
@@ -114,10 +191,14 @@ impl Log {
                 Ok(hash) => scanned.hash = hash,
                 Err(fault) => break fault,
             }
+            if scanned.events == from {
+                scanned.follows = line::check(batch.get(0).line).ok().map(|link| link.previous);
+            }
+            batch.get(batch.len() - 1).line.clone_into(&mut scanned.last_line);
             scanned.events += batch.len() as u64;
             progress.advance(batch.len() as u64);
         };
-        Ok(Scanned { events: fault.index, hash: None, fault: Some(fault) })
+        Ok(Scanned { events: fault.index, hash: None, fault: Some(fault), ..scanned })
     }
 
     /// Every event that is there has passed.
@@ -151,22 +232,34 @@ impl Log {
         place.map(|(path, line)| format!(" ({}, line {line})", path.display())).unwrap_or_default()
     }
 
-    fn notes(&self, mark: Option<Mark>) -> Vec<String> {
-        let mut notes = Vec::new();
-        if self.start > 0 {
-            notes.push(format!(
-                "This segment starts at event {}; earlier ones were not read.",
-                self.start
-            ));
-        }
-        if mark.is_some_and(|mark| mark.events <= self.start) {
-            notes.push("The checkpoint is older than this segment and says nothing of it.".into());
+    fn notes(
+        &self,
+        mark: Option<Mark>,
+        follows: Option<&str>,
+        last: Option<&Checkpoint>,
+    ) -> Vec<String> {
+        let (mut notes, start) = (Vec::new(), self.start);
+        notes.extend(follows.map(|hash| match start {
+            0 => format!("It follows the event with the hash {hash}; earlier ones were not read."),
+            _ if self.seal.is_none() => {
+                format!("It starts at event {start}; earlier ones were not read.")
+            }
+            _ => {
+                format!("The {start} events before were archived or pruned, as the chain records.")
+            }
+        }));
+        if mark.is_some_and(|mark| mark.events <= start) {
+            notes
+                .push("The checkpoint is older than these events and says nothing of them.".into());
         }
         let Some(Ok(seal)) = &self.seal else {
             let after = if mark.is_some() { " after the checkpoint" } else { "" };
-            notes.push(format!(
-                "With no signed head, a cut-off or rewritten end{after} would not show."
-            ));
+            notes.push(match last.map(Checkpoint::timestamp) {
+                Some(time) => format!("It was signed at {time}, and says nothing of later events."),
+                None => format!(
+                    "With no signed head, a cut-off or rewritten end{after} would not show."
+                ),
+            });
             return notes;
         };
         let Damage { torn_bytes, lost_events, unsigned_events } = seal.tail.damage;
@@ -191,20 +284,12 @@ struct Checker<'a> {
 impl Checker<'_> {
     /// Returns the last hash.
     fn check_batch(&self, batch: &Batch, previous: Option<Hash>) -> Result<Option<Hash>, Fault> {
-        let all = || self.check(batch, 0..batch.len(), previous);
-        if batch.len() < EVENTS_WORTH_SHARING {
-            return all();
-        }
         // The halves share one event, which links them.
-        let middle = batch.len() / 2;
-        thread::scope(|scope| {
-            let second_half = || self.check(batch, middle..batch.len(), None);
-            let Ok(helper) = thread::Builder::new().spawn_scoped(scope, second_half) else {
-                return all();
-            };
-            self.check(batch, 0..middle + 1, previous)?;
-            helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })
+        let [first, second] = batch.in_halves(&mut [(); 2], |(), places| match places.start {
+            0 => self.check(batch, places, previous),
+            start => self.check(batch, start - 1..places.end, None),
+        });
+        first.and(second)
     }
 
     fn check(
@@ -218,12 +303,19 @@ impl Checker<'_> {
             if previous.is_some_and(|previous| previous != link.previous) {
                 return Err(Problem::Unlinked.at(event.index));
             }
-            if self.parse && line::usual_layout(event.line).is_none() {
+            if self.parse {
                 event.fields()?;
             }
             if let Some(mark) = self.mark
                 && mark.events == event.index + 1
                 && mark.hash.as_bytes() != link.hash
+            {
+                return Err(Problem::DiffersFrom(mark.seen_by).at(event.index));
+            }
+            // The marked event itself may have been pruned.
+            if let Some(mark) =
+                self.mark.filter(|mark| mark.events == event.index && event.index > 0)
+                && mark.hash.as_bytes() != link.previous
             {
                 return Err(Problem::DiffersFrom(mark.seen_by).at(event.index));
             }

@@ -37,6 +37,12 @@ impl State {
         }
     }
 
+    /// For a command to which a missing folder is news.
+    pub fn open_if_there() -> Result<Self, StateError> {
+        let root = Self::place().ok_or(StateError::NoHome)?;
+        if root.try_exists().unwrap_or(true) { Self::open_at(&root) } else { Ok(Self { root }) }
+    }
+
     /// The same folder if it is there, untouched.
     pub fn existing() -> Option<Self> {
         Some(Self { root: Self::place()?.canonicalize().ok()? })

@@ -1,7 +1,7 @@
 //! `ari-supervise audit`.
 
 use std::error::Error;
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -9,10 +9,13 @@ use std::process::ExitCode;
 use nix::poll::{PollFd, PollFlags, poll};
 
 use super::{FINDING, Outcome};
-use crate::audit::{AuditError, Checkpoint, Export, Filter, Log, Stored};
+use crate::audit::{
+    self, AuditError, Chain, Checkpoint, Expected, Export, Filter, Log, PublicKey, Removed,
+};
 use crate::base::state::State;
 use crate::base::text;
 use crate::base::text::printable;
+use crate::base::units::Bytes;
 
 /// How many events a terminal gets unasked.
 const RECENT_EVENTS: u64 = 10;
@@ -21,21 +24,39 @@ const FOLLOW_INTERVAL_MS: u8 = 100;
 #[derive(clap::Subcommand)]
 pub enum Audit {
     /// Check every event, and name the first bad one
-    Verify {
-        #[command(flatten)]
-        source: Source,
-        /// Also check against what `audit checkpoint` printed earlier
-        #[arg(long, value_name = "FILE")]
-        checkpoint: Option<PathBuf>,
-        /// Print the verdict as JSON
-        #[arg(long)]
-        json: bool,
-    },
+    Verify(Verify),
     /// Show events, oldest first
     List(List),
     /// Verify the chain and print its signed head, to keep somewhere else
     Checkpoint {
         /// A checkpoint is always JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print the public key that `verify --key` pins
+    Key {
+        /// Print it as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Move the chain so far to audit-archive, and go on with events that are linked to it
+    Rotate {
+        /// Print the answer as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove the segments that have been exported
+    Prune {
+        /// The output file or the cursor of each export that must have had them
+        #[arg(required = true, value_name = "EXPORT")]
+        exports: Vec<PathBuf>,
+        /// Keep every segment that has an event after this time, such as 90d or 2027-01-31
+        #[arg(long, value_name = "TIME", value_parser = |text: &str| audit::parse_time(text, true))]
+        until: Option<String>,
+        /// Say what would be removed
+        #[arg(short = 'n', long)]
+        dry_run: bool,
+        /// Print the answer as JSON
         #[arg(long)]
         json: bool,
     },
@@ -45,6 +66,9 @@ pub enum Audit {
         source: Source,
         #[command(flatten)]
         export: Export,
+        /// End with an event that signs all before it, for `verify --key`
+        #[arg(long, conflicts_with_all = ["file", "until"])]
+        sign: bool,
         /// The same as --format jsonl
         #[arg(long, conflicts_with = "format")]
         json: bool,
@@ -55,6 +79,24 @@ pub enum Audit {
 pub struct Source {
     /// An export, a segment, a copied state folder, or ARI's files [default: this host's chain]
     file: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct Verify {
+    #[command(flatten)]
+    source: Source,
+    /// Also check against what `audit checkpoint` printed earlier
+    #[arg(long, value_name = "FILE")]
+    checkpoint: Option<PathBuf>,
+    /// Fail unless this key signed every event: what `audit key` printed, or a file that holds it
+    #[arg(long)]
+    key: Option<PublicKey>,
+    /// Fail unless the events start with their chain's first
+    #[arg(long)]
+    whole: bool,
+    /// Print the verdict as JSON
+    #[arg(long)]
+    json: bool,
 }
 
 #[derive(clap::Args)]
@@ -80,7 +122,11 @@ pub struct List {
 impl Audit {
     pub fn execute(self) -> Outcome {
         self.dispatch().or_else(|error| match error.downcast::<AuditError>().map(|error| *error) {
-            Ok(broken @ (AuditError::Broken { .. } | AuditError::BrokenFile { .. })) => {
+            Ok(
+                broken @ (AuditError::Broken { .. }
+                | AuditError::BrokenFile { .. }
+                | AuditError::OtherChain { .. }),
+            ) => {
                 text::tell(&broken.to_string());
                 Ok(ExitCode::from(FINDING))
             }
@@ -94,14 +140,32 @@ impl Audit {
 
     fn dispatch(self) -> Outcome {
         match self {
-            Self::Verify { source, checkpoint, json } => return verify(&source, checkpoint, json),
+            Self::Verify(verify) => return verify.execute(),
             Self::List(list) => return list.execute(),
             Self::Checkpoint { .. } => {
                 let checkpoint = Log::open(&State::open()?)?.checkpoint()?;
                 writeln!(io::stdout(), "{}", serde_json::to_string(&checkpoint)?)?;
             }
-            Self::Export { source, export, .. } => {
-                export.run(&source.open()?, io::stdout().lock())?;
+            Self::Key { json } => {
+                let log = Log::open(&State::open()?)?;
+                log.check_tail()?;
+                let key = log.public_key().ok_or(AuditError::Empty)?.to_string();
+                let line =
+                    if json { serde_json::json!({"publicKey": key}).to_string() } else { key };
+                writeln!(io::stdout(), "{line}")?;
+            }
+            Self::Rotate { json } => {
+                tell_removed("Archived", &Chain::open(&State::open()?)?.rotate()?, json)?
+            }
+            Self::Prune { exports, until, dry_run, json } => {
+                let removed =
+                    Chain::open(&State::open()?)?.prune(&exports, until.as_deref(), dry_run)?;
+                tell_removed(if dry_run { "Would prune" } else { "Pruned" }, &removed, json)?;
+            }
+            Self::Export { source, export, sign, .. } => {
+                let log =
+                    if sign { Chain::open(&State::open()?)?.signed()? } else { source.open()? };
+                export.run(log, io::stdout().lock())?;
             }
         }
         Ok(ExitCode::SUCCESS)
@@ -117,24 +181,59 @@ impl Source {
     }
 }
 
-fn verify(source: &Source, checkpoint: Option<PathBuf>, json: bool) -> Outcome {
-    let checkpoint = checkpoint.as_deref().map(Checkpoint::load).transpose()?;
-    let verdict = source.open()?.verify(checkpoint.as_ref())?;
-    let mut out = io::stdout().lock();
-    if json {
-        writeln!(out, "{}", serde_json::to_string(&verdict)?)?;
+fn tell_removed(verb: &str, removed: &Removed, json: bool) -> io::Result<()> {
+    let Removed { from, events, bytes, archive, .. } = removed;
+    let line = if json {
+        text::printable_json(&serde_json::json!(removed))
+    } else if removed.segments == 0 {
+        "No whole segment is exported and old enough; `audit rotate` closes the current one.".into()
     } else {
-        for sentence in std::iter::once(&verdict.details).chain(&verdict.notes) {
-            writeln!(out, "{}", printable(sentence))?;
+        let place = archive.iter().map(|it| format!(" in {}", printable(it))).collect::<String>();
+        format!("{verb} events {from} to {} ({}){place}.", events - 1, Bytes(*bytes))
+    };
+    writeln!(io::stdout(), "{line}")
+}
+
+impl Verify {
+    fn execute(self) -> Outcome {
+        let checkpoint = self.checkpoint.as_deref().map(Checkpoint::load).transpose()?;
+        let (checkpoint, key) = (checkpoint.as_ref(), self.key.as_ref());
+        // A mistyped ARI_HOME is not made.
+        let log = match &self.source.file {
+            Some(path) => Log::open_path(path)?,
+            None => Log::open(&State::open_if_there()?)?,
+        };
+        let mut verdict = log.verify_against(Expected { checkpoint, key, is_whole: self.whole })?;
+        let nothing = (verdict.valid && verdict.events == 0)
+            .then(|| AuditError::NothingToVerify(log.path().to_owned()));
+        if let Some(error) = &nothing {
+            (verdict.valid, verdict.details) = (false, error.to_string());
+        }
+        let mut out = io::stdout().lock();
+        if self.json {
+            writeln!(out, "{}", serde_json::to_string(&verdict)?)?;
+        } else if nothing.is_none() {
+            for sentence in std::iter::once(&verdict.details).chain(&verdict.notes) {
+                writeln!(out, "{}", printable(sentence))?;
+            }
+            if let Some(signer) = verdict.public_key.as_ref().filter(|_| verdict.valid) {
+                let pinned = if key.is_some() { "the pinned one" } else { "which --key would pin" };
+                writeln!(out, "Its key is {}, {pinned}.", printable(signer))?;
+            }
+        }
+        match nothing {
+            Some(error) => Err(error.into()),
+            None => Ok(if verdict.valid { ExitCode::SUCCESS } else { ExitCode::from(FINDING) }),
         }
     }
-    Ok(if verdict.valid { ExitCode::SUCCESS } else { ExitCode::from(FINDING) })
 }
 
 impl List {
     fn execute(&self) -> Outcome {
         let mut log = self.source.open()?;
-        let recent = (self.follow || io::stdout().is_terminal()).then_some(RECENT_EVENTS);
+        let is_open = self.filter.period.since.is_none();
+        let recent =
+            (is_open && (self.follow || io::stdout().is_terminal())).then_some(RECENT_EVENTS);
         let mut next = match (self.from, self.last.or(recent)) {
             (None, Some(count)) => log.start_of_last(&self.filter, count)?,
             (from, _) => from.unwrap_or(0),
@@ -163,38 +262,37 @@ impl List {
 
     /// Goes on past a line that is no event, and says whether there was none.
     fn print(&self, log: &Log, from: u64) -> Result<bool, Box<dyn Error>> {
-        let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
-        let as_array = self.json && !self.follow;
-        let (mut matches, mut first, mut all_readable) =
-            (log.search(&self.filter, from), true, true);
+        let (mut out, as_array) = (io::stdout().lock(), self.json && !self.follow);
+        let (mut first, mut all_readable) = (true, true);
         // A pipe gets the bytes that were hashed.
-        let on_terminal = io::stdout().is_terminal();
-        let write_json = |out: &mut BufWriter<_>, line: &[u8]| match on_terminal {
-            true => out.write_all(text::escape_json(&String::from_utf8_lossy(line)).as_bytes()),
-            false => out.write_all(line),
-        };
-        while let Some(event) = matches.next_event()? {
-            match event.fields() {
-                Err(fault) => {
-                    text::tell(&fault.to_string());
-                    all_readable = false;
-                }
-                Ok(_) if as_array => {
-                    out.write_all(if std::mem::take(&mut first) { b"[\n" } else { b",\n" })?;
-                    write_json(&mut out, event.line)?;
-                }
-                Ok(_) if self.json => {
-                    write_json(&mut out, event.line)?;
-                    out.write_all(b"\n")?;
-                }
-                Ok(fields) => {
-                    let (Stored { index, .. }, details) = (event, fields.details_text());
-                    let (time, action, actor) = (fields.timestamp, fields.action, fields.actor);
-                    let row = format!("{index:>6}  {time}  {action:<16}  {actor:<10}  {details}");
-                    writeln!(out, "{}", printable(row.trim_end()))?;
-                }
+        let on_terminal = out.is_terminal();
+        let write = |text: &mut Vec<u8>, event: audit::Stored| {
+            if !self.json {
+                return audit::write_row(text, event).map_err(|fault| fault.to_string());
             }
-        }
+            event.fields().map_err(|fault| fault.to_string())?;
+            text.extend_from_slice(if as_array { b",\n" } else { b"" });
+            match on_terminal {
+                true => {
+                    text.extend(text::escape_json(&String::from_utf8_lossy(event.line)).bytes())
+                }
+                false => text.extend_from_slice(event.line),
+            }
+            text.extend((!as_array).then_some(b'\n'));
+            Ok(())
+        };
+        log.render(
+            &self.filter,
+            from..u64::MAX,
+            write,
+            |rendered| -> Result<(), Box<dyn Error>> {
+                rendered.failures.iter().for_each(|failure| text::tell(failure));
+                all_readable &= rendered.failures.is_empty();
+                let opens = as_array && !rendered.text.is_empty() && std::mem::take(&mut first);
+                out.write_all(if opens { b"[" } else { b"" })?;
+                Ok(out.write_all(&rendered.text[usize::from(opens)..])?)
+            },
+        )?;
         if as_array {
             writeln!(out, "{}]", if first { "[" } else { "\n" })?;
         }

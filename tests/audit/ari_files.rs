@@ -26,7 +26,6 @@ fn arrays_and_lines_verify_however_they_were_saved() {
         assert_valid(verify_text(text.trim_end()), 8);
         assert_valid(verify_text(&format!("\u{feff}\n{}\n\n", text.replace('\n', "\r\n"))), 8);
     }
-    assert_valid(verify_text("[]"), 0);
 }
 
 #[test]
@@ -64,7 +63,9 @@ fn damage_is_named() {
             "not an audit event",
         );
     }
-    assert_broken(verify_text(&lines_from(1)), 0, "removed");
+    let fx = Fixture::new();
+    write(fx.workspace.join("audit.jsonl"), lines_from(1));
+    assert_broken(verify(&fx, &["audit.jsonl"]), 0, "removed");
     assert_broken(verify_text(&format!("{ARRAY}[]")), 8, "not a JSON array");
 }
 
@@ -128,4 +129,33 @@ fn ari_files_in_the_state_folder_are_left_alone() {
     assert_valid(verify(&fx, &[theirs.to_str().unwrap()]), 8);
     assert_valid(verify(&fx, &[fx.state().to_str().unwrap()]), 2);
     assert_eq!(support::read(theirs), LINES);
+}
+
+#[test]
+fn events_as_aris_security_page_documents_them_are_read() {
+    let line = |agent| {
+        format!(
+            r#"{{"timestamp":"2026-02-16T00:00:00.000Z","action":"a","agent":"{agent}","details":{{}},"previousHash":""#
+        )
+    };
+    let mut lines = ["SYSTEM", "guardian"].map(line);
+    rehash(&mut lines);
+    let fx = Fixture::new();
+    write(fx.workspace.join("copy"), format!("[{}]", lines.join(",")));
+    assert_valid(verify(&fx, &["copy"]), 2);
+    assert!(fx.ari(&["audit", "list", "copy"]).ok().stdout.contains("guardian"));
+    assert_broken(verify_text(&lines.concat().replace("guardian", "other")), 1, "edited");
+}
+
+#[test]
+fn nothing_is_not_intact() {
+    for text in ["", "\n", "[]"] {
+        let verified = verify_text(text);
+        assert!(verified.code == 2 && verified.stderr.contains("no audit events"), "{verified:#?}");
+        assert_eq!(verified.json()["valid"], false);
+    }
+    let (fx, typo) = (with_events(1), "../.arj");
+    let verified = support::finish(fx.ari_command(&["audit", "verify"]).env("ARI_HOME", typo));
+    assert!(verified.code == 2 && verified.stderr.contains(typo), "{verified:#?}");
+    assert!(verified.stdout.is_empty() && !fx.workspace.join(typo).exists());
 }

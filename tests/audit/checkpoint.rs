@@ -77,3 +77,41 @@ fn a_broken_or_empty_chain_gets_no_checkpoint() {
     let printed = fx.ari(&["audit", "checkpoint"]);
     assert_eq!((printed.code, &*printed.stdout), (1, ""));
 }
+
+#[test]
+fn a_pinned_key_exposes_a_replaced_chain_that_brings_its_own_checkpoint() {
+    let fx = with_events(2);
+    let key = fx.ari(&["audit", "key"]).ok().stdout;
+    write(fx.workspace.join("key"), format!("\u{feff}{}\r\n", key.to_uppercase()));
+    assert_eq!(assert_valid(verify(&fx, &["--key", "key"]), 2)["publicKey"], key.trim());
+    fs::remove_dir_all(fx.state()).unwrap();
+    append(&fx, 0..2);
+    save(&fx);
+    let shown = fx.ari(&["audit", "verify", "--checkpoint", "saved"]).ok().stdout;
+    assert!(shown.contains(fx.ari(&["audit", "key"]).ok().stdout.trim()), "{shown}");
+    assert_broken(verify(&fx, &[&["--key", key.trim()], AGAINST].concat()), 0, "pinned");
+    assert_eq!(verify(&fx, &["--key", "abc"]).code, 2);
+}
+
+#[test]
+fn a_signed_export_needs_only_the_key() {
+    let fx = with_events(3);
+    write(fx.workspace.join("key"), fx.ari(&["audit", "key"]).ok().stdout);
+    let check = |lines: &[String]| {
+        write(fx.workspace.join("export"), lines.concat());
+        verify(&fx, &["export", "--key", "key"])
+    };
+    let signed = fx.ari(&["audit", "export", "--sign"]).ok().stdout;
+    assert_eq!(fx.ari(&["audit", "export", "--sign"]).ok().stdout, signed);
+    let lines = stored_lines(&fx);
+    assert_eq!(signed, lines.concat());
+    assert_valid(check(&lines), 4);
+    assert_valid(check(&lines[2..]), 2);
+    assert_broken(check(&lines[..3]), 0, "no signature");
+    let mut forged = lines.clone();
+    forged[1] = forged[1].replace("tester", "nobody");
+    rehash(&mut forged);
+    assert_broken(check(&forged), 0, "no signature");
+    let other = with_events(3).ari(&["audit", "export", "--sign"]).ok().stdout;
+    assert_broken(check(&[other]), 0, "pinned");
+}

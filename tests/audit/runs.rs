@@ -50,6 +50,7 @@ fn two_hundred_kills_leave_a_valid_chain_that_knows_every_command() {
     Fixture::new().confined("true").ok();
     let mut length = began.elapsed();
     let mut completed = Vec::new();
+    append(&fx, 0..1);
     for round in 0..200 {
         let marker = format!("ran-{round}-");
         let mut command = fx.ari_command(&["run", "--quiet", "--", "mkdir", &marker]);

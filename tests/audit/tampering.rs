@@ -18,8 +18,10 @@ fn assert_caught(change: impl FnOnce(&mut Vec<String>), index: u64, reason: &str
 }
 
 #[test]
-fn an_unused_state_folder_is_an_empty_chain() {
-    assert_valid(verify(&Fixture::new(), &[]), 0);
+fn an_unused_state_folder_is_an_empty_chain_and_does_not_pass() {
+    let fx = Fixture::new();
+    assert!(listed(&fx, &[]).is_empty());
+    assert_eq!(verify(&fx, &[]).code, 2);
 }
 
 #[test]

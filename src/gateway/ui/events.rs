@@ -70,7 +70,7 @@ fn details_of(text: &str) -> Value {
 fn search(ui: &Ui, _: &Gateway, call: &Call) -> Answer {
     let text = |name| call.query(name).filter(|text| !text.is_empty());
     let (contains, action, run, tenant) = (text("q"), text("action"), text("run"), text("tenant"));
-    let filter = Filter { contains, ignore_case: true, action, run, tenant };
+    let filter = Filter { contains, ignore_case: true, action, run, tenant, ..Filter::default() };
     let range = call.number("from")?.unwrap_or(0)..call.number("before")?.unwrap_or(u64::MAX);
     let limit = call.number("limit")?.unwrap_or(PAGE).min(MAX_PAGE) as usize;
     let (log, mut events) = (Log::open(&ui.state).map_err(internal)?, Vec::new());
