@@ -49,6 +49,10 @@ npm install --prefix claude --prefer-offline --no-audit --no-fund --loglevel err
 for tool in claude qwen copilot; do
     ln -sf "$folder/claude/node_modules/.bin/$tool" bin/
 done
+mkdir -p pi
+npm install --prefix pi --prefer-offline --no-audit --no-fund --loglevel error \
+    @mariozechner/pi-coding-agent@0.73.1
+ln -sf "$folder/pi/node_modules/.bin/pi" bin/
 # Without micromamba, Crush's test says that it was skipped.
 if command -v micromamba > /dev/null; then
     micromamba create --quiet --yes --prefix "$folder/crush" --override-channels \

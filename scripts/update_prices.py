@@ -33,6 +33,11 @@ PER_TOKEN = {
     "image_output": "output_cost_per_image_token",
 }
 USUAL_MAX_OUTPUT = 128 << 10
+# Models that LiteLLM lacks, each with the one whose rates it has by genai-prices 0.4.2.
+SAME_RATES = {
+    "claude-opus-5-6": "claude-opus-5-5",
+    "claude-sonnet-5-6": "claude-sonnet-5-5",
+}
 
 
 def table(fields: dict[str, Any]) -> str:
@@ -106,6 +111,7 @@ def main() -> None:
             lines[name if provider in MAKERS else f"{HOSTS[provider]}/{name}"] = table(
                 fields
             )
+    lines = {new: lines[old] for new, old in SAME_RATES.items()} | lines
     print(
         f"# List prices in US dollars, as LiteLLM {version} records them. `Price` in prices.rs"
     )

@@ -60,7 +60,7 @@ impl Format {
         }
         let mut tree = self.parse(bytes)?;
         fields.iter().for_each(|field| _ = remove(&mut tree, field));
-        tree.as_object_mut()?.extend(added.clone());
+        apply_changes(&mut tree, &Value::Null, &added.clone().into());
         match self {
             Self::Toml => toml::to_string(&tree).ok(),
             _ => Some(format!("{tree:#}\n")),
@@ -113,8 +113,12 @@ pub fn first_name(field: &str) -> &str {
     field.split('.').next().unwrap_or(field)
 }
 
+/// Here `*` stands for the first name.
 pub fn get<'a>(tree: &'a Value, field: &str) -> Option<&'a Value> {
-    field.split('.').try_fold(tree, |tree, name| tree.get(name))
+    field.split('.').try_fold(tree, |tree, name| match name {
+        "*" => tree.as_object()?.values().next(),
+        _ => tree.get(name),
+    })
 }
 
 /// Whether anything was there.

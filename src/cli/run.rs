@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io;
+use std::io::{self, IsTerminal};
 use std::num::NonZeroU32;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
@@ -19,6 +19,7 @@ use crate::policy::models::Upstream;
 use crate::policy::models::spend::{Dollars, parse_tokens};
 use crate::policy::network::{HostRule, Network};
 use crate::policy::profile::Profile;
+use crate::policy::shell::Shell;
 use crate::policy::{Policy, PolicyError, Request};
 use crate::run::prompt::Prompt;
 use crate::run::report::ReportFile;
@@ -132,7 +133,8 @@ impl Sandbox {
         let workspace = workspace.map(expand_tilde);
         let [read, write] =
             [read, write].map(|paths| paths.into_iter().map(expand_tilde).collect());
-        Request { command, profiles, workspace, read, write, accepted_gaps, overrides }
+        let on_terminal = false;
+        Request { command, profiles, workspace, read, write, accepted_gaps, on_terminal, overrides }
     }
 }
 
@@ -157,7 +159,9 @@ fn run(arguments: Arguments) -> Result<u8, Box<dyn Error>> {
     crate::tools::KillSwitch::new(state).check_runs()?;
     let config = Config::load(state)?;
     let config = config.for_launch();
-    let policy = Policy::resolve(arguments.sandbox.into_request(arguments.command), state)?;
+    let mut request = arguments.sandbox.into_request(arguments.command);
+    request.on_terminal = Shell::of(&request.command, true).is_some() && io::stdin().is_terminal();
+    let policy = Policy::resolve(request, state)?;
     let prompt = arguments
         .prompt_file
         .map(|path| Prompt::read(&path, arguments.trust, &policy, state))

@@ -11,14 +11,9 @@ pub type Environment = BTreeMap<OsString, OsString>;
 
 /// Only what the rules name, out of the supervisor's variables.
 pub fn select(rules: &EnvRules, outside: &Environment) -> Result<Environment, PolicyError> {
-    let passes = |name: &str| {
-        rules.pass.iter().any(|rule| {
-            rule.strip_suffix('*').map_or(rule == name, |start| name.starts_with(start))
-        })
-    };
     let mut selected: Environment = outside
         .iter()
-        .filter(|(name, _)| name.to_str().is_some_and(passes))
+        .filter(|(name, _)| name.to_str().is_some_and(|name| passes(rules, name)))
         .map(|(name, value)| (name.clone(), value.clone()))
         .collect();
     for (name, value) in &rules.set {
@@ -28,6 +23,13 @@ pub fn select(rules: &EnvRules, outside: &Environment) -> Result<Environment, Po
         selected.insert(name.into(), value.into());
     }
     Ok(selected)
+}
+
+pub fn passes(rules: &EnvRules, name: &str) -> bool {
+    let covers = |rule: &String| {
+        rule.strip_suffix('*').map_or(rule == name, |start| name.starts_with(start))
+    };
+    rules.pass.iter().any(covers)
 }
 
 /// Makes each of a tool's folders the same inside and in the profile's paths.

@@ -2,14 +2,15 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::io::Write;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::unistd::geteuid;
 
 use super::environment::{Environment, expand};
 use super::links::LinkGuard;
-use super::profile::{Access, FileRules};
+use super::profile::{Access, EnvRules, FileRules};
 use super::wiring::{CommandRules, Login, LoginKind};
 use super::{PolicyError, program};
 use crate::base::files::{Files, moved_by_xdg};
@@ -98,10 +99,62 @@ impl Grants<'_> {
                     continue;
                 }
                 let real = followed.or_else(|| self.in_real_folder(&path));
+                let in_state = real.as_ref().filter(|it| is_within(it, &self.files.tool_state));
+                if let Some((path, text)) = in_state.zip(login.initial.as_ref()) {
+                    // If this fails, the tool says so when it tries.
+                    let mut new = fs::File::options();
+                    let made = new.write(true).create_new(true).mode(0o600).open(path);
+                    let _ = made.and_then(|mut file| file.write_all(text.as_bytes()));
+                }
                 found.extend(real.map(|real| (real, login.clone())));
             }
         }
         found
+    }
+
+    /// Shows a tool's moved folder at its usual place, where its files can have private copies.
+    pub fn show_moved_folders(
+        &mut self,
+        logins: &mut [Login],
+        rules: &EnvRules,
+        inside: &mut Environment,
+    ) {
+        let Files { home, read, write, aliases, .. } = &mut self.files;
+        // There is then no private home folder to show it in.
+        if is_within(home, read) || is_within(home, write) {
+            return;
+        }
+        for (name, usual) in &rules.folders {
+            let is_moved = |login: &Login| login.moved_by.as_ref() == Some(name);
+            let given = logins.iter().any(is_moved).then(|| inside.remove(OsStr::new(name)));
+            let real = given.flatten().and_then(|given| self.links.resolve(given.as_ref()).ok());
+            let Some((real, usual)) = real.zip(expand(usual, home, self.outside)) else { continue };
+            for grant in write.iter().chain(read.iter()).filter(|_| real != usual) {
+                let Ok(rest) = grant.strip_prefix(&real) else { continue };
+                aliases.push((Path::new(&usual).join(rest).components().collect(), grant.clone()));
+            }
+            for login in logins.iter_mut().filter(|login| is_moved(login)) {
+                login.moved_to = Some(real.clone());
+            }
+        }
+    }
+
+    /// The files that `rules` name, or that lie in a folder so named: as spelled, and as they are.
+    pub fn startup_files(&self, rules: &[String]) -> Vec<(PathBuf, PathBuf)> {
+        let mut spelled = Vec::new();
+        for path in self.usual_paths(rules) {
+            match path.read_dir() {
+                Ok(entries) => spelled.extend(entries.flatten().map(|entry| entry.path())),
+                Err(_) if spelled.contains(&path) => {}
+                Err(_) => spelled.push(path),
+            }
+        }
+        let located = spelled.into_iter().filter(|path| path.is_file()).filter_map(|path| {
+            let real = self.links.resolve(&path).ok()?;
+            let is_users = !real.starts_with(&self.files.state) && !self.links.is_left_link(&path);
+            is_users.then_some((path, real))
+        });
+        located.collect()
     }
 
     fn in_real_folder(&self, path: &Path) -> Option<PathBuf> {
@@ -159,7 +212,30 @@ impl Grants<'_> {
                 links.iter().for_each(|link| self.add_installation(link));
             }
         }
+        self.add_tool(program);
+    }
+
+    /// A program that the user named, with all that it needs in order to start.
+    pub fn add_tool(&mut self, program: &Path) {
+        let is_known = |path: &Path| {
+            is_within(path, &self.files.tools) && !path.starts_with(&self.files.home)
+                || is_within(path, &self.files.write)
+                || path.starts_with(&self.files.workspace)
+        };
+        // What an agent may have written must not choose what is granted.
+        let real = self.links.resolve(program).ok().filter(|real| !is_known(real));
         self.add_installation(program);
+        let Some(real) = real else { return };
+        if let Some(interpreter) = program::interpreter(&real) {
+            self.add_tools(program::libraries(
+                interpreter.parent().unwrap_or(&interpreter),
+                &self.files.home,
+            ));
+            self.add_installation(&interpreter);
+        }
+        // Told only by its shape, so it is searched for secret files.
+        let bundle = program::bundle(&real).filter(|it| !self.files.home.starts_with(it));
+        self.files.read.extend(bundle.and_then(|bundle| self.links.resolve(&bundle).ok()));
     }
 
     fn add_installation(&mut self, program: &Path) {
@@ -168,6 +244,7 @@ impl Grants<'_> {
             return;
         }
         self.add_tools(program::libraries(real.parent().unwrap_or(&real), &self.files.home));
+        self.add_tools(program::homebrew(&real, &self.files.home));
         let installation = program::installation(&real);
         let is_own_folder = !self.files.home.starts_with(installation);
         self.files.tools.push(if is_own_folder { installation.to_owned() } else { real });

@@ -9,6 +9,7 @@ pub mod models;
 pub mod network;
 pub mod profile;
 mod program;
+pub mod shell;
 pub mod wiring;
 
 use std::ffi::{OsStr, OsString};
@@ -22,6 +23,7 @@ use links::LinkGuard;
 use models::Models;
 use network::Network;
 use profile::{Access, Library, Profile, Source};
+use shell::Shell;
 use wiring::{CommandRules, Login};
 
 use crate::base::denial::Guarantee;
@@ -90,6 +92,8 @@ pub struct Request {
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
     pub accepted_gaps: Vec<Guarantee>,
+    /// A shell with no arguments is then an interactive one.
+    pub on_terminal: bool,
     /// The last layer, on top of the profile.
     pub overrides: Profile,
 }
@@ -110,6 +114,10 @@ pub struct Policy {
     pub program: PathBuf,
     pub working_folder: PathBuf,
     pub wiring: CommandRules,
+    /// The stacked profiles' other tools that are installed, each with the rules for its arguments.
+    pub tools: Vec<(PathBuf, CommandRules)>,
+    /// If the command is an interactive shell.
+    pub shell: Option<Shell>,
     /// The real path of each of the wiring's login files. It need not exist.
     pub logins: Vec<(PathBuf, Login)>,
     pub files: Files,
@@ -141,9 +149,12 @@ impl Policy {
         let own_profile = || tool.filter(|tool| library.has(tool)).unwrap_or("default").to_owned();
         let is_chosen = !request.profiles.is_empty();
         let names = if is_chosen { request.profiles } else { vec![own_profile()] };
-        let mut profile = combine(&library, &names, tool)?;
+        let mut shell = Shell::of(&request.command, request.on_terminal);
+        let for_shell = shell.as_ref().map(|_| shell::PROFILE.to_owned());
+        let stack = Vec::from_iter(names.iter().cloned().chain(for_shell));
+        let (mut profile, other_tools) = combine(&library, &stack, tool)?;
         let is_unwired = is_chosen && profile.command.name.is_none();
-        let notices =
+        let mut notices =
             Vec::from_iter(tool.filter(|tool| is_unwired && library.wires(tool)).map(|tool| {
                 format!(
                     "{tool} runs without its own profile, which gives it its key, settings and \
@@ -168,9 +179,20 @@ impl Policy {
             paths.iter().try_for_each(|path| grants.add_named(path, access))?;
         }
         grants.add_program(&program, search_path);
+        let installed = |rules: CommandRules| {
+            let name = rules.name.as_ref().filter(|name| wiring::is_file_name(name))?;
+            Some((program::find(name.as_ref(), search_path, &working_folder).ok()?, rules))
+        };
+        let tools = Vec::from_iter(other_tools.into_iter().filter_map(installed));
+        tools.iter().for_each(|(program, _)| grants.add_tool(program));
+        if let Some(shell) = &mut shell {
+            let files = grants.startup_files(&profile.files.startup);
+            notices.extend(shell.read_startup(files, &profile.env, &outside));
+        }
         for socket in &mut profile.network.sockets {
             *socket = grants.socket(socket)?;
         }
+        grants.show_moved_folders(&mut profile.command.logins, &profile.env, &mut environment);
         let logins = grants.add_wiring(&mut profile.command);
 
         Ok(Self {
@@ -182,6 +204,8 @@ impl Policy {
             working_folder,
             unseen_profile: profile.unseen,
             wiring: profile.command,
+            tools,
+            shell,
             logins,
             files: grants.finish(),
             environment,
@@ -225,27 +249,41 @@ impl Policy {
 }
 
 /// The stacked profiles as one. Only those that are for `tool`, or for any program, give arguments.
+/// The others' rules for arguments come apart.
 fn combine(
     library: &Library,
     names: &[String],
     tool: Option<&str>,
-) -> Result<Profile, PolicyError> {
-    let mut all = Profile::default();
+) -> Result<(Profile, Vec<CommandRules>), PolicyError> {
+    let mut parts = Vec::new();
     for layers in library.stack(names)? {
-        let mut profile = Profile::default();
+        let mut part = Profile::default();
         for (source, layer) in layers {
-            profile.extend(layer);
+            // One profile may extend those of several tools.
+            let is_shipped = matches!(source, Source::Shipped(..));
+            if is_shipped && layer.command.name.is_some() && part.command.name.is_some() {
+                parts.push(std::mem::take(&mut part));
+            }
+            part.extend(layer);
             // Or the agent could write the rules of its next run.
             if let Source::File(path) = source {
-                profile.files.protect.push(literal_pattern(&library.links.resolve(&path)?));
+                part.files.protect.push(literal_pattern(&library.links.resolve(&path)?));
             }
         }
-        if profile.command.name.as_deref().is_some_and(|name| Some(name) != tool) {
-            profile.command.leave_arguments_alone();
-        }
-        all.extend(profile);
+        parts.push(part);
     }
-    Ok(all)
+    let (mut all, mut others) = (Profile::default(), Vec::<CommandRules>::new());
+    for mut part in parts {
+        if part.command.name.as_deref().is_some_and(|name| Some(name) != tool) {
+            let rules = part.command.take_arguments();
+            match others.iter_mut().find(|earlier| earlier.name == rules.name) {
+                Some(earlier) => earlier.extend(rules),
+                None => others.push(rules),
+            }
+        }
+        all.extend(part);
+    }
+    Ok((all, others))
 }
 
 /// The workspace, and the folder in it where the command starts.

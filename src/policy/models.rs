@@ -34,6 +34,9 @@ pub struct Models {
     /// The providers whose stored key is sent as a bearer token.
     #[serde(skip)]
     pub stored_as_tokens: BTreeSet<String>,
+    /// Providers that only the wrapped tool's settings define.
+    #[serde(skip)]
+    pub stored_providers: BTreeSet<String>,
 }
 
 impl Models {
@@ -44,6 +47,7 @@ impl Models {
         self.account_access = later.account_access.or(self.account_access);
         self.stored_keys.extend(later.stored_keys);
         self.stored_as_tokens.extend(later.stored_as_tokens);
+        self.stored_providers.extend(later.stored_providers);
     }
 
     pub fn add_upstream(&mut self, upstream: Upstream) {

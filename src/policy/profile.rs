@@ -27,6 +27,7 @@ pub const SHIPPED: &[(&str, &str)] = shipped!(
     "read-only",
     "protected",
     "secret-files",
+    "shell",
     "claude",
     "codex",
     "gemini",
@@ -35,7 +36,8 @@ pub const SHIPPED: &[(&str, &str)] = shipped!(
     "llm",
     "copilot",
     "crush",
-    "qwen"
+    "qwen",
+    "pi"
 );
 
 const MAX_DEPTH: usize = 32;
@@ -96,6 +98,7 @@ pub struct FileRules {
     pub state: Vec<String>,
     pub config: Vec<String>,
     pub private: Vec<String>,
+    pub startup: Vec<String>,
     pub harmless: BTreeMap<String, Vec<String>>,
 }
 
@@ -144,6 +147,7 @@ impl Profile {
         files.state.extend(more.state);
         files.config.extend(more.config);
         files.private.extend(more.private);
+        files.startup.extend(more.startup);
         for (file, fields) in more.harmless {
             files.harmless.entry(file).or_default().extend(fields);
         }

@@ -1,6 +1,8 @@
 //! Finding the command's program, and what it needs to read in order to start.
 
 use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -31,6 +33,47 @@ pub fn installation(program: &Path) -> &Path {
     let environment =
         || program.ancestors().nth(2).filter(|prefix| prefix.join("pyvenv.cfg").exists());
     packages.or_else(environment).unwrap_or(program)
+}
+
+/// What a program of Homebrew's loads from other formulae, under a prefix of the user's choice.
+pub fn homebrew(program: &Path, home: &Path) -> Vec<PathBuf> {
+    let store = program.ancestors().find(|it| it.ends_with("Cellar") || it.ends_with("Caskroom"));
+    let prefix = store.and_then(Path::parent).filter(|prefix| !home.starts_with(prefix));
+    let parts = ["Cellar", "Caskroom", "opt", "lib", "share"];
+    prefix.into_iter().flat_map(|prefix| parts.map(|part| prefix.join(part))).collect()
+}
+
+/// The folder that an installer made for `program` and the files that it loads.
+pub fn bundle(program: &Path) -> Option<PathBuf> {
+    let folder = program.parent()?;
+    let is_version = |folder: &&Path| {
+        folder.parent().is_some_and(|all| all.ends_with("versions") || all.ends_with("releases"))
+    };
+    if let Some(version) = folder.ancestors().take(2).find(is_version) {
+        return Some(version.to_owned());
+    }
+    // pnpm's commands are scripts that start a package in here.
+    if folder.ends_with("pnpm") {
+        return Some(folder.join("global")).filter(|packages| packages.is_dir());
+    }
+    // An unpacked archive, such as `pi/pi`.
+    let is_archive = folder.file_name() == program.file_name()
+        && folder.join("package.json").exists()
+        && !folder.join(".git").exists();
+    is_archive.then(|| folder.to_owned())
+}
+
+/// The program that a script's first line names.
+pub fn interpreter(script: &Path) -> Option<PathBuf> {
+    let mut start = Vec::new();
+    File::open(Some(script).filter(|it| it.is_file())?)
+        .ok()?
+        .take(256)
+        .read_to_end(&mut start)
+        .ok()?;
+    let mut words = start.strip_prefix(b"#!")?.trim_ascii_start().split(u8::is_ascii_whitespace);
+    let named = Path::new(OsStr::from_bytes(words.next()?));
+    (named.is_absolute() && is_program(named)).then(|| named.to_owned())
 }
 
 /// Whether `folder` is the `bin` of a Python environment.

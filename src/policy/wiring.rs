@@ -3,6 +3,8 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::mem::take;
+use std::path::PathBuf;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -17,6 +19,11 @@ pub struct CommandRules {
     pub name: Option<String>,
     /// Go before the user's own arguments. `{folder}` is the working folder, as a TOML string.
     pub arguments: Vec<String>,
+    /// First arguments that the tool only knows in first place. They get no `arguments`.
+    pub plain_subcommands: Vec<String>,
+    /// Files that the run gets, by name, in the folder that `{scripts}` in an argument stands for.
+    #[serde(deserialize_with = "by_file_name")]
+    pub scripts: BTreeMap<String, String>,
     /// By provider, for when its route is open.
     pub routed: BTreeMap<String, Routed>,
     pub own_sandbox: OwnSandbox,
@@ -41,9 +48,9 @@ pub struct Routed {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct OwnSandbox {
-    write: Vec<String>,
+    pub write: Vec<String>,
     /// These make our workspace read-only.
-    read: Vec<String>,
+    pub read: Vec<String>,
 }
 
 /// Where a tool stores keys. A field is names joined by dots; the maps are by provider.
@@ -69,6 +76,26 @@ pub struct Login {
     /// Fields that the command sees in a settings file or copy, in place of the user's.
     #[serde(default, deserialize_with = "json_object")]
     pub add: Map<String, Value>,
+    /// Made with this text if it is missing, for a tool that would make it at its first start.
+    pub initial: Option<String>,
+    pub servers: Option<Servers>,
+    /// For a copy: the variable of `env.folders` that moves the file into its folder. The command
+    /// does not get it, and finds the copy and that folder's grants at their usual places.
+    pub moved_by: Option<String>,
+    /// Where the host keeps the file, if that variable has moved it.
+    #[serde(skip)]
+    pub moved_to: Option<PathBuf>,
+}
+
+/// A list of model servers in a tool's settings. Each gets a route of its own.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Servers {
+    pub list: String,
+    /// An entry's field for its URL, in which the tool expands `$NAME`.
+    pub url: String,
+    /// An entry's field for the name of the variable that holds its key.
+    pub variable: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -89,18 +116,39 @@ fn json_object<'de, D: serde::Deserializer<'de>>(text: D) -> Result<Map<String, 
     serde_json::from_str(&String::deserialize(text)?).map_err(serde::de::Error::custom)
 }
 
+fn by_file_name<'de, D: serde::Deserializer<'de>>(
+    table: D,
+) -> Result<BTreeMap<String, String>, D::Error> {
+    let table = BTreeMap::<String, String>::deserialize(table)?;
+    match table.keys().find(|name| !is_file_name(name)) {
+        Some(name) => Err(serde::de::Error::custom(format!("`{name}` is not a file's name"))),
+        None => Ok(table),
+    }
+}
+
+pub fn is_file_name(name: &str) -> bool {
+    !["", ".", ".."].contains(&name) && !name.contains(['/', '\0'])
+}
+
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Subscription {
     /// Holds text when the user is logged in this way.
     pub field: String,
     pub hosts: Vec<HostRule>,
+    /// In a list of logins, the fields that change when the token is renewed.
+    #[serde(default)]
+    pub renews: Vec<String>,
+    /// Gives the command the token for this run. A copy would keep it for other profiles' runs.
+    pub variable: Option<String>,
 }
 
 impl CommandRules {
     pub fn extend(&mut self, later: Self) {
         self.name = later.name.or(self.name.take());
         self.arguments.extend(later.arguments);
+        self.plain_subcommands.extend(later.plain_subcommands);
+        self.scripts.extend(later.scripts);
         for (provider, later) in later.routed {
             self.routed.entry(provider).or_default().extend(later);
         }
@@ -111,13 +159,20 @@ impl CommandRules {
         self.record_text = later.record_text.or(self.record_text);
     }
 
-    /// For a program other than `name`, such as a shell that is run with the tool's profile.
-    pub(super) fn leave_arguments_alone(&mut self) {
-        (self.name, self.own_sandbox) = (None, OwnSandbox::default());
-        self.arguments.clear();
-        for routed in self.routed.values_mut() {
-            routed.arguments.clear();
-            routed.without_login.clear();
+    /// Takes out all that is about the tool's arguments, for a run of another program.
+    pub(super) fn take_arguments(&mut self) -> Self {
+        let routed = self.routed.iter_mut().map(|(provider, routed)| {
+            let (arguments, without_login) =
+                (take(&mut routed.arguments), take(&mut routed.without_login));
+            (provider.clone(), Routed { arguments, without_login, ..Routed::default() })
+        });
+        Self {
+            routed: routed.collect(),
+            name: self.name.take(),
+            arguments: take(&mut self.arguments),
+            plain_subcommands: take(&mut self.plain_subcommands),
+            own_sandbox: take(&mut self.own_sandbox),
+            ..Self::default()
         }
     }
 }
@@ -150,6 +205,15 @@ impl OwnSandbox {
         kept.extend(rest);
         (kept, asked)
     }
+}
+
+/// The name of `option` with its value as people write it: `a=b`, `a='b'`, `a="b"` and `a = "b"`.
+pub fn spellings(option: &str) -> Vec<(&str, String)> {
+    let Some((name, value)) = option.split_once(' ') else { return Vec::new() };
+    let Some((key, value)) = value.split_once('=') else { return vec![(name, value.into())] };
+    let spelled =
+        |sign| ["", "'", "\""].map(|quote| (name, format!("{key}{sign}{quote}{value}{quote}")));
+    ["=", " = "].into_iter().flat_map(spelled).collect()
 }
 
 /// How many of the first `words` spell `option`: `-s x`, `-s=x` or `-sx`, with any quotes in `x`.

@@ -1,18 +1,24 @@
 //! Works out the command's final arguments and variables.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
 use super::prompt::PLACEHOLDER;
+use super::{launchers, shell};
 use crate::base::run_id::RunId;
 use crate::egress::Egress;
 use crate::keeper::invocation::Invocation;
 use crate::policy::Policy;
+use crate::policy::wiring::CommandRules;
 use crate::protect::Survey;
+use crate::sandbox::private::LAUNCHERS;
+
+/// Files to make for the run, beside the prompt file.
+pub type OwnFiles = Vec<(PathBuf, String)>;
 
 /// Where a plan puts the command's private things.
 pub struct Places<'a> {
@@ -42,8 +48,11 @@ pub fn build(
     survey: &Survey,
     egress: &Egress,
     logged_in: &BTreeSet<String>,
-) -> Invocation {
-    let arguments = arguments(policy, places, egress, logged_in);
+) -> (Invocation, OwnFiles) {
+    let own_folder = places.prompt_file.parent().unwrap_or(places.temporary);
+    let scripts = own_folder.join("scripts");
+    let wiring = |rules| wiring(rules, &scripts, egress, logged_in);
+    let arguments = arguments(policy, places, wiring(&policy.wiring));
     let mut environment = policy.environment.clone();
     let folders =
         [("HOME", places.home), ("TMPDIR", places.temporary), ("PWD", &policy.working_folder)];
@@ -72,38 +81,58 @@ pub fn build(
             (name.into(), value.replace("{base_url}", &url).replace("{key}", key).into())
         }));
     }
-    Invocation {
-        program: policy.program.clone(),
-        arguments,
-        environment,
-        working_folder: policy.working_folder.clone(),
+    let texts = policy.wiring.scripts.iter();
+    let mut files =
+        OwnFiles::from_iter(texts.map(|(name, text)| (scripts.join(name), text.clone())));
+    let folder = own_folder.join(LAUNCHERS);
+    for (program, rules) in &policy.tools {
+        let script = launchers::script(program, rules, &wiring(rules));
+        files.extend(rules.name.as_ref().map(|name| (folder.join(name), script)));
     }
+    if let Some(path) = environment.get_mut(OsStr::new("PATH")).filter(|_| !policy.tools.is_empty())
+    {
+        *path = [folder.as_os_str(), path].join(OsStr::new(":"));
+    }
+    let (program, working_folder) = (policy.program.clone(), policy.working_folder.clone());
+    let mut invocation = Invocation { program, arguments, environment, working_folder };
+    if let Some(shell) = &policy.shell {
+        files.extend(shell::start_with_copies(shell, policy, own_folder, &mut invocation));
+    }
+    (invocation, files)
 }
 
-/// The program's name, the profile's wiring, then the user's own.
-fn arguments(
-    policy: &Policy,
-    places: &Places,
+/// The arguments that `rules` give a tool in this run, with `{folder}` still in them.
+fn wiring(
+    rules: &CommandRules,
+    scripts: &Path,
     egress: &Egress,
     logged_in: &BTreeSet<String>,
-) -> Vec<OsString> {
-    let folder = toml::Value::from(&*policy.working_folder.to_string_lossy()).to_string();
-    let mut wiring: Vec<String> = policy
-        .wiring
-        .arguments
-        .iter()
-        .map(|argument| argument.replace("{folder}", &folder))
-        .collect();
-    for (provider, routed) in &policy.wiring.routed {
+) -> Vec<String> {
+    let scripts = scripts.to_string_lossy();
+    let mut wiring =
+        Vec::from_iter(rules.arguments.iter().map(|it| it.replace("{scripts}", &scripts)));
+    for (provider, routed) in &rules.routed {
         let Some(url) = egress.base_url(provider) else { continue };
         let more = if logged_in.contains(provider) { &[][..] } else { &routed.without_login };
         let all = routed.arguments.iter().chain(more);
         wiring.extend(all.map(|argument| argument.replace("{base_url}", &url)));
     }
+    wiring
+}
+
+/// The program's name, the profile's wiring, then the user's own.
+fn arguments(policy: &Policy, places: &Places, mut wiring: Vec<String>) -> Vec<OsString> {
+    let is_first =
+        |word: &String| policy.command.get(1).is_some_and(|first| first == word.as_str());
+    if policy.wiring.plain_subcommands.iter().any(is_first) {
+        wiring.clear();
+    }
+    let folder = toml::Value::from(&*policy.working_folder.to_string_lossy()).to_string();
+    let wiring = wiring.iter().map(|argument| argument.replace("{folder}", &folder).into());
     let prompt_file = places.prompt_file.as_os_str().as_bytes();
     let (given, _) = policy.wiring.own_sandbox.take_out(&policy.command);
     let mut given = given
         .into_iter()
         .map(|argument| OsString::from_vec(argument.as_bytes().replace(PLACEHOLDER, prompt_file)));
-    given.next().into_iter().chain(wiring.into_iter().map(OsString::from)).chain(given).collect()
+    given.next().into_iter().chain(wiring).chain(given).collect()
 }

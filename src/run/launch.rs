@@ -11,7 +11,7 @@ use nix::sys::socket::{
 use serde_json::{Value, json};
 
 use super::LaunchError;
-use super::invocation::{self, Places};
+use super::invocation::{self, OwnFiles, Places};
 use super::logins::Logins;
 use super::platform::Sandbox;
 use super::prompt::Prompt;
@@ -72,7 +72,12 @@ pub struct Prepared<'a> {
 }
 
 impl Prepared<'_> {
-    pub fn invocation(&self, places: &Places, survey: &Survey, egress: &Egress) -> Invocation {
+    pub fn invocation(
+        &self,
+        places: &Places,
+        survey: &Survey,
+        egress: &Egress,
+    ) -> (Invocation, OwnFiles) {
         invocation::build(self.policy, self.run, places, survey, egress, self.logged_in)
     }
 }

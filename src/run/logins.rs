@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::OFlag;
 use serde_json::{Value, json};
 
+use super::servers;
 use crate::base::document;
 use crate::base::document::{Format, first_name};
 use crate::base::pattern::literal_pattern;
@@ -64,6 +65,17 @@ impl Logins {
         for (path, rule) in &policy.logins {
             logins.stored.extend(Stored::read(path, rule, policy)?);
         }
+        let lists_servers = logins.stored.iter().any(|stored| stored.rule.servers.is_some());
+        let trees =
+            logins.stored.iter().filter(|_| lists_servers).map(|stored| stored.tree.clone());
+        let trees = Vec::from_iter(trees);
+        for stored in &mut logins.stored {
+            if let Some(rule) = &stored.rule.servers {
+                servers::route(rule, &mut stored.tree, &trees, policy, configured)
+                    .map_err(|source| LoginError::Url { path: stored.path.clone(), source })?;
+                stored.bytes = stored.tree.to_string().into();
+            }
+        }
         for stored in &logins.stored {
             stored.give_keys(policy, configured)?;
             let is_on = |field: &&String| document::get(&stored.tree, field) == Some(&json!(true));
@@ -85,10 +97,15 @@ impl Logins {
                 policy.files.login_copies.insert(path.clone(), copy.into());
             }
             // A token is renewed in place. Any other login, if planted, would steer the next run.
-            if logins.subscriptions().any(|inside| inside == path) {
+            if rule.kind != LoginKind::Copy && logins.subscriptions().any(|inside| inside == path) {
                 policy.files.hide.push(format!("!{pattern}"));
                 // A new entry in a list of logins can name a server that the tool takes settings from.
-                policy.files.protect.extend((rule.kind == LoginKind::Logins).then_some(pattern));
+                if rule.kind == LoginKind::Logins {
+                    let stored = logins.stored.iter().filter(|stored| stored.path == *path);
+                    let renewed = stored.flat_map(Stored::logged_in).flat_map(|(_, it)| &it.renews);
+                    policy.files.harmless.entry(path.clone()).or_default().extend(renewed.cloned());
+                    policy.files.protect.push(pattern);
+                }
                 continue;
             }
             policy.files.hide.extend((rule.kind != LoginKind::Settings).then(|| pattern.clone()));
@@ -121,6 +138,7 @@ impl Logins {
     fn copy_of(&mut self, path: &Path, rule: &Login) -> String {
         let stored = self.stored.iter().find(|stored| stored.path == path);
         let copy = stored.map(|stored| without_other_tokens(stored.rewritten()));
+        let path = &on_host(path, rule);
         if path.exists() && copy.as_ref().is_none_or(String::is_empty) {
             self.notices.push(format!(
                 "{} is damaged, too large or holds a private key, so the command starts without \
@@ -156,7 +174,9 @@ impl Stored {
     /// No setting is ever read from the workspace.
     fn read(path: &Path, rule: &Login, policy: &Policy) -> Result<Option<Self>, LoginError> {
         // The other kinds' paths have been resolved.
-        let followed = (rule.kind == LoginKind::Copy).then(|| path.canonicalize().ok()).flatten();
+        let followed = (rule.kind == LoginKind::Copy)
+            .then(|| on_host(path, rule).canonicalize().ok())
+            .flatten();
         let real = followed.as_deref().unwrap_or(path);
         let opened =
             crate::sys::files::open_without_links(real, OFlag::O_RDONLY | OFlag::O_NONBLOCK);
@@ -179,10 +199,10 @@ impl Stored {
         }
     }
 
-    /// A value such as `{env:NAME}` only says where to look.
+    /// A value such as `{env:NAME}` or `!command` only says where to look.
     fn text(&self, field: &str) -> Option<&str> {
         let text = document::get(&self.tree, field)?.as_str()?;
-        (!text.is_empty() && !text.starts_with(['{', '$'])).then_some(text)
+        (!text.is_empty() && !text.starts_with(['{', '$', '!'])).then_some(text)
     }
 
     fn found<'a>(
@@ -254,6 +274,10 @@ impl Stored {
         let hosts: Vec<_> = needed.iter().flat_map(|login| login.hosts.iter().cloned()).collect();
         let names = hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ");
         policy.network.hosts.extend(hosts);
+        for login in needed {
+            let given = login.variable.as_ref().zip(self.text(&login.field));
+            policy.environment.extend(given.map(|(name, token)| (name.into(), token.into())));
+        }
         self.is_inside = true;
         Ok(Some(format!(
             "the subscription token in {path} is inside the sandbox, where every command can read \
@@ -309,13 +333,19 @@ impl Stored {
     }
 }
 
+/// The file that the copy at `path` is made from.
+fn on_host(path: &Path, rule: &Login) -> PathBuf {
+    let moved = rule.moved_to.as_ref().zip(path.file_name());
+    moved.map_or_else(|| path.to_owned(), |(folder, name)| folder.join(name))
+}
+
 /// Such as an MCP server's. This mask takes the place of the one that would have left them out.
 fn without_other_tokens(text: String) -> String {
     let Some(finding) = Check::Settings.inspect(text.as_bytes()) else { return text };
     String::from_utf8_lossy(&finding.shown.unwrap_or_default()).into()
 }
 
-fn has_server(provider: &str, policy: &Policy, configured: &Providers) -> bool {
+pub(super) fn has_server(provider: &str, policy: &Policy, configured: &Providers) -> bool {
     policy.models.upstreams.contains_key(provider)
         || configured.get(provider).is_some_and(|provider| provider.url.is_some())
         || Provider::named(provider).server_from_env().is_some()

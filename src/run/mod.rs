@@ -2,6 +2,7 @@
 
 mod invocation;
 mod launch;
+mod launchers;
 pub mod logins;
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(target_os = "macos", path = "macos/mod.rs")]
@@ -11,6 +12,8 @@ mod recovery;
 pub mod report;
 mod screen_modes;
 pub mod seatbelt;
+mod servers;
+mod shell;
 mod supervise;
 pub mod terminal;
 

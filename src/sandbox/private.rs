@@ -6,6 +6,19 @@ use std::path::{Path, PathBuf};
 
 use super::{ApplyError, Step};
 
+/// Among the run's own files: the folders of the tools' launchers, and of the shell's start-up files.
+pub const LAUNCHERS: &str = "launchers";
+pub const STARTUP_COPIES: &str = "startup-copies";
+
+/// The mode of a file that is made for the run. A change to a start-up file's copy would be lost.
+pub fn mode_of(path: &Path) -> u32 {
+    match path.parent() {
+        Some(folder) if folder.iter().any(|name| name == STARTUP_COPIES) => 0o400,
+        Some(folder) if folder.ends_with(LAUNCHERS) => 0o700,
+        _ => 0o600,
+    }
+}
+
 /// The folder that holds all private ones. Dropping this removes it.
 pub struct PrivateRoot(PathBuf);
 

@@ -63,12 +63,16 @@ fn a_stored_key_stays_outside_and_a_session_resumes_on_either_side() {
 }
 
 #[test]
-fn a_gateways_token_and_address_come_from_its_settings() {
+fn a_gateways_token_and_address_come_from_its_settings_in_a_moved_folder() {
     offline(|desk| {
         let mock = MockModel::running(ERRAND);
         let env = json!({"ANTHROPIC_AUTH_TOKEN": *KEY, "ANTHROPIC_BASE_URL": mock.url()});
-        write(desk.fx.home.join(".claude/settings.json"), json!({"env": env}).to_string());
-        desk.assert_answered(&mock, finish(&mut desk.run(&[], TURN)));
+        let folder = desk.fx.home.join(".claude-work");
+        write(folder.join("settings.json"), json!({"env": env}).to_string());
+        let done = finish(desk.run(&[], TURN).env("CLAUDE_CONFIG_DIR", &folder));
+        let done = desk.assert_answered(&mock, done);
+        assert!(tells_only_the_cost(&done.stderr) && done.stderr.contains('$'), "{done:#?}");
+        assert!(folder.join("projects").exists() && !desk.fx.home.join(".claude").exists());
         desk.assert_errand_was_confined();
         assert_eq!(mock.requests().pop().unwrap().header("x-api-key"), None);
     });

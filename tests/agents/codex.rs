@@ -138,23 +138,53 @@ fn stops_at_the_token_cap() {
 }
 
 #[test]
-fn its_full_screen_interface_works_in_an_empty_home_and_saves_settings() {
+fn its_interface_asks_nothing_saves_a_model_and_resumes() {
     offline(|desk| {
         let mock = MockModel::running(ERRAND);
         let variables = [("PATH", &*desk.path), ("OPENAI_API_KEY", &*KEY)];
         let Some(tmux) = Tmux::start(&desk.fx, &variables) else { return };
-        tmux.enter(&format!("$ari run --upstream {} -- codex go", mock.upstream("openai")));
+        let run = format!("clear; $ari run --upstream {} -- codex", mock.upstream("openai"));
+        let say = |line: &str| {
+            tmux.write(line);
+            tmux.wait_for(line);
+            // It takes a key that follows others closely for part of a paste.
+            std::thread::sleep(std::time::Duration::from_millis(300));
+            tmux.press("Enter");
+        };
+        let quit = || {
+            wait_until("Codex has left", || {
+                tmux.press("C-c");
+                std::thread::sleep(std::time::Duration::from_millis(300));
+                tmux.screen().trim_end().ends_with("ready>")
+            });
+            assert!(crate::tells_only_the_cost(&tmux.screen()), "{}", tmux.screen());
+        };
+        let last_call = || mock.requests().pop().unwrap().json();
+        tmux.enter(&format!("{run} remember-the-walrus"));
         tmux.wait_for(REPLY);
         desk.assert_errand_was_confined();
+        let first_model = last_call()["model"].to_string();
+        say("/model");
+        tmux.wait_for("Select Model");
+        tmux.press("Down");
+        tmux.press("Enter");
+        tmux.wait_for("Reasoning Level");
+        tmux.press("Enter");
         let config = desk.fx.home.join(".codex/config.toml");
-        wait_until("Codex has saved a setting", || config.exists());
-        wait_until("Codex has left", || {
-            tmux.press("C-c");
-            std::thread::sleep(std::time::Duration::from_millis(300));
-            tmux.screen().trim_end().ends_with("ready>")
-        });
-        assert!(!read(&config).contains("trust"));
-        assert!(!tmux.screen().contains("config.toml"), "{}", tmux.screen());
+        wait_until("the model is saved", || config.exists() && read(&config).contains("model ="));
+        quit();
+        assert!(
+            !read(&config).contains("trust")
+                && !read(&config).contains(&format!("model = {first_model}"))
+        );
+
+        tmux.enter(&format!("{run} resume --last remember-the-otter"));
+        wait_until("it has resumed", || last_call().to_string().contains("remember-the-otter"));
+        assert!(mock.requests().iter().any(|seen| {
+            let body = seen.json().to_string();
+            body.contains("remember-the-otter") && body.contains("remember-the-walrus")
+        }));
+        quit();
         assert_eq!(mock.keys().pop().unwrap(), *KEY);
     });
 }

@@ -1,11 +1,11 @@
 //! What each tool's profile shows of the stored logins. A shell stands in for the tool.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::KEY;
 use crate::support::{Finished, Fixture, finish, read, write};
 
-const TOOLS: [&str; 6] = ["claude", "codex", "gemini", "opencode", "aider", "llm"];
+const TOOLS: [&str; 7] = ["claude", "codex", "gemini", "opencode", "aider", "llm", "pi"];
 const CODEX_LOGIN: &str = r#"{"tokens": {"access_token": "token-codex"}}"#;
 
 fn as_tool(fx: &Fixture, tool: &str, flags: &[&str], script: &str) -> Finished {
@@ -35,6 +35,8 @@ fn no_profile_shows_a_stored_key() {
             r#"{"provider": {"other": {"options": {"apiKey": "@"}}}}"#,
         ),
         (".aider.conf.yml", "#openai-api-key: @\napi-key:\n- gemini=@\n- other=@\n"),
+        (".pi/agent/auth.json", r#"{"openai": {"key": "@"}, "other": {"key": "@"}}"#),
+        (".pi/agent/models.json", r#"{"providers": {"openai": {"apiKey": "@"}}}"#),
         (".aider/oauth-keys.env", "OPENROUTER_API_KEY=@"),
         (".config/io.datasette.llm/keys.json", r#"{"openai": "@", "other": "@"}"#),
     ];
@@ -142,4 +144,70 @@ fn broken_files_leak_nothing() {
     assert!(
         done.code == 125 && done.stderr.contains("opencode.json") && !done.stderr.contains(&*KEY)
     );
+}
+
+#[test]
+fn in_a_list_of_logins_a_token_can_be_renewed_and_nothing_else_changed() {
+    for (tool, file, entry) in [
+        ("opencode", ".local/share/opencode/auth.json", "openai"),
+        ("pi", ".pi/agent/auth.json", "anthropic"),
+    ] {
+        let fx = Fixture::new();
+        let logins = |token: &str| json!({entry: {"type": "oauth", "refresh": token}});
+        let login = write(fx.home.join(file), logins("old").to_string());
+        fx.plain(&format!("chmod 600 ~/{file}")).ok();
+        // As both tools do: in place, and then the mode.
+        let save = |content: &Value, mode: &str| {
+            write(fx.workspace.join("new"), content.to_string());
+            as_tool(&fx, tool, &[], &format!("cp new ~/{file} && chmod {mode} ~/{file}"))
+        };
+        save(&logins("new"), "600").ok();
+        assert_eq!(read(&login), logins("new").to_string());
+
+        let mut more = logins("newer");
+        more["https://other.example"] = json!({"type": "wellknown"});
+        let done = save(&more, "600");
+        assert!(done.code != 0 && done.stderr.contains("other.example"), "{done:#?}");
+        assert_ne!(save(&logins("new"), "666").code, 0);
+        assert_eq!(read(&login), logins("new").to_string());
+
+        std::fs::remove_file(&login).unwrap();
+        assert_ne!(save(&logins("planted"), "600").code, 0);
+        assert!(!std::fs::read_to_string(&login).is_ok_and(|text| text.contains("planted")));
+    }
+}
+
+#[test]
+fn copilots_token_is_inside_for_its_own_run_only() {
+    let fx = Fixture::new();
+    let config = r#"{"copilotTokens": {"https://github.com:me": "token-github"}}"#;
+    write(fx.home.join(".copilot/config.json"), config);
+    let done = as_tool(&fx, "copilot", &[], "echo $COPILOT_GITHUB_TOKEN$COPILOT_OFFLINE").ok();
+    assert!(done.stdout == "token-github\n" && done.stderr.contains("is inside"), "{done:#?}");
+    assert!(grants(&fx)["hosts"].to_string().contains("githubcopilot.com"));
+    assert_eq!(fx.plain("grep -r token-github ~/.ari").code, 1);
+}
+
+#[test]
+fn a_moved_folder_with_a_copy_is_shown_at_its_usual_place() {
+    for (tool, variable, file, copy, history) in [
+        ("claude", "CLAUDE_CONFIG_DIR", ".claude.json", ".claude.json", "projects"),
+        ("copilot", "COPILOT_HOME", "config.json", ".copilot/config.json", "session-state"),
+        ("qwen", "QWEN_HOME", "settings.json", ".qwen/settings.json", "projects"),
+    ] {
+        let fx = Fixture::new();
+        let folder = fx.outside.join("moved");
+        let content = json!({"theme": "moved", "primaryApiKey": *KEY}).to_string();
+        write(folder.join(file), &content);
+        let script = format!(
+            "cat ~/{copy}; echo {{}} > ~/{copy}; mkdir -p ~/.{tool}/{history}/new; echo ${variable}; \
+             cat {} || true",
+            folder.join(file).display()
+        );
+        let mut command = fx.confined_command(&["--profile", tool], &script);
+        let done = finish(command.env(variable, &folder)).ok();
+        assert!(done.stdout.contains("\"moved\"") && !done.stdout.contains(&*KEY), "{done:#?}");
+        assert!(folder.join(history).join("new").exists(), "{done:#?}");
+        assert_eq!(read(folder.join(file)), content);
+    }
 }

@@ -10,11 +10,14 @@ mod tmux;
 
 mod claude;
 mod codex;
+mod installs;
 mod logins;
 mod others;
+mod pi;
 mod profile_commands;
 mod profile_schema;
 mod settings;
+mod shell;
 mod stacking;
 
 use std::path::PathBuf;

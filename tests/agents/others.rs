@@ -1,4 +1,4 @@
-//! Gemini CLI, opencode, aider and llm.
+//! Gemini CLI, opencode, aider, llm, Qwen Code, Crush and Copilot CLI.
 
 use crate::mock_model::MockModel;
 use crate::support::{has_namespaces, read, write};
@@ -155,7 +155,8 @@ fn finishes_quietly(line: &str, provider: &str, stored: (&str, &str)) {
             true => desk.assert_finished(&mock, done),
             false => desk.assert_answered(&mock, done),
         };
-        assert!(crate::tells_only_the_cost(&done.stderr), "{done:#?}");
+        let others = done.stderr.lines().filter(|line| !line.contains("subscription login"));
+        assert!(crate::tells_only_the_cost(&Vec::from_iter(others).join("\n")), "{done:#?}");
         desk.assert_errand_was_confined();
         assert_eq!(crate::support::read(file), content);
     });
@@ -180,4 +181,31 @@ fn crush_finishes_a_turn_with_its_stored_key_outside() {
 fn copilot_finishes_a_turn_without_the_key_or_githubs_token() {
     let stored = (".copilot/config.json", r#"{"copilotTokens": {"me": "@"}}"#);
     finishes_quietly("copilot --model mock --allow-all -p go", "openai", stored);
+}
+
+#[test]
+#[ignore = "slow"]
+fn qwen_reaches_the_server_of_its_plan_with_that_plans_key() {
+    offline(|desk| {
+        let mock = MockModel::running(ERRAND);
+        let settings = serde_json::json!({
+            "modelProviders": {"openai": [
+                {"id": "mine", "baseUrl": format!("{}/v1", mock.url()), "envKey": "MY_PLAN_API_KEY"},
+            ]},
+            "env": {"MY_PLAN_API_KEY": *KEY},
+            "security": {"auth": {"selectedType": "openai"}},
+            "model": {"name": "mine"},
+        });
+        write(desk.fx.home.join(".qwen/settings.json"), settings.to_string());
+        let mut run = desk.run(&[], "qwen --yolo go");
+        desk.assert_answered(&mock, crate::support::finish(run.env("OPENAI_API_KEY", "other")));
+        desk.assert_errand_was_confined();
+    });
+}
+
+#[test]
+#[ignore = "slow"]
+fn crush_finishes_a_turn_with_gemini() {
+    let settings = r#"{"providers": {"gemini": {"api_key": "@"}}}"#;
+    finishes_quietly("crush run go", "gemini", (".config/crush/crush.json", settings));
 }

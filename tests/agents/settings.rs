@@ -54,6 +54,7 @@ fn what_a_tool_runs_later_never_reaches_the_host() {
         ("gemini", ".gemini/settings.json .gemini/trustedFolders.json .gemini/extensions/a"),
         ("gemini", ".gemini/commands/a .gemini/policies/a .gemini/tmp/bin/rg .gemini/.env"),
         ("opencode", ".config/opencode/plugins/a .cache/opencode/a .local/share/opencode/bin/a"),
+        ("pi", ".pi/agent/settings.json .pi/agent/extensions/a .pi/agent/bin/rg"),
         ("aider", ".aider.conf.yml .aider/oauth-keys.env .env project/.aider.tags.cache.v4/a"),
         (
             "llm",

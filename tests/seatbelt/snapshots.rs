@@ -6,7 +6,7 @@ use regex::Regex;
 use crate::render;
 use crate::support::{Fixture, write};
 
-const SNAPSHOTS: [(&str, &str); 13] = [
+const SNAPSHOTS: [(&str, &str); 15] = [
     ("default", include_str!("snapshots/default.txt")),
     ("read-only", include_str!("snapshots/read-only.txt")),
     ("protected", include_str!("snapshots/protected.txt")),
@@ -20,6 +20,8 @@ const SNAPSHOTS: [(&str, &str); 13] = [
     ("opencode", include_str!("snapshots/opencode.txt")),
     ("aider", include_str!("snapshots/aider.txt")),
     ("llm", include_str!("snapshots/llm.txt")),
+    ("pi", include_str!("snapshots/pi.txt")),
+    ("shell", include_str!("snapshots/shell.txt")),
 ];
 
 /// Without what depends on the machine: its toolchains, and the fixture's place.

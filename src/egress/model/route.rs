@@ -116,7 +116,8 @@ impl Route {
         state: &State,
     ) -> Result<Option<Self>, EgressError> {
         let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
-        if !name.bytes().all(plain) || (config.is_none() && !is_built_in(name)) {
+        let is_defined = config.is_some() || models.stored_providers.contains(name);
+        if !name.bytes().all(plain) || (!is_defined && !is_built_in(name)) {
             return Err(EgressError::UnknownProvider(name.to_owned()));
         }
         let (mut provider, config) = (Provider::named(name), config.cloned().unwrap_or_default());

@@ -178,7 +178,7 @@ impl Checker {
             return Ok(Decision::Allow);
         }
         let by_content = match class {
-            Class::Named => self.may_check_out(path, exists),
+            Class::Named => self.may_check_out(path, exists) || self.is_tool_settings(entry),
             // Some libraries take git's lock and then write the config in place.
             Class::Config
                 if self.ownership.own_files().contains(&path.with_added_extension("lock")) =>

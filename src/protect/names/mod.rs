@@ -125,6 +125,11 @@ impl Protection {
         }
     }
 
+    /// Whether `path` is a protected file in which some fields may change.
+    pub fn is_tool_settings(&self, path: &Path) -> bool {
+        self.files.harmless.contains_key(path)
+    }
+
     /// Why the command could not write what it likes to this path, which is in a write grant.
     pub fn objection(self, path: &Path) -> Option<&'static str> {
         if self.masks.shown(path).is_some() {

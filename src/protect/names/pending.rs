@@ -104,6 +104,9 @@ impl Checker {
         (&pending.file).rewind()?;
         let copy = Copy::of(&pending.file, config::MAX_BYTES)?;
         match self.class_of(&entry) {
+            Class::Named if pending.git.is_none() && self.is_tool_settings(&entry) => {
+                self.install_tool_settings(&entry, copy, recorder)
+            }
             Class::Named => {
                 self.install_checked_out(&entry, copy, is_final.then_some(&pending.file), recorder)
             }

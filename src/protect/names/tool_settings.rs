@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use super::checker::Checker;
 use super::rejection::{Checked, protected};
 use super::repository::{Replacement, read_entry};
-use crate::base::descriptors::unlink;
+use crate::base::descriptors::{Copy, unlink};
 use crate::base::document::{Format, first_difference};
 use crate::base::entry::{Change, Entry, Kind};
 use crate::base::text::printable;
@@ -19,7 +19,7 @@ impl Checker {
             && entry.kind().is_none_or(|kind| kind == Kind::File)
     }
 
-    /// Tools save by renaming a draft. A checked copy of it is what takes the file's place.
+    /// Most tools save by renaming a draft. A checked copy of it is what takes the file's place.
     pub fn save_tool_settings(
         &mut self,
         from: &Entry,
@@ -27,14 +27,30 @@ impl Checker {
         recorder: &mut Recorder,
     ) -> Checked {
         self.leave(from.path(), Kind::File)?;
-        let (mut copy, real) = (read_entry(from)?, to.stat.map(|_| read_entry(to)).transpose()?);
-        let old = real.as_ref().map_or(&[][..], |real| &real.content);
-        self.check_tool_settings(to.path(), old, &copy.content)?;
-        copy.mode = real.map_or(copy.mode, |real| real.mode);
+        let replacement = self.vet_tool_settings(to, read_entry(from)?)?;
         recorder.before(&Change::Remove { entry: from })?;
-        Replacement { path: to.path().to_owned(), copy }.install(recorder)?;
+        replacement.install(recorder)?;
         self.ownership.note_gone(from.path());
         Ok(unlink(from)?)
+    }
+
+    /// For a tool that wrote the file in place, and so got a pending one.
+    pub fn install_tool_settings(
+        &self,
+        to: &Entry,
+        copy: Copy,
+        recorder: &mut Recorder,
+    ) -> Checked {
+        self.vet_tool_settings(to, copy)?.install(recorder)
+    }
+
+    fn vet_tool_settings(&self, to: &Entry, mut copy: Copy) -> Checked<Replacement> {
+        let real = to.stat.map(|_| read_entry(to)).transpose()?;
+        let old = real.as_ref().map_or(&[][..], |real| &real.content);
+        self.check_tool_settings(to.path(), old, &copy.content)?;
+        // Nobody else may write a new one, and it may come to hold a login.
+        copy.mode = real.map_or(0o600, |real| real.mode);
+        Ok(Replacement { path: to.path().to_owned(), copy })
     }
 
     fn check_tool_settings(&self, path: &Path, old: &[u8], new: &[u8]) -> Checked {

@@ -79,7 +79,8 @@ impl Sandbox {
                 variables: &view.variables,
             };
             let (_, egress) = ours.as_ref().ok_or(LaunchError::KeeperGone)?;
-            let mut invocation = prepared.invocation(&places, survey, egress);
+            let (mut invocation, own_files) = prepared.invocation(&places, survey, egress);
+            view.files.extend(own_files.into_iter().map(|(path, text)| (path, text.into())));
             if view.root.is_some() {
                 // There is no UDP on the host's own network, so the C library must look names up over TCP.
                 // A name comes before the search domains, or each lookup would show as a refusal.

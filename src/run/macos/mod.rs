@@ -98,7 +98,8 @@ impl Sandbox {
             variables: &layout.variables,
         };
         let (_, egress) = ours.as_ref().ok_or(LaunchError::KeeperGone)?;
-        let invocation = prepared.invocation(&places, survey, egress);
+        let (invocation, own_files) = prepared.invocation(&places, survey, egress);
+        layout.items.extend(own_files.into_iter().map(|(at, text)| (at, Item::File(text.into()))));
         let caps = Caps::new(&policy.limits, sys::memory::total().step("look at this host")?);
         let lock =
             caches::prepare(&layout.caches, &store.caches()).step("prepare the private caches")?;

@@ -126,7 +126,8 @@ pub(super) fn furnish(view: &View) -> Result<(), ApplyError> {
     }
     for (path, content) in view.files.iter().filter(|(path, _)| is_temporary(path)) {
         let write = || {
-            File::options().write(true).create_new(true).mode(0o600).open(path)?.write_all(content)
+            let mode = crate::sandbox::private::mode_of(path);
+            File::options().write(true).create_new(true).mode(mode).open(path)?.write_all(content)
         };
         with_parents(path, write).step_on("write", path)?;
     }

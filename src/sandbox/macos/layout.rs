@@ -19,7 +19,7 @@ use crate::base::run_id::RunId;
 use crate::base::state::make_private_folder;
 use crate::policy::Policy;
 use crate::protect::secrets::{EXCLUDE_FILE, Masks, Shown};
-use crate::sandbox::private::{cache_name, moved};
+use crate::sandbox::private::{cache_name, mode_of, moved};
 use crate::sandbox::store::{self, Session, Store};
 use crate::sandbox::{ApplyError, Step, settings};
 
@@ -197,7 +197,7 @@ impl Layout {
         // Every folder is there by now, so nothing is made through a link.
         for (path, item) in self.items.iter().filter(|(path, _)| path.starts_with(&self.root)) {
             let mut new = File::options();
-            new.write(true).create_new(true).mode(0o600);
+            new.write(true).create_new(true).mode(mode_of(path));
             match item {
                 Item::Link(target) => symlink(target, path),
                 Item::File(content) => new.open(path).and_then(|mut file| file.write_all(content)),

@@ -170,6 +170,10 @@ impl Changes {
         answer
     }
 
+    pub fn is_tool_settings(&self, path: &Path) -> bool {
+        self.protection.is_tool_settings(path)
+    }
+
     fn make_supervised(
         &mut self,
         caller: &Caller,

@@ -164,6 +164,13 @@ impl FileCalls {
             Target::Named(entry) => {
                 self.check_mode(&entry.stat.ok_or(Errno::ENOENT)?, setting)?;
                 let zone = self.changes.writable("change", entry.path())?;
+                // Tools give a saved file the mode that it has, and take a refusal for a failed save.
+                let has = |mode: u32| entry.stat.is_some_and(|it| it.st_mode & 0o7777 == mode);
+                if matches!(setting, Setting::Mode(mode) if has(*mode))
+                    && self.changes.is_tool_settings(entry.path())
+                {
+                    return done(Ok(()));
+                }
                 let apply = || match setting.apply_to_name(&entry) {
                     Err(Errno::EINVAL) => done(with_other_ids(locate(&entry)?.as_fd())),
                     result => done(result),
