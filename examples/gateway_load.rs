@@ -1,4 +1,4 @@
-//! The load generator of scripts/bench_gateway.py: `gateway_load PORT CONNECTIONS REQUESTS`, with
+//! The load generator of benches/bench_gateway.py: `gateway_load PORT CONNECTIONS REQUESTS`, with
 //! the request on stdin. Prints requests a second, then the median and 99th percentile in ms.
 
 use std::error::Error;

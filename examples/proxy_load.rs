@@ -1,4 +1,4 @@
-//! The server and the clients of scripts/bench_proxy.py.
+//! The server and the clients of benches/bench_proxy.py.
 //!
 //! A client prints one figure. It tunnels through `$https_proxy` if that is set.
 

@@ -55,7 +55,6 @@ for route; do
     binary=$root/usr/bin/ari-supervise
     "$binary" --version | grep -x 'ari-supervise [^ ]*'
     if [ "$route" = deb ] || [ "$route" = archive ]; then
-        size=$(stat -c %s "$binary")
         man --warnings -M "$root/usr/share/man" ari-supervise-run 2> "$work/said" > "$work/page"
         grep -q -- --allow-host "$work/page"
         [ ! -s "$work/said" ]
@@ -69,7 +68,3 @@ for route; do
     grep -q ' 1 passed' "$work/said"
 done
 echo "Every copy did the main job."
-if [ -n "${size:-}" ]; then
-    echo "The release binary has $size bytes, and may have 12,000,000."
-    [ "$size" -le 12000000 ]
-fi

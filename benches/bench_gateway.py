@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """The gateway's rates, latency and memory, with the load generator on the same machine.
 
-    cargo build --release --bins --example gateway_load && scripts/bench_gateway.py
+    cargo build --release --bins --example gateway_load && benches/bench_gateway.py
 
 Exits 1 if a target is missed. Needs 500 MB in /var/tmp.
 """

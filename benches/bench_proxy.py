@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures the egress proxy beside a direct connection, tinyproxy, nono and srt.
 
-Usage: scripts/bench_proxy.py [NAME...]
+Usage: benches/bench_proxy.py [NAME...]
 
 Peers are taken from PATH, and left out if missing. Everything runs in a network namespace that has
 only loopback. Each figure is the median of three rounds.

@@ -3,7 +3,7 @@
 # fails past twice that time or 32 MB. `audit list` and `export` may take twice as long as `verify`;
 # CSV and OTLP, which write more than they read, are only reported. Needs openssl, GNU time and 900 MB of scratch space.
 #
-#   cargo build --release --bins --examples && scripts/bench-audit-verify.sh [EVENTS]
+#   cargo build --release --bins --examples && benches/bench-audit-verify.sh [EVENTS]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """How long the web page's routes take to answer, with a million events in the chain.
 
-    cargo build --release --bins --example fill_audit_chain && scripts/bench_ui.py
+    cargo build --release --bins --example fill_audit_chain && benches/bench_ui.py
 
 Exits 1 if a page takes over 100 ms, or a search over 500 ms. Needs 500 MB in /var/tmp.
 """

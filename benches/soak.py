@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Mixes runs and gateway requests for a long time, and fails if anything leaks.
 
-    scripts/soak.py [MINUTES]        # default 20; as an ordinary user, on Linux
+    benches/soak.py [MINUTES]        # default 20; as an ordinary user, on Linux
 
 One `serve` and one long run with a proxy live throughout. Beside them, short runs exit, time out,
 are killed and are undone. Each sample is taken while nothing else is under way, and the last is
