@@ -1,6 +1,7 @@
 #!/bin/bash
 # Runs the whole suite. Started by root, it runs it again as an ordinary account: ARI_TEST_USER, or
 # else the first that the machine has. That account needs no home folder and none is touched.
+# Its pass with namespaces tests the program as it ships, without the `weaken` feature.
 # ARI_TEST_HOSTS may name other kinds of host to run the black-box tests as: no-capabilities, docker.
 #
 #   scripts/test.sh [--test AREA]... [-- FILTER]
@@ -65,12 +66,16 @@ if [ "$(id -u)" = 0 ]; then
     account=${ARI_TEST_USER:-$(getent passwd | awk -F: '$3 >= 1000 && $3 < 60000 && !n++ { print $1 }')}
     account=${account:-nobody}
     install -d -o "$account" -m 700 "$stage/home"
+    cargo build --locked --quiet --bin ari-supervise
+    install -D "${CARGO_TARGET_DIR:-target}/debug/ari-supervise" "$stage/shipped/ari-supervise"
+    "$stage/shipped/ari-supervise" --version | grep -qx 'ari-supervise [^ ]*'
 fi
 
 for host in namespaces ${ARI_TEST_HOSTS:-}; do
-    binary=$stage/ari-supervise
+    # The tests in selftest's `weakened` module need the feature.
+    binary=$stage/shipped/ari-supervise filter=(--skip weakened::)
     if [ "$host" != namespaces ]; then
-        binary=$stage/$host/ari-supervise
+        binary=$stage/$host/ari-supervise filter=()
         cargo build --locked --quiet --example as_host
         install -D "${CARGO_TARGET_DIR:-target}/debug/examples/as_host" "$binary"
     fi
@@ -91,7 +96,7 @@ for host in namespaces ${ARI_TEST_HOSTS:-}; do
             env --ignore-environment --chdir "$stage/home" "${settings[@]}" "${on_host[@]}" \
             HOME="$stage/home" USER="$account" LANG=C.UTF-8 RUSTUP_HOME="$stage/rustup" \
             PATH="$stage/bin:/usr/local/bin:/usr/bin:/bin" \
-            "$suite" "$@" || failed+=("as $account on $host: $name")
+            "$suite" "${filter[@]}" "$@" || failed+=("as $account on $host: $name")
     done
 done
 

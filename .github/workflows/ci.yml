@@ -5,6 +5,9 @@ on:
     branches: [main]
   pull_request:
 
+env:
+  ARI_TEST_NO_SKIP: 1
+
 permissions:
   contents: read
 

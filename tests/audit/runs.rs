@@ -140,9 +140,8 @@ fn a_start_event_that_is_cut_short_refuses_the_run_and_leaves_the_chain_valid() 
 
 #[test]
 fn a_full_disk_refuses_the_run_and_leaves_the_chain_valid() {
-    // Such a host cannot mount a small disk. The test above covers a failed write there.
     if !support::has_namespaces() {
-        return;
+        return support::not_in_this_pass("this host cannot mount a small disk");
     }
     let fx = Fixture::new();
     if fx.plain("unshare -Urm mount -t tmpfs tmpfs .").code != 0 {

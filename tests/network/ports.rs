@@ -203,7 +203,7 @@ fn allow_opens_a_host_for_a_live_run() {
 #[test]
 fn allow_serves_a_client_that_asks_the_name_server_itself() {
     if !has_namespaces() {
-        return;
+        return crate::support::not_in_this_pass("only a network namespace has a name server");
     }
     // As musl does it: no `connect`, and the answer must come from the server that was asked.
     let look_up = python(

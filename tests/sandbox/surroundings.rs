@@ -146,9 +146,7 @@ fn build_settings_are_the_same_inside() {
 fn root_is_refused_a_workspace_that_only_its_owner_may_write() {
     let fx = Fixture::new();
     if !crate::support::is_root() {
-        // An ordinary user has the same rights inside as outside, and so is not surprised.
-        fx.confined_with(&["--workspace", "/usr/share/misc"], "! touch new").ok();
-        return;
+        return crate::support::not_in_this_pass("only root has fewer rights inside than outside");
     }
     fx.plain("chown 1234:1235 .; chmod 775 .; touch control").ok();
     assert_run_refused(&fx.confined("touch new"), "--user 1234:1235");

@@ -3,11 +3,11 @@
 
 mod doctor;
 mod gaps;
-mod layers;
 mod output;
 mod profiles;
 #[path = "../support/mod.rs"]
 mod support;
+mod weakened;
 
 use std::collections::BTreeSet;
 

@@ -161,8 +161,18 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 /// need, so there it is a failure.
 pub fn skip(reason: &str) {
     assert!(std::env::var_os("ARI_TEST_NO_SKIP").is_none(), "cannot run: {reason}");
+    say("SKIPPED", reason);
+}
+
+/// For a test of something that this kind of host or account does not have. Another pass runs it.
+pub fn not_in_this_pass(reason: &str) {
+    say("NOT IN THIS PASS", reason);
+}
+
+/// Past the harness, which would hide the line.
+fn say(label: &str, reason: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
-    std::io::stderr().write_all(format!("SKIPPED {test}: {reason}\n").as_bytes()).unwrap();
+    std::io::stderr().write_all(format!("{label} {test}: {reason}\n").as_bytes()).unwrap();
 }
 
 /// Whether runs get a private view. `ARI_TEST_HOST` names the kind of host that the suite is on.

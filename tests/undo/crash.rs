@@ -60,17 +60,20 @@ fn interrupt_undo(fx: &Fixture, log_size: u64) -> bool {
 #[test]
 fn an_undo_that_was_killed_goes_on_where_it_stopped() {
     let mut interrupted = 0;
-    for (round, seed) in crate::random::seeds().enumerate() {
-        let fx = crate::random::built(&seed);
+    let seeds: Vec<_> = crate::random::seeds().collect();
+    // An undo may finish before the kill, so the seeds repeat until one has not.
+    for (round, seed) in seeds.iter().cycle().enumerate().take(seeds.len() + 100) {
+        if round >= seeds.len() && interrupted > 0 {
+            break;
+        }
+        let fx = crate::random::built(seed);
         let start = picture(&fx);
-        confined_calls(&fx, &["apart", &seed]);
+        confined_calls(&fx, &["apart", seed]);
         interrupted += usize::from(interrupt_undo(&fx, 1000 + 700 * (round as u64 % 12)));
         let undone = fx.ari(&["undo"]);
         assert_eq!(undone.code, 0, "seed {seed}: {undone:?}");
         assert_same_lines(&start, &picture(&fx), &format!("seed {seed}"));
         unlock(&fx);
     }
-    if interrupted == 0 {
-        crate::support::skip("every undo finished before it could be killed");
-    }
+    assert!(interrupted > 0, "every undo finished before it could be killed");
 }
