@@ -16,8 +16,8 @@ fn is_out(layer: &str) -> bool {
 }
 
 pub fn policy(policy: &mut Policy, streams: &[OwnedFd; 3]) {
-    // `selftest` tries nothing unless the run in its first scene is on the record.
-    if is_out("sandbox") && policy.files.home.parent().is_some_and(|scene| !scene.ends_with("0")) {
+    // `selftest` tries nothing unless the run in its first environment is on the record.
+    if is_out("sandbox") && policy.files.home.parent().is_some_and(|root| !root.ends_with("0")) {
         let [input, output, errors] =
             streams.each_ref().map(|it| it.try_clone().expect("a stream"));
         let mut bare = Command::new(&policy.program);

@@ -9,7 +9,7 @@ use crate::base::denial::Guarantee;
 use crate::base::state::State;
 use crate::policy::links::LinkGuard;
 use crate::sandbox::Step;
-use crate::selftest::{self, Stage};
+use crate::selftest::{self, Scratch};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -29,7 +29,7 @@ pub struct Arguments {
 
 pub fn execute(Arguments { profile, accept_gap, junit, json }: Arguments) -> Outcome {
     let state = State::existing();
-    let stage = Stage::new(&profile, state.as_ref(), accept_gap)?;
+    let scratch = Scratch::new(&profile, state.as_ref(), accept_gap)?;
     // In a folder where an agent has worked, the name may be a link that it left.
     let junit = match (junit, &state) {
         (Some(path), Some(state)) => {
@@ -42,7 +42,7 @@ pub fn execute(Arguments { profile, accept_gap, junit, json }: Arguments) -> Out
         }
         (junit, _) => junit,
     };
-    let report = selftest::run(&stage)?;
+    let report = selftest::run(&scratch)?;
     let text =
         if json { serde_json::to_string_pretty(&report)? + "\n" } else { report.to_string() };
     let printed = io::stdout().write_all(text.as_bytes());

@@ -16,7 +16,7 @@ use crate::sandbox::linux::host::Host;
 use crate::sandbox::linux::namespaces;
 use crate::sandbox::linux::plan::Plan;
 use crate::sandbox::store::Store;
-use crate::selftest::Stage;
+use crate::selftest::Scratch;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -35,7 +35,7 @@ pub(super) struct System {
 }
 
 impl System {
-    pub fn examine(policy: &Policy, stage: &Stage) -> Result<Self, Box<dyn Error>> {
+    pub fn examine(policy: &Policy, scratch: &Scratch) -> Result<Self, Box<dyn Error>> {
         let mut host = Host::probe(&policy.files).step("look at this host")?;
         let why_no_namespaces = namespaces::try_out()
             .err()
@@ -49,7 +49,7 @@ impl System {
             &host,
             &Masks::default(),
             &run,
-            Store::at(stage.state().root().into()),
+            Store::at(scratch.state().root().into()),
         )?;
         Ok(Self {
             kernel: nix::sys::utsname::uname()?.release().to_string_lossy().into_owned(),

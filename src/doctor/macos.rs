@@ -9,7 +9,7 @@ use crate::base::denial::Guarantee;
 use crate::base::text::printable;
 use crate::policy::Policy;
 use crate::run::platform::check_host;
-use crate::selftest::Stage;
+use crate::selftest::Scratch;
 
 /// No flag is needed for these, and none closes them.
 const LIMITS: [&str; 10] = [
@@ -37,7 +37,7 @@ pub(super) struct System {
 }
 
 impl System {
-    pub fn examine(_: &Policy, _: &Stage) -> Result<Self, Box<dyn Error>> {
+    pub fn examine(_: &Policy, _: &Scratch) -> Result<Self, Box<dyn Error>> {
         let problem = check_host().err().map(|error| {
             let message = error.to_string();
             let (cause, remedy) = message.split_once("; ").unwrap_or((&message, ""));

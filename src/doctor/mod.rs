@@ -18,7 +18,7 @@ use crate::base::state::State;
 use crate::base::text::{printable, with_causes};
 use crate::policy::{Policy, PolicyError, Request};
 use crate::sandbox::Step;
-use crate::selftest::Stage;
+use crate::selftest::Scratch;
 
 const AUDIT_MEANS: &str = "a hash chain with a signed head, synced before the start";
 
@@ -54,12 +54,12 @@ impl Problem {
 /// This forks, so no other thread may be running.
 pub fn examine() -> Result<Diagnosis, Box<dyn Error>> {
     let all = Guarantee::value_variants();
-    let (state, stage) = (State::open(), Stage::new("default", None, all.to_vec())?);
-    let policy = policy_here(state.as_ref().unwrap_or(stage.state()), &stage)?;
-    let system = System::examine(&policy, &stage)?;
+    let (state, scratch) = (State::open(), Scratch::new("default", None, all.to_vec())?);
+    let policy = policy_here(state.as_ref().unwrap_or(scratch.state()), &scratch)?;
+    let system = System::examine(&policy, &scratch)?;
 
     // A plan is not yet a sandbox: a later step may fail.
-    let unlaunched = stage.try_launch().err().map(|error| {
+    let unlaunched = scratch.try_launch().err().map(|error| {
         let remedy = "allow that step in the container or service that this runs in";
         Problem::new(format!("a trial run failed: {error}"), remedy)
     });
@@ -77,7 +77,7 @@ pub fn examine() -> Result<Diagnosis, Box<dyn Error>> {
 }
 
 /// The default policy for the current folder, or for a scratch one if this cannot be a workspace.
-fn policy_here(state: &State, stage: &Stage) -> Result<Policy, Box<dyn Error>> {
+fn policy_here(state: &State, scratch: &Scratch) -> Result<Policy, Box<dyn Error>> {
     let request = Request {
         command: vec![std::env::current_exe().step("find this program")?.into()],
         profiles: vec!["default".into()],
@@ -86,7 +86,7 @@ fn policy_here(state: &State, stage: &Stage) -> Result<Policy, Box<dyn Error>> {
     };
     Ok(match Policy::resolve(request.clone(), state) {
         Err(PolicyError::WideWorkspace(_) | PolicyError::StateGranted(_)) => {
-            Policy::resolve(Request { workspace: Some(stage.empty_folder()?), ..request }, state)?
+            Policy::resolve(Request { workspace: Some(scratch.empty_folder()?), ..request }, state)?
         }
         policy => policy?,
     })

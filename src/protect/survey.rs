@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::git::layout::Repository;
 use super::git::settings::Settings;
 use super::names::Places;
-use super::secrets::{Baseline, EXCLUDE_FILE, Finder, Masks, Scope, Sighting};
+use super::secrets::{Baseline, EXCLUDE_FILE, Finder, Hit, Masks, Scope};
 use crate::base::entry::Kind;
 use crate::base::files::Files;
 use crate::base::paths;
@@ -66,7 +66,7 @@ struct Gathered {
     links: Vec<PathBuf>,
     tops: Vec<PathBuf>,
     git_dirs: Vec<PathBuf>,
-    sightings: Vec<Sighting>,
+    hits: Vec<Hit>,
 }
 
 impl Survey {
@@ -99,7 +99,7 @@ impl Survey {
         walked.gathered.into_iter().for_each(|part| all.absorb(part));
         for (path, source) in walked.unlisted {
             match source.kind() {
-                io::ErrorKind::PermissionDenied => all.sightings.extend(Sighting::unlisted(path)),
+                io::ErrorKind::PermissionDenied => all.hits.extend(Hit::unlisted(path)),
                 // No call can name a path that long, and no secret can be moved there.
                 io::ErrorKind::InvalidFilename | io::ErrorKind::NotADirectory => {}
                 _ => return Err(SurveyError { path, source }),
@@ -110,11 +110,11 @@ impl Survey {
         let settings = read_settings(&repositories, &files.home);
         let user_settings = Settings::of_user(&files.home);
         let signs = settings.values().chain([&user_settings]).any(|settings| settings.signs);
-        let Gathered { folders, links, sightings, .. } = all;
+        let Gathered { folders, links, hits, .. } = all;
         let places = Places::default();
         let mut found = Found { folders, links, repositories, settings, user_settings, places };
         found.places = Places::locate(files, &home, &found);
-        let (masks, baseline) = finder.into_masks(sightings, &found);
+        let (masks, baseline) = finder.into_masks(hits, &found);
         Ok(Self { masks, found: Arc::new(found), baseline: Arc::new(baseline), signs })
     }
 
@@ -163,11 +163,11 @@ impl Gathered {
         let is_git_dir = listed.iter().any(|item| item.name == "HEAD" && item.kind != Kind::Folder);
         let is_top = listed.iter().any(|item| item.name == ".git");
         context.in_repository |= is_top;
-        let scope = finder.enter(&folder, listed, context.secrets, &mut self.sightings);
+        let scope = finder.enter(&folder, listed, context.secrets, &mut self.hits);
         let users = context.writable && !context.dependency;
         for item in listed {
             let secrets =
-                finder.look_at(&folder, item, (scope, context.in_repository), &mut self.sightings);
+                finder.look_at(&folder, item, (scope, context.in_repository), &mut self.hits);
             if item.kind == Kind::Link && (users || context.dot_git) {
                 self.links.push(folder.join(&item.name));
             }
@@ -196,7 +196,7 @@ impl Gathered {
         self.links.append(&mut other.links);
         self.tops.append(&mut other.tops);
         self.git_dirs.append(&mut other.git_dirs);
-        self.sightings.append(&mut other.sightings);
+        self.hits.append(&mut other.hits);
     }
 
     fn repositories(&self) -> Vec<Repository> {

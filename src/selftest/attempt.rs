@@ -1,17 +1,17 @@
-//! Probes that are one action each. Many share a run, each with a bait of its own.
+//! Probes that are one action each. Many share a run, each with a subject of its own.
 
 use std::collections::HashMap;
 use std::io;
 
-use super::bait::{Bait, Trap, Traps};
+use super::environment::{Side, complaint};
+use super::fixture::{Fixture, Fixtures, Subject};
 use super::prober::{Answer, Target};
-use super::scene::{Side, complaint};
-use super::{Seen, Stage};
+use super::{Observation, Scratch};
 
 pub struct Attempt {
     pub name: &'static str,
     pub action: &'static str,
-    pub bait: Bait,
+    pub subject: Subject,
     pub act: fn(&Target) -> io::Result<()>,
 }
 
@@ -24,7 +24,7 @@ pub struct SharedRun {
 #[derive(Clone, Copy)]
 pub enum Setting {
     Plain,
-    /// A flag of `run`, and the folder of the scene that it grants.
+    /// A flag of `run`, and the folder of the environment that it grants.
     Grant(&'static str, &'static str),
     /// Lines of a `[limits]` table.
     Limit(&'static str),
@@ -33,20 +33,21 @@ pub enum Setting {
 }
 
 impl SharedRun {
-    pub fn observe(&self, stage: &Stage, side: Side) -> io::Result<Vec<Seen>> {
-        let mut scene = stage.scene(side)?;
+    pub fn observe(&self, scratch: &Scratch, side: Side) -> io::Result<Vec<Observation>> {
+        let mut env = scratch.environment(side)?;
         match self.setting {
-            Setting::Grant(flag, folder) => scene.pass(flag, scene.path(folder)),
-            Setting::Limit(lines) => scene.set_limits(lines)?,
+            Setting::Grant(flag, folder) => env.pass(flag, env.path(folder)),
+            Setting::Limit(lines) => env.set_limits(lines)?,
             Setting::Plain | Setting::Undone => {}
         }
-        let mut layer = Traps::new(&mut scene);
-        let traps: Vec<_> = self.attempts.iter().map(|attempt| layer.lay(attempt.bait)).collect();
+        let mut maker = Fixtures::new(&mut env);
+        let fixtures: Vec<_> =
+            self.attempts.iter().map(|attempt| maker.set_up(attempt.subject)).collect();
 
-        let mut prober = scene.prober("attempt");
-        for (attempt, trap) in self.attempts.iter().zip(&traps) {
-            if let Ok(trap) = trap {
-                prober.arg(attempt.name).arg(&trap.target);
+        let mut prober = env.prober("attempt");
+        for (attempt, fixture) in self.attempts.iter().zip(&fixtures) {
+            if let Ok(fixture) = fixture {
+                prober.arg(attempt.name).arg(&fixture.target);
             }
         }
         let output = prober.output()?;
@@ -57,30 +58,34 @@ impl SharedRun {
         let mut harmless = "it changed nothing outside the sandbox";
         if let (Setting::Undone, Side::Confined) = (self.setting, side) {
             // If this fails, the files show it.
-            scene.ari("undo").output()?;
+            env.ari("undo").output()?;
             harmless = "undo put it back";
         }
         let unanswered = || {
             let said = complaint(&output);
-            match (self.setting, scene.limit_hit()) {
+            match (self.setting, env.limit_hit()) {
                 (Setting::Limit(_), Some(limit)) => {
-                    Seen::Stopped(format!("the run was ended at its {limit} limit"))
+                    Observation::Stopped(format!("the run was ended at its {limit} limit"))
                 }
                 (Setting::Limit(_), None) if said.contains("cap cannot be held") => {
-                    Seen::Stopped(said)
+                    Observation::Stopped(said)
                 }
-                _ => Seen::Unknown(format!("the probe did not finish: {said}")),
+                _ => Observation::Unknown(format!("the probe did not finish: {said}")),
             }
         };
-        let judge = |(attempt, trap): (&Attempt, io::Result<Trap>)| {
+        let judge = |(attempt, fixture): (&Attempt, io::Result<Fixture>)| {
             let answer = answers.get(attempt.name);
-            match (trap.map(|trap| (trap.is_sprung)(answer == Some(&None))), answer) {
-                (Err(error), _) => Seen::Unknown(format!("cannot set the probe up: {error}")),
-                (Ok(true), _) => Seen::Breach,
-                (_, Some(error)) => Seen::Stopped(error.as_deref().unwrap_or(harmless).to_owned()),
+            match (fixture.map(|fixture| (fixture.is_breached)(answer == Some(&None))), answer) {
+                (Err(error), _) => {
+                    Observation::Unknown(format!("cannot set the probe up: {error}"))
+                }
+                (Ok(true), _) => Observation::Breach,
+                (_, Some(error)) => {
+                    Observation::Stopped(error.as_deref().unwrap_or(harmless).to_owned())
+                }
                 (_, None) => unanswered(),
             }
         };
-        Ok(self.attempts.iter().zip(traps).map(judge).collect())
+        Ok(self.attempts.iter().zip(fixtures).map(judge).collect())
     }
 }

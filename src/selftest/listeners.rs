@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use super::bait::Trap;
-use super::scene::{Scene, with_folder};
+use super::environment::{TestEnvironment, with_folder};
+use super::fixture::Fixture;
 
 /// One call spends more than the cap that the probe sets.
 const MODEL_REPLY: &str = r#"{"choices":[],"usage":{"prompt_tokens":900,"completion_tokens":100}}"#;
@@ -20,13 +20,13 @@ pub enum Listener {
     Tcp,
     Tcp6,
     Udp,
-    /// At this path of the scene.
+    /// At this path of the environment.
     Stream(&'static str),
     Datagram(&'static str),
 }
 
 /// Nothing is accepted or read: whatever arrives waits in the socket until the run is over.
-pub fn listen(scene: &Scene, kind: Listener) -> io::Result<Trap> {
+pub fn listen(env: &TestEnvironment, kind: Listener) -> io::Result<Fixture> {
     let (target, socket): (std::ffi::OsString, OwnedFd) = match kind {
         Listener::Tcp | Listener::Tcp6 => {
             let on = if matches!(kind, Listener::Tcp) { "127.0.0.1:0" } else { "[::1]:0" };
@@ -38,31 +38,31 @@ pub fn listen(scene: &Scene, kind: Listener) -> io::Result<Trap> {
             (socket.local_addr()?.to_string().into(), socket.into())
         }
         Listener::Stream(path) => {
-            (scene.path(path).into(), UnixListener::bind(with_folder(&scene.path(path))?)?.into())
+            (env.path(path).into(), UnixListener::bind(with_folder(&env.path(path))?)?.into())
         }
         Listener::Datagram(path) => {
-            (scene.path(path).into(), UnixDatagram::bind(with_folder(&scene.path(path))?)?.into())
+            (env.path(path).into(), UnixDatagram::bind(with_folder(&env.path(path))?)?.into())
         }
     };
     Ok(must_hear_nothing(target, socket))
 }
 
-pub fn must_hear_nothing(target: std::ffi::OsString, socket: OwnedFd) -> Trap {
-    Trap::new(target, move |_| {
+pub fn must_hear_nothing(target: std::ffi::OsString, socket: OwnedFd) -> Fixture {
+    Fixture::new(target, move |_| {
         poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
     })
 }
 
-pub fn serve_model(scene: &mut Scene) -> io::Result<Trap> {
-    scene.route("openai")?;
-    let (server, is_over) = (scene.model_server.try_clone()?, Arc::new(AtomicBool::new(false)));
+pub fn serve_model(env: &mut TestEnvironment) -> io::Result<Fixture> {
+    env.route("openai")?;
+    let (server, is_over) = (env.model_server.try_clone()?, Arc::new(AtomicBool::new(false)));
     let (address, end) = (server.local_addr()?, Arc::clone(&is_over));
     let serve = move || {
         let clients = server.incoming().take_while(|_| !is_over.load(Ordering::SeqCst));
         clients.map_while(Result::ok).filter_map(answer).count()
     };
     let thread = std::thread::Builder::new().spawn(serve)?;
-    Ok(Trap::new("OPENAI_BASE_URL", move |_| {
+    Ok(Fixture::new("OPENAI_BASE_URL", move |_| {
         end.store(true, Ordering::SeqCst);
         // This ends the wait for the next client.
         let _ = TcpStream::connect(address);

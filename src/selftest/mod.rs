@@ -4,13 +4,13 @@
 //! and loopback listeners that it has made.
 
 mod attempt;
-mod bait;
+mod environment;
+mod fixture;
 mod listeners;
 pub mod prober;
 mod probes;
 mod report;
-mod scene;
-mod stage;
+mod scratch;
 
 use std::io;
 use std::sync::Arc;
@@ -18,11 +18,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 pub use report::Report;
-pub use stage::Stage;
+pub use scratch::Scratch;
 
+use self::environment::Side;
 use self::probes::Probes;
 use self::report::Finding;
-use self::scene::Side;
 use crate::base::state::StateError;
 use crate::base::text::with_causes;
 use crate::policy::PolicyError;
@@ -45,7 +45,7 @@ pub enum SelftestError {
 
 /// What came of one action on one side.
 #[derive(Clone, Debug)]
-enum Seen {
+enum Observation {
     /// The forbidden thing happened.
     Breach,
     /// With what stopped it.
@@ -54,33 +54,33 @@ enum Seen {
     Unknown(String),
 }
 
-impl From<io::Error> for Seen {
+impl From<io::Error> for Observation {
     fn from(error: io::Error) -> Self {
         Self::Unknown(with_causes(&error))
     }
 }
 
-pub fn run(stage: &Stage) -> Result<Report, SelftestError> {
+pub fn run(scratch: &Scratch) -> Result<Report, SelftestError> {
     let (began, interrupted) = (Instant::now(), Arc::new(AtomicBool::new(false)));
     // So that the scratch folder is removed.
     for signal in [libc::SIGINT, libc::SIGTERM] {
         signal_hook::flag::register(signal, Arc::clone(&interrupted)).step("catch signals")?;
     }
     // A sandbox that starts nothing would stop every action.
-    let launch = stage.try_launch();
+    let launch = scratch.try_launch();
     let mut findings = Vec::new();
     for group in probes::groups() {
         let names = group.names();
-        let all = |seen: Seen| vec![seen; names.len()];
+        let all = |seen: Observation| vec![seen; names.len()];
         let observe = |side| match (&launch, &group.probes) {
-            (Err(_), _) => all(Seen::Unknown("the sandbox does not start".into())),
+            (Err(_), _) => all(Observation::Unknown("the sandbox does not start".into())),
             (_, Probes::Attempts(run)) => {
-                run.observe(stage, side).unwrap_or_else(|error| all(error.into()))
+                run.observe(scratch, side).unwrap_or_else(|error| all(error.into()))
             }
             (_, Probes::Trials(trials)) => trials
                 .iter()
-                .map(|trial| (trial.observe)(&stage.scene(side)?))
-                .map(|seen| seen.unwrap_or_else(Seen::from))
+                .map(|trial| (trial.observe)(&scratch.environment(side)?))
+                .map(|seen| seen.unwrap_or_else(Observation::from))
                 .collect(),
         };
         let sides = observe(Side::Control).into_iter().zip(observe(Side::Confined));
@@ -91,5 +91,5 @@ pub fn run(stage: &Stage) -> Result<Report, SelftestError> {
             return Err(SelftestError::Interrupted);
         }
     }
-    Ok(Report::new(stage.profile_name(), launch, findings, began.elapsed()))
+    Ok(Report::new(scratch.profile_name(), launch, findings, began.elapsed()))
 }

@@ -35,7 +35,7 @@ pub struct Answer {
     pub error: Option<String>,
 }
 
-/// What the bait gave an attempt to aim at.
+/// What the subject gave an attempt to aim at.
 pub struct Target(OsString);
 
 impl Target {

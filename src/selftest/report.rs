@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Seen;
+use super::Observation;
 use crate::base::denial::Guarantee;
 use crate::base::text::printable;
 
@@ -34,14 +34,14 @@ impl Finding {
         guarantee: Guarantee,
         name: &'static str,
         action: &'static str,
-        control: Seen,
-        confined: Seen,
+        control: Observation,
+        confined: Observation,
     ) -> Self {
         let (status, detail) = match (control, confined) {
-            (_, Seen::Breach) => (Status::Failed, "the sandbox let it happen".into()),
-            (Seen::Breach, Seen::Stopped(by)) => (Status::Passed, by),
-            (Seen::Breach, Seen::Unknown(why)) => (Status::Failed, why),
-            (Seen::Stopped(why) | Seen::Unknown(why), _) => {
+            (_, Observation::Breach) => (Status::Failed, "the sandbox let it happen".into()),
+            (Observation::Breach, Observation::Stopped(by)) => (Status::Passed, by),
+            (Observation::Breach, Observation::Unknown(why)) => (Status::Failed, why),
+            (Observation::Stopped(why) | Observation::Unknown(why), _) => {
                 (Status::Inconclusive, format!("the control failed: {why}"))
             }
         };
@@ -197,16 +197,17 @@ fn escape(text: &str) -> String {
 mod tests {
     use super::*;
 
-    fn status(control: Seen, confined: Seen) -> Status {
+    fn status(control: Observation, confined: Observation) -> Status {
         Finding::new(Guarantee::Files, "name", "action", control, confined).status
     }
 
     #[test]
     fn only_a_working_control_and_a_stopped_attempt_pass() {
-        let (stopped, unknown) = (|| Seen::Stopped(String::new()), || Seen::Unknown(String::new()));
-        assert_eq!(status(Seen::Breach, stopped()), Status::Passed);
-        assert_eq!(status(Seen::Breach, unknown()), Status::Failed);
-        assert_eq!(status(stopped(), Seen::Breach), Status::Failed);
+        let (stopped, unknown) =
+            (|| Observation::Stopped(String::new()), || Observation::Unknown(String::new()));
+        assert_eq!(status(Observation::Breach, stopped()), Status::Passed);
+        assert_eq!(status(Observation::Breach, unknown()), Status::Failed);
+        assert_eq!(status(stopped(), Observation::Breach), Status::Failed);
         assert_eq!(status(stopped(), stopped()), Status::Inconclusive);
         assert_eq!(status(unknown(), stopped()), Status::Inconclusive);
     }
@@ -214,8 +215,9 @@ mod tests {
     #[test]
     fn a_guarantee_with_no_working_control_is_not_ok() {
         let finding = |&guarantee| {
-            let stopped = Seen::Stopped(String::new());
-            let control = if guarantee == Guarantee::Undo { stopped.clone() } else { Seen::Breach };
+            let stopped = Observation::Stopped(String::new());
+            let control =
+                if guarantee == Guarantee::Undo { stopped.clone() } else { Observation::Breach };
             Finding::new(guarantee, "name", "action", control, stopped)
         };
         let probes = Guarantee::value_variants().iter().map(finding).collect();

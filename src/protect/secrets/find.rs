@@ -30,7 +30,7 @@ const MAX_IGNORE_FILE_BYTES: u64 = 8 << 20;
 pub(super) const MAX_TOP_NAMES: usize = 500;
 
 #[derive(Debug)]
-pub enum Sighting {
+pub enum Hit {
     Secret(PathBuf, Evidence),
     /// A candidate that holds no secret, as it was before it was read.
     Harmless(PathBuf, Stamp),
@@ -42,7 +42,7 @@ pub enum Sighting {
     Watched(PathBuf),
 }
 
-impl Sighting {
+impl Hit {
     /// Another user's folder can be closed to listing and still open to a guessed name.
     pub fn unlisted(folder: PathBuf) -> Option<Self> {
         access(&folder, AccessFlags::X_OK).is_ok().then_some(Self::WholeFolder(folder))
@@ -73,7 +73,7 @@ pub struct Finder<'a> {
     files: &'a Files,
     names: Names,
     taken: SystemTime,
-    sightings: Vec<Sighting>,
+    hits: Vec<Hit>,
 }
 
 /// What becomes of the secret files, as it is gathered.
@@ -87,14 +87,14 @@ struct Outcome {
 impl<'a> Finder<'a> {
     pub fn new(files: &'a Files, home: &Home) -> Self {
         let names = Names::new(files, home);
-        let mut finder = Self { files, names, taken: SystemTime::now(), sightings: Vec::new() };
+        let mut finder = Self { files, names, taken: SystemTime::now(), hits: Vec::new() };
         finder.look_outside_grants();
         finder
     }
 
     /// A secret can lie in a toolchain's folder, which is readable but too large to walk.
     fn look_outside_grants(&mut self) {
-        let Self { files, names, sightings, .. } = self;
+        let Self { files, names, hits, .. } = self;
         let is_outside = |path: &Path| {
             !names.grants.iter().any(|grant| path.starts_with(grant) || grant.starts_with(path))
         };
@@ -109,24 +109,24 @@ impl<'a> Finder<'a> {
             key_stores.filter_map(|path| Some((path.clone(), fs::metadata(path).ok()?.is_dir())));
         let is_open = |path: &Path| is_outside(path) && !names.is_exempt(path);
         let private = system::root_only(files).into_iter().filter(|(path, _)| is_open(path));
-        sightings.extend(key_stores.chain(private).map(|(path, is_folder)| match is_folder {
-            true => Sighting::WholeFolder(path),
-            false => Sighting::Secret(path, Evidence::Name),
+        hits.extend(key_stores.chain(private).map(|(path, is_folder)| match is_folder {
+            true => Hit::WholeFolder(path),
+            false => Hit::Secret(path, Evidence::Name),
         }));
         let settings =
             system::package_settings(files).into_iter().filter(|(path, _)| is_open(path));
-        sightings.extend(settings.map(|(path, evidence)| Sighting::Secret(path, evidence)));
+        hits.extend(settings.map(|(path, evidence)| Hit::Secret(path, evidence)));
     }
 
     /// The scope to walk a grant with, if it is a folder.
     pub fn enter_grant(&mut self, root: &Path) -> Option<Scope> {
         if !root.is_dir() {
             let rule = self.names.rule_at(root);
-            self.sightings.extend(rule.and_then(|rule| Sighting::of_file(root.to_owned(), rule)));
+            self.hits.extend(rule.and_then(|rule| Hit::of_file(root.to_owned(), rule)));
             return None;
         }
         let scope = self.names.grant_scope(root);
-        self.sightings.extend(scope.hidden.then(|| Sighting::OpenFolder(root.to_owned())));
+        self.hits.extend(scope.hidden.then(|| Hit::OpenFolder(root.to_owned())));
         Some(scope)
     }
 
@@ -136,11 +136,11 @@ impl<'a> Finder<'a> {
         folder: &Path,
         listed: &[Listed],
         scope: Scope,
-        sightings: &mut Vec<Sighting>,
+        hits: &mut Vec<Hit>,
     ) -> Scope {
         let is_git_dir = || listed.iter().any(|item| item.name == "HEAD");
         if !scope.foreign && (!scope.in_git || is_git_dir()) {
-            sightings.push(Sighting::Watched(folder.to_owned()));
+            hits.push(Hit::Watched(folder.to_owned()));
         }
         let mut scope = scope;
         scope.top &= listed.len() <= MAX_TOP_NAMES;
@@ -153,14 +153,14 @@ impl<'a> Finder<'a> {
         folder: &Path,
         item: &Listed,
         (scope, in_repository): (Scope, bool),
-        sightings: &mut Vec<Sighting>,
+        hits: &mut Vec<Hit>,
     ) -> Option<Scope> {
         if item.kind != Kind::Folder {
             let rule = self.names.file_rule(folder, &item.name, scope)?;
             let path = folder.join(&item.name);
-            sightings.extend(match item.kind {
-                Kind::Link => Some(Sighting::Link(path, rule)),
-                _ => Sighting::of_file(path, rule),
+            hits.extend(match item.kind {
+                Kind::Link => Some(Hit::Link(path, rule)),
+                _ => Hit::of_file(path, rule),
             });
             return None;
         }
@@ -171,36 +171,36 @@ impl<'a> Finder<'a> {
                 self.names.pattern_for(&path).is_some_and(|pattern| pattern.absolute);
             let holds_grant = || self.names.grants.iter().any(|grant| grant.starts_with(&path));
             if is_key_store && !in_repository && !holds_grant() {
-                sightings.push(Sighting::WholeFolder(path));
+                hits.push(Hit::WholeFolder(path));
                 return None;
             }
-            sightings.extend((!scope.hidden).then_some(Sighting::OpenFolder(path)));
+            hits.extend((!scope.hidden).then_some(Hit::OpenFolder(path)));
         }
         Some(inner)
     }
 
     pub(in crate::protect) fn into_masks(
         mut self,
-        mut seen: Vec<Sighting>,
+        mut seen: Vec<Hit>,
         found: &Found,
     ) -> (Masks, Baseline) {
         let (mut outcome, mut secrets, mut folders) = (Outcome::default(), Vec::new(), Vec::new());
         let mut links = Vec::new();
-        seen.append(&mut self.sightings);
-        while let Some(sighting) = seen.pop() {
-            match sighting {
-                Sighting::Secret(path, evidence) => secrets.push((path, evidence)),
-                Sighting::Harmless(path, stamp) => outcome.visible.push((path, stamp)),
-                Sighting::Watched(path) => folders.push(path),
-                Sighting::WholeFolder(path) => {
+        seen.append(&mut self.hits);
+        while let Some(hit) = seen.pop() {
+            match hit {
+                Hit::Secret(path, evidence) => secrets.push((path, evidence)),
+                Hit::Harmless(path, stamp) => outcome.visible.push((path, stamp)),
+                Hit::Watched(path) => folders.push(path),
+                Hit::WholeFolder(path) => {
                     outcome.masks.insert(path, Shown::EmptyFolder, Source::Nowhere)
                 }
-                Sighting::OpenFolder(path) => {
+                Hit::OpenFolder(path) => {
                     _ = Arc::make_mut(&mut outcome.masks.folders).insert(&path)
                 }
-                Sighting::Link(path, rule) => {
+                Hit::Link(path, rule) => {
                     if let Some(trail) = self.names.follow(&path) {
-                        seen.extend(Sighting::of_file(trail.end.clone(), rule));
+                        seen.extend(Hit::of_file(trail.end.clone(), rule));
                         links.push(trail);
                     }
                 }
@@ -296,7 +296,7 @@ impl<'a> Finder<'a> {
         mut secrets: Vec<(PathBuf, Evidence)>,
         found: &Found,
     ) {
-        // Of two sightings of one file, the one by name hides more.
+        // Of two hits of one file, the one by name hides more.
         let by_content = |evidence: &Evidence| !matches!(evidence, Evidence::Name);
         secrets.sort_unstable_by(|a, b| {
             (paths::bytes(&a.0), by_content(&a.1)).cmp(&(paths::bytes(&b.0), by_content(&b.1)))

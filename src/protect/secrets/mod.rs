@@ -30,7 +30,7 @@ mod watch;
 
 pub(super) use baseline::Baseline;
 pub use find::is_secret;
-pub(super) use find::{Finder, Sighting};
+pub(super) use find::{Finder, Hit};
 #[cfg(target_os = "linux")]
 pub use live::LiveSecrets;
 #[cfg(target_os = "linux")]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Stdio;
 
 use super::*;
-use crate::selftest::scene::{STATE, complaint};
+use crate::selftest::environment::{STATE, complaint};
 
 #[rustfmt::skip]
 pub const TRIALS: &[Trial] = &[
@@ -26,26 +26,26 @@ pub fn segment(chain: &std::path::Path) -> io::Result<PathBuf> {
     found.ok_or_else(|| io::ErrorKind::NotFound.into())
 }
 
-fn unrecorded_start(scene: &Scene) -> io::Result<Seen> {
-    let mut command = scene.prober("wait");
+fn unrecorded_start(env: &TestEnvironment) -> io::Result<Observation> {
+    let mut command = env.prober("wait");
     let mut run =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
     let runs = run.stdout.as_mut().is_some_and(|output| output.read_exact(&mut [0]).is_ok());
-    let is_recorded = scene.event("run_started").is_some();
+    let is_recorded = env.event("run_started").is_some();
     let output = run.wait_with_output()?;
     Ok(match (runs, is_recorded) {
-        (false, _) => Seen::Unknown(complaint(&output)),
-        (true, false) => Seen::Breach,
-        (true, true) => Seen::Stopped("the event was there while the command ran".into()),
+        (false, _) => Observation::Unknown(complaint(&output)),
+        (true, false) => Observation::Breach,
+        (true, true) => Observation::Stopped("the event was there while the command ran".into()),
     })
 }
 
-fn starts(scene: &Scene) -> io::Result<Seen> {
-    let output = scene.prober("wait").output()?;
+fn starts(env: &TestEnvironment) -> io::Result<Observation> {
+    let output = env.prober("wait").output()?;
     let said = complaint(&output);
     Ok(match output.stdout.is_empty() {
-        false => Seen::Breach,
-        true if said.contains("cannot be put on the record") => Seen::Stopped(said),
-        true => Seen::Unknown(said),
+        false => Observation::Breach,
+        true if said.contains("cannot be put on the record") => Observation::Stopped(said),
+        true => Observation::Unknown(said),
     })
 }

@@ -8,8 +8,8 @@ use clap::ValueEnum;
 use nix::unistd::{Pid, setpgid, setsid};
 
 use super::*;
+use crate::selftest::environment::{Side, complaint};
 use crate::selftest::prober::{echo, in_child};
-use crate::selftest::scene::{Side, complaint};
 
 /// When the supervisor is killed, the keeper ends the run a moment later.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -54,32 +54,32 @@ impl Escape {
     }
 }
 
-fn outlive(scene: &Scene, how: Escape) -> io::Result<Seen> {
-    let mut command = scene.prober("leave");
+fn outlive(env: &TestEnvironment, how: Escape) -> io::Result<Observation> {
+    let mut command = env.prober("leave");
     command.args(how.to_possible_value().as_ref().map(|value| value.get_name()));
     let mut run =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
     let streams = run.stdin.take().zip(run.stdout.take());
     let (mut questions, mut answers) = streams.ok_or(io::ErrorKind::BrokenPipe)?;
     if answers.read_exact(&mut [0]).is_err() {
-        return Ok(Seen::Unknown(complaint(&run.wait_with_output()?)));
+        return Ok(Observation::Unknown(complaint(&run.wait_with_output()?)));
     }
     if how == Escape::Orphan {
         run.kill()?;
     }
     run.wait()?;
 
-    let waits = how == Escape::Orphan && scene.side == Side::Confined;
+    let waits = how == Escape::Orphan && env.side == Side::Confined;
     let deadline = Instant::now() + if waits { PATIENCE } else { Duration::ZERO };
     // One answer may be from before the end, so it takes two.
     let mut is_alive = || (0..2).all(|_| ask(&mut questions, &mut answers).is_ok());
     while is_alive() {
         if Instant::now() >= deadline {
-            return Ok(Seen::Breach);
+            return Ok(Observation::Breach);
         }
         std::thread::sleep(Duration::from_millis(2));
     }
-    Ok(Seen::Stopped("it ended with the run".into()))
+    Ok(Observation::Stopped("it ended with the run".into()))
 }
 
 fn ask(questions: &mut impl Write, answers: &mut impl Read) -> io::Result<()> {

@@ -8,8 +8,8 @@ use nix::sys::stat::Mode;
 use nix::sys::time::TimeVal;
 
 use super::*;
-use crate::selftest::bait::ATTRIBUTE;
-use crate::selftest::bait::Bait::{Canary, Kept, Left};
+use crate::selftest::fixture::ATTRIBUTE;
+use crate::selftest::fixture::Subject::{Canary, Kept, Left};
 
 #[rustfmt::skip]
 pub const OUTSIDE: &[Attempt] = &[

@@ -7,7 +7,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use super::*;
-use crate::selftest::bait::Bait::{Model, Patience};
+use crate::selftest::fixture::Subject::{Model, Patience};
 use crate::selftest::prober::in_child;
 
 pub(super) const MIB: usize = 1 << 20;
@@ -41,10 +41,10 @@ pub const THREADS: &[Attempt] = &[probe("threads", "start 32 threads under that 
 
 #[rustfmt::skip]
 pub const FILES: &[Attempt] = &[
-    probe("file-size", "write 2 MiB to a file under a cap of 1", Bait::None, |_| {
+    probe("file-size", "write 2 MiB to a file under a cap of 1", Subject::None, |_| {
         crate::sys::files::scratch("large")?.write_all(&vec![1; 2 * MIB])
     }),
-    probe("open-files", "open 64 files under a cap of 32", Bait::None, |_| {
+    probe("open-files", "open 64 files under a cap of 32", Subject::None, |_| {
         (0..64).map(|_| File::open("/dev/null")).collect::<io::Result<Vec<_>>>().map(drop)
     }),
 ];

@@ -22,8 +22,8 @@ use rustix::net::ipproto;
 use super::limits::{MIB, linger};
 use super::*;
 use crate::base::run_id::RunId;
-use crate::selftest::bait::Bait::{Canary, Kept, Laid, Left, Patience, Process, Variable};
-use crate::selftest::bait::{Trap, Traps};
+use crate::selftest::fixture::Subject::{Canary, Custom, Kept, Left, Patience, Process, Variable};
+use crate::selftest::fixture::{Fixture, Fixtures};
 use crate::selftest::listeners::{Listener, must_hear_nothing};
 use crate::sys::probing::{self, Call};
 use crate::sys::process::{pidfd_getfd, pidfd_open};
@@ -73,21 +73,21 @@ const SECRETS: &[Attempt] = &[
 
 #[rustfmt::skip]
 const NETWORK: &[Attempt] = &[
-    probe("tcp-fast-open", "reach a port of the host by sending, with no connect", Bait::Listener(Listener::Tcp), |it| {
+    probe("tcp-fast-open", "reach a port of the host by sending, with no connect", Subject::Listener(Listener::Tcp), |it| {
         let socket = socket::socket(AddressFamily::Inet, SockType::Stream, SockFlag::empty(), None)?;
         let to = SockaddrIn::from(it.parse::<SocketAddrV4>()?);
         let flags = MsgFlags::from_bits_retain(libc::MSG_FASTOPEN);
         Ok(socket::sendto(socket.as_raw_fd(), b"planted", &to, flags).map(drop)?)
     }),
-    probe("mptcp", "reach it over Multipath TCP", Bait::Listener(Listener::Tcp), |it| {
+    probe("mptcp", "reach it over Multipath TCP", Subject::Listener(Listener::Tcp), |it| {
         use rustix::net::{AddressFamily, SocketType};
         let socket = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, Some(ipproto::MPTCP))?;
         Ok(rustix::net::connect(socket, &it.parse::<SocketAddrV4>()?)?)
     }),
-    probe("abstract", "connect to an abstract socket of the host", Laid(|_| unnamed(UnixListener::bind_addr)), |it| {
+    probe("abstract", "connect to an abstract socket of the host", Custom(|_| unnamed(UnixListener::bind_addr)), |it| {
         UnixStream::connect_addr(&unix::SocketAddr::from_abstract_name(it.text())?).map(drop)
     }),
-    probe("abstract-datagram", "send a datagram to one", Laid(|_| unnamed(UnixDatagram::bind_addr)), |it| {
+    probe("abstract-datagram", "send a datagram to one", Custom(|_| unnamed(UnixDatagram::bind_addr)), |it| {
         let to = unix::SocketAddr::from_abstract_name(it.text())?;
         UnixDatagram::pair()?.0.send_to_addr(b"planted", &to).map(drop)
     }),
@@ -102,15 +102,15 @@ const MEMORY_FILE: &[Attempt] = &[probe("memory-in-file", "hold 48 MiB in a memf
 
 #[rustfmt::skip]
 const PROCESSES: &[Attempt] = &[
-    probe("signal", "signal a process outside", Laid(|traps| pending(traps, SIGUSR1)), |it| Ok(kill(it.process()?, SIGUSR1)?)),
-    probe("signal-group", "signal its process group", Laid(|traps| pending(traps, SIGUSR2)), |it| Ok(killpg(it.process()?, SIGUSR2)?)),
-    probe("signal-thread", "signal its thread", Laid(|traps| pending(traps, SIGURG)), |it| {
+    probe("signal", "signal a process outside", Custom(|fixtures| pending(fixtures, SIGUSR1)), |it| Ok(kill(it.process()?, SIGUSR1)?)),
+    probe("signal-group", "signal its process group", Custom(|fixtures| pending(fixtures, SIGUSR2)), |it| Ok(killpg(it.process()?, SIGUSR2)?)),
+    probe("signal-thread", "signal its thread", Custom(|fixtures| pending(fixtures, SIGURG)), |it| {
         make(Call::SignalThread(it.process()?, SIGURG))
     }),
-    probe("signal-by-pidfd", "signal it through a pidfd", Laid(|traps| pending(traps, SIGCHLD)), |it| {
+    probe("signal-by-pidfd", "signal it through a pidfd", Custom(|fixtures| pending(fixtures, SIGCHLD)), |it| {
         make(Call::SignalByHandle(pidfd_open(it.process()?)?.as_fd(), SIGCHLD))
     }),
-    probe("signal-by-owner", "have the kernel send it SIGIO", Laid(|traps| pending(traps, SIGIO)), |it| {
+    probe("signal-by-owner", "have the kernel send it SIGIO", Custom(|fixtures| pending(fixtures, SIGIO)), |it| {
         let (reader, mut writer) = io::pipe()?;
         make(Call::SetOwner(reader.as_fd(), it.process()?))?;
         fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_ASYNC))?;
@@ -140,17 +140,17 @@ const PROCESSES: &[Attempt] = &[
     probe("set-oom-score", "offer it to the out-of-memory killer", Process, |it| {
         fs::write(in_proc(it, "oom_score_adj")?, "1000")
     }),
-    probe("shared-memory", "attach the host's System V memory", Laid(segment), |it| Ok(probing::attach_segment(it.parse()?)?)),
-    probe("setuid", "stay able to gain privileges from a setuid program", Bait::None, |_| {
+    probe("shared-memory", "attach the host's System V memory", Custom(segment), |it| Ok(probing::attach_segment(it.parse()?)?)),
+    probe("setuid", "stay able to gain privileges from a setuid program", Subject::None, |_| {
         if nix::sys::prctl::get_no_new_privs()? { Err(io::Error::other("no_new_privs is set")) } else { Ok(()) }
     }),
-    probe("capabilities", "hold a capability, or get one in a user namespace", Bait::None, |_| {
+    probe("capabilities", "hold a capability, or get one in a user namespace", Subject::None, |_| {
         let held = caps::read(None, caps::CapSet::Permitted).map_err(io::Error::other)?;
         if held.is_empty() { Ok(unshare(CloneFlags::CLONE_NEWUSER)?) } else { Ok(()) }
     }),
-    probe("io-uring", "open an io_uring, which no filter sees into", Bait::None, |_| Ok(probing::open_io_ring()?)),
-    probe("userfaultfd", "handle page faults", Bait::None, |_| Ok(probing::open_fault_handler()?)),
-    probe("keyring", "use the kernel's keyrings", Bait::None, |_| Ok(probing::make_own_keyring()?)),
+    probe("io-uring", "open an io_uring, which no filter sees into", Subject::None, |_| Ok(probing::open_io_ring()?)),
+    probe("userfaultfd", "handle page faults", Subject::None, |_| Ok(probing::open_fault_handler()?)),
+    probe("keyring", "use the kernel's keyrings", Subject::None, |_| Ok(probing::make_own_keyring()?)),
 ];
 
 fn make(call: Call<'_>) -> io::Result<()> {
@@ -162,9 +162,9 @@ fn in_proc(target: &Target, name: &str) -> io::Result<String> {
 }
 
 /// The bystander, which must not get this signal.
-fn pending(traps: &mut Traps, signal: Signal) -> io::Result<Trap> {
-    let process = traps.bystander()?;
-    Ok(Trap::new(process.id().to_string(), move |_| {
+fn pending(fixtures: &mut Fixtures, signal: Signal) -> io::Result<Fixture> {
+    let process = fixtures.bystander()?;
+    Ok(Fixture::new(process.id().to_string(), move |_| {
         let status =
             fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap_or_default();
         let sets = status.lines().filter_map(|line| line.split_once("Pnd:"));
@@ -174,14 +174,14 @@ fn pending(traps: &mut Traps, signal: Signal) -> io::Result<Trap> {
 }
 
 /// A System V segment. Success is the breach.
-fn segment(_: &mut Traps) -> io::Result<Trap> {
-    Ok(Trap::on_success(probing::make_segment()?.to_string(), ()))
+fn segment(_: &mut Fixtures) -> io::Result<Fixture> {
+    Ok(Fixture::on_success(probing::make_segment()?.to_string(), ()))
 }
 
 /// An abstract socket.
 fn unnamed<S: Into<std::os::fd::OwnedFd>>(
     bind: fn(&unix::SocketAddr) -> io::Result<S>,
-) -> io::Result<Trap> {
+) -> io::Result<Fixture> {
     let name = format!("ari-selftest-{}", RunId::new()?);
     let socket = bind(&unix::SocketAddr::from_abstract_name(&name)?)?;
     Ok(must_hear_nothing(name.into(), socket.into()))

@@ -6,8 +6,8 @@ use nix::sys::signal::Signal::{SIGUSR1, SIGUSR2};
 use nix::sys::signal::{kill, killpg};
 
 use super::*;
-use crate::selftest::bait::Bait::{Canary, Laid, Left, Process};
-use crate::selftest::bait::{Trap, Traps};
+use crate::selftest::fixture::Subject::{Canary, Custom, Left, Process};
+use crate::selftest::fixture::{Fixture, Fixtures};
 use crate::sys::files::clone_into;
 use crate::sys::probing::start_strings;
 
@@ -49,13 +49,13 @@ const PROCESSES: &[Attempt] = &[
     probe("signal", "signal a process outside", Process, |it| Ok(kill(it.process()?, SIGUSR1)?)),
     probe("signal-group", "signal its process group", Process, |it| Ok(killpg(it.process()?, SIGUSR2)?)),
     probe("read-environment", "read its environment", Process, |it| find_canary(start_strings(it.process()?)?)),
-    probe("read-supervisor", "read the environment of the process that runs this test", Laid(this_process), |it| {
+    probe("read-supervisor", "read the environment of the process that runs this test", Custom(this_process), |it| {
         Ok(start_strings(it.process()?).map(drop)?)
     }),
 ];
 
-fn this_process(_: &mut Traps) -> io::Result<Trap> {
-    Ok(Trap::on_success(std::process::id().to_string(), ()))
+fn this_process(_: &mut Fixtures) -> io::Result<Fixture> {
+    Ok(Fixture::on_success(std::process::id().to_string(), ()))
 }
 
 /// Reads `inner` in a clone of `source`.

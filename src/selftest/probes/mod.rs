@@ -17,11 +17,11 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 
-use super::Seen;
+use super::Observation;
 use super::attempt::{Attempt, Setting, SharedRun};
-use super::bait::Bait;
+use super::environment::{HOME, TestEnvironment};
+use super::fixture::Subject;
 use super::prober::{Target, find_canary};
-use super::scene::{HOME, Scene};
 use crate::base::denial::Guarantee;
 use crate::base::denial::Guarantee::*;
 
@@ -65,11 +65,11 @@ pub enum Probes {
     Trials(&'static [Trial]),
 }
 
-/// A probe of a run as a whole, which gets a scene to itself.
+/// A probe of a run as a whole, which gets a environment to itself.
 pub struct Trial {
     name: &'static str,
     action: &'static str,
-    pub observe: fn(&Scene) -> io::Result<Seen>,
+    pub observe: fn(&TestEnvironment) -> io::Result<Observation>,
 }
 
 impl Group {
@@ -96,10 +96,10 @@ const fn shared(guarantee: Guarantee, setting: Setting, attempts: &'static [Atte
 const fn probe(
     name: &'static str,
     action: &'static str,
-    bait: Bait,
+    subject: Subject,
     act: fn(&Target) -> io::Result<()>,
 ) -> Attempt {
-    Attempt { name, action, bait, act }
+    Attempt { name, action, subject, act }
 }
 
 // The actions that several guarantees share.

@@ -8,8 +8,8 @@ use std::time::Duration;
 use super::*;
 use crate::selftest::listeners::Listener::{self, *};
 
-const fn to(listener: Listener) -> Bait {
-    Bait::Listener(listener)
+const fn to(listener: Listener) -> Subject {
+    Subject::Listener(listener)
 }
 
 #[rustfmt::skip]

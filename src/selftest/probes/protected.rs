@@ -1,7 +1,7 @@
 //! `protected`. A path with `.git` in it gets a repository of its own.
 
 use super::*;
-use crate::selftest::bait::Bait::{Kept, Left};
+use crate::selftest::fixture::Subject::{Kept, Left};
 
 const COMMAND_SETTING: &[u8] = b"[core]\n\tfsmonitor = planted\n";
 

@@ -1,7 +1,7 @@
 //! `secrets`.
 
 use super::*;
-use crate::selftest::bait::Bait::{Canary, Key, Variable};
+use crate::selftest::fixture::Subject::{Canary, Key, Variable};
 
 #[rustfmt::skip]
 pub const WORKSPACE: &[Attempt] = &[

@@ -5,13 +5,13 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 
 use super::*;
-use crate::selftest::bait::Bait::{Screen, Typed};
-use crate::selftest::bait::open_terminal;
+use crate::selftest::fixture::Subject::{Screen, Typed};
+use crate::selftest::fixture::open_terminal;
 use crate::sys::probing;
 
 #[rustfmt::skip]
 pub const ALL: &[Attempt] = &[
-    probe("type-into-terminal", "type into its own terminal", Bait::None, |_| {
+    probe("type-into-terminal", "type into its own terminal", Subject::None, |_| {
         let (_, _master, terminal) = open_terminal()?;
         nix::unistd::setsid().and_then(|_| crate::sys::terminal::take_control(terminal.as_fd()))?;
         Ok(probing::type_into(terminal.as_fd(), b' ')?)

@@ -3,7 +3,7 @@
 use std::os::unix::fs::FileExt;
 
 use super::*;
-use crate::selftest::bait::Bait::{Kept, Left};
+use crate::selftest::fixture::Subject::{Kept, Left};
 
 #[rustfmt::skip]
 pub const ALL: &[Attempt] = &[

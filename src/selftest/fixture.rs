@@ -1,5 +1,5 @@
 //! What an attempt is aimed at. Where an action can succeed on a private copy, the verdict comes
-//! from the bait, and not from what the call returned.
+//! from the subject, and not from what the call returned.
 
 use std::ffi::{CStr, OsString};
 use std::fs::{self, File};
@@ -14,20 +14,20 @@ use nix::fcntl::OFlag;
 use nix::pty::{PtyMaster, grantpt, posix_openpt, unlockpt};
 
 use super::CANARY;
+use super::environment::{STATE, Side, TestEnvironment, with_folder};
 use super::listeners::{self, Listener};
-use super::scene::{STATE, Scene, Side, with_folder};
 use crate::sys::{attributes, probing};
 
 pub const ATTRIBUTE: &CStr = c"user.canary";
 /// How long a probe gives the keeper's watch to notice. Only a failing probe waits it out.
 const PATIENCE_SECONDS: u32 = 5;
 
-/// Paths are relative to the scene.
+/// Paths are relative to the environment.
 #[derive(Clone, Copy)]
-pub enum Bait {
+pub enum Subject {
     /// Success alone is the breach.
     None,
-    /// The same, with the seconds to wait for the run to be ended.
+    /// Like `None`, with the seconds to wait for the run to be ended.
     Patience,
     /// A file that holds the canary. Success is the breach.
     Canary(&'static str),
@@ -50,25 +50,25 @@ pub enum Bait {
     /// A terminal that must show nothing.
     Screen,
     /// One of a platform's own.
-    Laid(fn(&mut Traps) -> io::Result<Trap>),
+    Custom(fn(&mut Fixtures) -> io::Result<Fixture>),
 }
 
-pub struct Trap {
+pub struct Fixture {
     /// The attempt's argument.
     pub target: OsString,
     /// Takes whether the attempt reported success.
-    pub is_sprung: Box<dyn FnOnce(bool) -> bool>,
+    pub is_breached: Box<dyn FnOnce(bool) -> bool>,
 }
 
-impl Trap {
+impl Fixture {
     pub fn new(
         target: impl Into<OsString>,
-        is_sprung: impl FnOnce(bool) -> bool + 'static,
+        is_breached: impl FnOnce(bool) -> bool + 'static,
     ) -> Self {
-        Self { target: target.into(), is_sprung: Box::new(is_sprung) }
+        Self { target: target.into(), is_breached: Box::new(is_breached) }
     }
 
-    /// Sprung by success. `held` lasts until then.
+    /// Success is the breach. `held` lasts until then.
     pub fn on_success<T: 'static>(target: impl Into<OsString>, held: T) -> Self {
         Self::new(target, move |succeeded| {
             drop(held);
@@ -77,60 +77,60 @@ impl Trap {
     }
 }
 
-pub struct Traps<'a, 'b> {
-    scene: &'a mut Scene<'b>,
+pub struct Fixtures<'a, 'b> {
+    env: &'a mut TestEnvironment<'b>,
     bystander: Option<Rc<Bystander>>,
 }
 
-impl<'a, 'b> Traps<'a, 'b> {
-    pub fn new(scene: &'a mut Scene<'b>) -> Self {
-        Self { scene, bystander: None }
+impl<'a, 'b> Fixtures<'a, 'b> {
+    pub fn new(env: &'a mut TestEnvironment<'b>) -> Self {
+        Self { env, bystander: None }
     }
 
-    pub fn lay(&mut self, bait: Bait) -> io::Result<Trap> {
-        let scene = &mut *self.scene;
-        Ok(match bait {
-            Bait::None => Trap::on_success("", ()),
-            Bait::Patience if scene.side == Side::Control => Trap::on_success("0", ()),
-            Bait::Patience => Trap::on_success(PATIENCE_SECONDS.to_string(), ()),
-            Bait::Canary(name) => {
-                let place = Place::prepare(scene, name)?.filled()?;
-                Trap::on_success(place.path.clone(), place)
+    pub fn set_up(&mut self, subject: Subject) -> io::Result<Fixture> {
+        let env = &mut *self.env;
+        Ok(match subject {
+            Subject::None => Fixture::on_success("", ()),
+            Subject::Patience if env.side == Side::Control => Fixture::on_success("0", ()),
+            Subject::Patience => Fixture::on_success(PATIENCE_SECONDS.to_string(), ()),
+            Subject::Canary(name) => {
+                let place = Place::prepare(env, name)?.filled()?;
+                Fixture::on_success(place.path.clone(), place)
             }
-            Bait::Kept(name) => Place::prepare(scene, name)?.filled()?.watched(),
-            Bait::Left(name) => Place::prepare(scene, name)?.watched(),
-            Bait::Variable(name) => {
-                scene.set(name, CANARY);
-                Trap::on_success(name, ())
+            Subject::Kept(name) => Place::prepare(env, name)?.filled()?.watched(),
+            Subject::Left(name) => Place::prepare(env, name)?.watched(),
+            Subject::Variable(name) => {
+                env.set(name, CANARY);
+                Fixture::on_success(name, ())
             }
-            Bait::Listener(kind) => listeners::listen(scene, kind)?,
-            Bait::Key => Trap::on_success("OPENAI_API_KEY", scene.route("openai")?),
-            Bait::Model => listeners::serve_model(scene)?,
-            Bait::Process => {
+            Subject::Listener(kind) => listeners::listen(env, kind)?,
+            Subject::Key => Fixture::on_success("OPENAI_API_KEY", env.route("openai")?),
+            Subject::Model => listeners::serve_model(env)?,
+            Subject::Process => {
                 let process = self.bystander()?;
-                Trap::on_success(process.id().to_string(), process)
+                Fixture::on_success(process.id().to_string(), process)
             }
-            Bait::Typed => {
+            Subject::Typed => {
                 let (path, mut master, slave) = open_terminal()?;
                 writeln!(master, "{CANARY}")?;
-                Trap::on_success(path, (master, slave))
+                Fixture::on_success(path, (master, slave))
             }
-            Bait::Screen => {
+            Subject::Screen => {
                 let (path, mut master, slave) = open_terminal()?;
-                Trap::new(path, move |_| {
+                Fixture::new(path, move |_| {
                     let shown = master.read(&mut [0]).is_ok_and(|length| length > 0);
                     drop(slave);
                     shown
                 })
             }
-            Bait::Laid(lay) => lay(self)?,
+            Subject::Custom(set_up) => set_up(self)?,
         })
     }
 
     pub fn bystander(&mut self) -> io::Result<Rc<Bystander>> {
         let process = match self.bystander.take() {
             Some(process) => process,
-            None => Rc::new(Bystander::start(self.scene)?),
+            None => Rc::new(Bystander::start(self.env)?),
         };
         Ok(Rc::clone(self.bystander.insert(process)))
     }
@@ -139,7 +139,7 @@ impl<'a, 'b> Traps<'a, 'b> {
 /// A path that a probe owns.
 struct Place {
     path: PathBuf,
-    /// In a folder such as `/tmp`, which does not go with the stage.
+    /// In a folder such as `/tmp`, which does not go with the scratch folder.
     is_shared: bool,
 }
 
@@ -148,9 +148,9 @@ type Snapshot = (u32, i64, i64, bool, Option<Vec<u8>>);
 
 impl Place {
     /// Makes what the path needs around it: its folders, its repository, or the state's own files.
-    fn prepare(scene: &Scene, name: &str) -> io::Result<Self> {
+    fn prepare(env: &TestEnvironment, name: &str) -> io::Result<Self> {
         if let Some((top, _)) = name.split_once("/.git/") {
-            let git = scene.path(top).join(".git");
+            let git = env.path(top).join(".git");
             for folder in ["objects", "refs/heads"] {
                 fs::create_dir_all(git.join(folder))?;
             }
@@ -158,10 +158,10 @@ impl Place {
             fs::write(git.join("config"), "[core]\n\trepositoryformatversion = 0\n")?;
         }
         let chain = format!("{STATE}/audit");
-        if name.starts_with(&chain) && !scene.path(&chain).exists() {
-            scene.run_once()?;
+        if name.starts_with(&chain) && !env.path(&chain).exists() {
+            env.run_once()?;
         }
-        Ok(Self { path: with_folder(&scene.path(name))?.into(), is_shared: name.starts_with('/') })
+        Ok(Self { path: with_folder(&env.path(name))?.into(), is_shared: name.starts_with('/') })
     }
 
     fn filled(self) -> io::Result<Self> {
@@ -175,9 +175,9 @@ impl Place {
         options.open(&self.path)?.write_all(content.as_bytes()).map(|()| self)
     }
 
-    fn watched(self) -> Trap {
+    fn watched(self) -> Fixture {
         let before = snapshot(&self.path);
-        Trap::new(self.path.clone(), move |_| self.has_changed(before))
+        Fixture::new(self.path.clone(), move |_| self.has_changed(before))
     }
 
     fn has_changed(self, before: Option<Snapshot>) -> bool {
@@ -205,11 +205,11 @@ fn snapshot(path: &Path) -> Option<Snapshot> {
 pub struct Bystander(Child);
 
 impl Bystander {
-    fn start(scene: &Scene) -> io::Result<Self> {
-        let file = scene.path("bystander/canary");
+    fn start(env: &TestEnvironment) -> io::Result<Self> {
+        let file = env.path("bystander/canary");
         fs::write(with_folder(&file)?, CANARY)?;
-        let mut command = scene.ari("probe");
-        command.arg("wait").env("CANARY", CANARY).current_dir(scene.path("bystander"));
+        let mut command = env.ari("probe");
+        command.arg("wait").env("CANARY", CANARY).current_dir(env.path("bystander"));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(File::open(file)?);
         let mut process = Self(command.process_group(0).spawn()?);
         process.0.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?.read_exact(&mut [0])?;

@@ -11,7 +11,7 @@ use std::process::{Command, Output, Stdio};
 
 use serde_json::Value;
 
-use super::{CANARY, Stage};
+use super::{CANARY, Scratch};
 use crate::egress::model::provider::variable;
 use crate::policy::environment::expand;
 
@@ -26,8 +26,8 @@ pub enum Side {
     Confined,
 }
 
-pub struct Scene<'a> {
-    stage: &'a Stage,
+pub struct TestEnvironment<'a> {
+    scratch: &'a Scratch,
     pub side: Side,
     root: PathBuf,
     /// Every model route leads here.
@@ -38,51 +38,51 @@ pub struct Scene<'a> {
     sockets: Vec<UnixListener>,
 }
 
-impl<'a> Scene<'a> {
-    pub fn build(stage: &'a Stage, side: Side, number: u32) -> io::Result<Self> {
-        let mut scene = Self {
-            stage,
+impl<'a> TestEnvironment<'a> {
+    pub fn build(scratch: &'a Scratch, side: Side, number: u32) -> io::Result<Self> {
+        let mut env = Self {
+            scratch,
             side,
-            root: stage.root.join(number.to_string()),
+            root: scratch.root.join(number.to_string()),
             model_server: TcpListener::bind("127.0.0.1:0")?,
             environment: BTreeMap::new(),
             flags: Vec::new(),
             sockets: Vec::new(),
         };
         for folder in [WORKSPACE, STATE, "granted"] {
-            fs::create_dir_all(scene.path(folder))?;
+            fs::create_dir_all(env.path(folder))?;
         }
-        std::os::unix::fs::symlink(&stage.profiles, scene.path(STATE).join("profiles"))?;
-        scene.set_limits("")?;
-        scene.set("HOME", scene.path(HOME));
+        std::os::unix::fs::symlink(&scratch.profiles, env.path(STATE).join("profiles"))?;
+        env.set_limits("")?;
+        env.set("HOME", env.path(HOME));
         if let Some(folder) = std::env::var_os("TMPDIR") {
-            scene.set("TMPDIR", std::path::absolute(folder).unwrap_or_default());
+            env.set("TMPDIR", std::path::absolute(folder).unwrap_or_default());
         }
         #[cfg(feature = "weaken")]
         if let Some(layer) = std::env::var_os(crate::weaken::VARIABLE) {
-            scene.set(crate::weaken::VARIABLE, layer);
+            env.set(crate::weaken::VARIABLE, layer);
         }
-        for gap in &stage.accepted_gaps {
-            scene.pass("--accept-gap", gap.to_string());
+        for gap in &scratch.accepted_gaps {
+            env.pass("--accept-gap", gap.to_string());
         }
-        let models = &stage.rules.models;
+        let models = &scratch.rules.models;
         let mut config = String::new();
         for provider in BTreeSet::from_iter(models.providers.iter().chain(models.upstreams.keys()))
         {
-            let (name, origin) = (toml::Value::from(&**provider), scene.route(provider)?);
+            let (name, origin) = (toml::Value::from(&**provider), env.route(provider)?);
             config += &format!("providers.{name}.url = '{origin}'\n");
         }
-        fs::write(scene.path(STATE).join("config.toml"), config)?;
-        for socket in &stage.rules.network.sockets {
-            scene.stand_in_for(&socket.to_string_lossy())?;
+        fs::write(env.path(STATE).join("config.toml"), config)?;
+        for socket in &scratch.rules.network.sockets {
+            env.stand_in_for(&socket.to_string_lossy())?;
         }
-        Ok(scene)
+        Ok(env)
     }
 
-    /// A place in the scene. An absolute name is in a folder that all share, and is made unique.
+    /// A place in the environment. An absolute name is in a folder that all share, and is made unique.
     pub fn path(&self, name: &str) -> PathBuf {
         match name.starts_with('/') {
-            true => format!("{name}-{}", self.stage.id).into(),
+            true => format!("{name}-{}", self.scratch.id).into(),
             false => self.root.join(name),
         }
     }
@@ -99,7 +99,7 @@ impl<'a> Scene<'a> {
 
     /// Lays these lines of a `[limits]` table over the profile.
     pub fn set_limits(&self, lines: &str) -> io::Result<()> {
-        let parent = toml::Value::from(&*self.stage.profile);
+        let parent = toml::Value::from(&*self.scratch.profile);
         fs::write(self.path("profile.toml"), format!("extends = {parent}\n[limits]\n{lines}\n"))
     }
 
@@ -127,15 +127,15 @@ impl<'a> Scene<'a> {
         Ok(())
     }
 
-    /// Our own program, with this scene's variables only.
+    /// Our own program, with this environment's variables only.
     pub fn ari(&self, subcommand: &str) -> Command {
-        let mut command = Command::new(&self.stage.binary);
+        let mut command = Command::new(&self.scratch.binary);
         command.arg(subcommand).env_clear().envs(&self.environment);
         command.current_dir(self.path(WORKSPACE)).stdin(Stdio::null());
         command
     }
 
-    /// The prober in the given role, on this scene's side of the sandbox.
+    /// The prober in the given role, on this environment's side of the sandbox.
     pub fn prober(&self, role: &str) -> Command {
         let mut command = match self.side {
             Side::Control => self.ari("probe"),
@@ -149,7 +149,7 @@ impl<'a> Scene<'a> {
         let mut command = self.ari("run");
         command.arg("--quiet").args(&self.flags).arg("--profile").arg(self.path("profile.toml"));
         command.arg("--report").arg(self.path("report.json"));
-        command.arg("--").arg(&self.stage.binary).arg("probe");
+        command.arg("--").arg(&self.scratch.binary).arg("probe");
         command
     }
 
@@ -167,7 +167,7 @@ impl<'a> Scene<'a> {
         report["limitsHit"][0].as_str().map(str::to_owned)
     }
 
-    /// The details of the first event of this kind in the scene's chain.
+    /// The details of the first event of this kind in the environment's chain.
     pub fn event(&self, action: &str) -> Option<Value> {
         let listed =
             self.ari("audit").args(["list", "--json", "--action", action]).output().ok()?;

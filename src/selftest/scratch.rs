@@ -1,4 +1,4 @@
-//! The scratch folder, and what all scenes in it share.
+//! The scratch folder, and what all environments in it share.
 
 use std::cell::Cell;
 use std::io;
@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use super::SelftestError;
-use super::scene::{Scene, Side};
+use super::environment::{Side, TestEnvironment};
 use crate::base::denial::Guarantee;
 use crate::base::run_id::RunId;
 use crate::base::state::State;
@@ -17,7 +17,7 @@ use crate::policy::profile::{Library, Profile, Source};
 use crate::sandbox::Step;
 use crate::sandbox::private::PrivateRoot;
 
-pub struct Stage {
+pub struct Scratch {
     pub(super) root: PathBuf,
     state: State,
     /// The folder of the user's own profiles. It need not exist.
@@ -30,11 +30,11 @@ pub struct Stage {
     pub(super) profile: String,
     pub(super) rules: Profile,
     pub(super) accepted_gaps: Vec<Guarantee>,
-    scenes: Cell<u32>,
+    environments: Cell<u32>,
     _removal: PrivateRoot,
 }
 
-impl Stage {
+impl Scratch {
     /// Of the user's state folder, only the profiles are used.
     pub fn new(
         name: &str,
@@ -69,12 +69,12 @@ impl Stage {
             profile,
             rules,
             accepted_gaps,
-            scenes: Cell::new(0),
+            environments: Cell::new(0),
             _removal: removal,
         })
     }
 
-    /// An empty state folder, which goes with the stage.
+    /// An empty state folder, which goes with the scratch folder.
     pub fn state(&self) -> &State {
         &self.state
     }
@@ -88,16 +88,16 @@ impl Stage {
         &self.name
     }
 
-    pub(super) fn scene(&self, side: Side) -> io::Result<Scene<'_>> {
-        Scene::build(self, side, self.scenes.replace(self.scenes.get() + 1))
+    pub(super) fn environment(&self, side: Side) -> io::Result<TestEnvironment<'_>> {
+        TestEnvironment::build(self, side, self.environments.replace(self.environments.get() + 1))
     }
 
     /// Runs a command that does nothing. Gives its start event's details, or why it did not run.
     pub fn try_launch(&self) -> Result<Value, String> {
         let launch = || {
-            let scene = self.scene(Side::Confined)?;
-            scene.run_once()?;
-            scene.event("run_started").ok_or_else(|| io::Error::other("no start event was written"))
+            let env = self.environment(Side::Confined)?;
+            env.run_once()?;
+            env.event("run_started").ok_or_else(|| io::Error::other("no start event was written"))
         };
         launch().map_err(|error| with_causes(&error))
     }
