@@ -37,7 +37,7 @@ impl Chain {
         self.begin()?.append(events, true)
     }
 
-    /// The same without waiting for the disk: a power cut may lose these events, a kill cannot.
+    /// Appends without waiting for the disk: a power cut may lose these events, a kill cannot.
     pub fn append_unsynced(&self, events: &[Event]) -> Result<(), AuditError> {
         // Without a boot id, nothing would tell lost events from removed ones.
         self.begin()?.append(events, self.store.boot.is_none())

@@ -1,6 +1,7 @@
 //! Something that a run tried and was refused.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::fmt;
 use std::path::Path;
 
@@ -49,16 +50,24 @@ const ROUTINE: &str =
 const MAX_ROUTINE: usize = 100;
 
 impl Denial {
-    /// One that `why` lists and the closing summary leaves out.
+    pub fn new(
+        guarantee: Guarantee,
+        action: &str,
+        target: impl AsRef<OsStr>,
+        reason: impl Into<String>,
+    ) -> Self {
+        let target = target.as_ref().to_string_lossy().into_owned();
+        Self { guarantee, action: action.into(), target, reason: reason.into(), flag: Vec::new() }
+    }
+
+    /// Names the flag of `run` that would allow it, and the flag's value.
+    pub fn allowed_by(self, flag: &str, value: impl AsRef<OsStr>) -> Self {
+        Self { flag: vec![flag.into(), value.as_ref().to_string_lossy().into_owned()], ..self }
+    }
+
+    /// A denial that `why` lists and the closing summary leaves out.
     pub fn routine(action: &str, path: &Path) -> Self {
-        let (action, target) = (action.into(), path.to_string_lossy().into());
-        Self {
-            guarantee: Guarantee::Files,
-            action,
-            target,
-            reason: ROUTINE.into(),
-            flag: Vec::new(),
-        }
+        Self::new(Guarantee::Files, action, path, ROUTINE)
     }
 
     pub fn is_routine(&self) -> bool {
@@ -70,7 +79,7 @@ impl Denial {
 #[derive(Default)]
 pub struct DenialQuota {
     listed: HashSet<Denial>,
-    /// Those without their target, then without their flag too, then without their reason.
+    /// The listed denials without their target, then without their flag too, then without their reason.
     kinds: [HashSet<Denial>; 3],
     routine: HashSet<(String, String)>,
     /// One has been left out.

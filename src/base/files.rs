@@ -14,7 +14,7 @@ pub struct Files {
     pub read: Vec<PathBuf>,
     /// The workspace and the other write grants.
     pub write: Vec<PathBuf>,
-    /// Those of `write` that hold a tool's own login, settings and history.
+    /// The write grants that hold a tool's own login, settings and history.
     pub tool_state: Vec<PathBuf>,
     /// Folders in `tool_state` that are empty at the start, and whose content the host never sees.
     pub private: Vec<PathBuf>,

@@ -179,7 +179,7 @@ impl Trail {
         Self::follow_with(start, path, &|step| fs::read_link(step).ok())
     }
 
-    /// The same in a tree that is about to change.
+    /// Follows `path` in a tree that is about to change, whose links `read_link` gives.
     pub fn follow_with(start: &Path, path: &Path, read_link: ReadLink) -> Self {
         let mut trail = Self { end: start.to_owned(), ..Self::default() };
         trail.advance(path, read_link);

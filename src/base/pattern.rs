@@ -256,7 +256,7 @@ impl Patterns {
         matches.max()
     }
 
-    /// The same for a name in a folder, neither folded. Cheap for a name that matches nothing.
+    /// The pattern that matches a name in a folder, neither folded. Cheap for a name that matches nothing.
     pub fn matching_in(&self, folder: &Path, name: &Path) -> Option<&Pattern> {
         self.position_in(folder, name).map(|index| &self.all[index])
     }

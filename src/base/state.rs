@@ -43,7 +43,7 @@ impl State {
         if root.try_exists().unwrap_or(true) { Self::open_at(&root) } else { Ok(Self { root }) }
     }
 
-    /// The same folder if it is there, untouched.
+    /// The state folder if it exists. Nothing is created.
     pub fn existing() -> Option<Self> {
         Some(Self { root: Self::place()?.canonicalize().ok()? })
     }

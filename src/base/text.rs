@@ -40,7 +40,7 @@ pub fn printable_json(value: &serde_json::Value) -> String {
     escape_json(&value.to_string())
 }
 
-/// The same for JSON that is text already. Its layout stays.
+/// Escapes unprintable characters in JSON that is text already. Its layout stays.
 pub fn escape_json(json: &str) -> String {
     let mut shown = String::new();
     for character in json.chars() {

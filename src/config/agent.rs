@@ -1,7 +1,6 @@
 //! The `[agent]` table of config.toml. Ernest Agent's variables fill what it leaves out.
 
 use std::collections::BTreeMap;
-use std::env;
 use std::num::{NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,6 +8,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::base::units::Span;
+pub use crate::egress::model::provider::from_env;
 use crate::policy::models::spend::{self, Dollars};
 
 const USUAL_STEPS: u32 = 10;
@@ -78,12 +78,6 @@ impl Settings {
     pub fn codex_timeout(&self) -> Result<Duration, BadNumber> {
         time(self.model_timeout, "CODEX_TIMEOUT_MS", CODEX_TIMEOUT)
     }
-}
-
-/// An empty variable counts as unset.
-pub fn from_env(name: &str) -> Option<String> {
-    let value = env::var_os(name)?.to_string_lossy().trim().to_owned();
-    (!value.is_empty()).then_some(value)
 }
 
 fn number(name: &'static str) -> Result<Option<NonZeroU32>, BadNumber> {

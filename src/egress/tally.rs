@@ -183,13 +183,7 @@ impl Tally {
         if let Some(cap) = error.cap() {
             lock(&self.summary).cap_hit = Some(cap);
         }
-        self.deny(Denial {
-            guarantee: Guarantee::Limits,
-            action: "call".to_owned(),
-            target: provider.to_owned(),
-            reason: error.to_string(),
-            flag: Vec::new(),
-        });
+        self.deny(Denial::new(Guarantee::Limits, "call", provider, error.to_string()));
     }
 
     pub fn flagged(&self, details: Value, is_injection: bool) {

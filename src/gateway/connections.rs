@@ -14,7 +14,7 @@ pub struct Connections(Arc<Mutex<Table>>);
 
 #[derive(Default)]
 struct Table {
-    /// Those with no admitted request under way, longest idle first, with what closes each.
+    /// Connections with no admitted request under way, longest idle first, with what closes each.
     idle: BTreeMap<u64, Arc<Notify>>,
     next_key: u64,
     busy: usize,

@@ -44,7 +44,7 @@ impl Call {
         })
     }
 
-    /// The same, as the type that the route [takes](super::Route::takes_type).
+    /// The body, as the type that the route [takes](super::Route::takes_type).
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Failure> {
         typed(self.object()?)
     }

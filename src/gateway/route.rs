@@ -19,7 +19,7 @@ pub enum Access {
     Token,
     /// Any good token, and an operator's session. With `OBS_UI_SKIP_AUTH`, anyone outside a sandbox.
     TenantViewer,
-    /// The same, but a token must be an operator's.
+    /// Like `TenantViewer`, but a token must be an operator's.
     Viewer,
     /// An operator's token or session.
     Operator,

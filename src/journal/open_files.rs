@@ -24,7 +24,7 @@ const MAX_FILES: usize = 512;
 /// The kernel reports a close before it stops counting that writer. In between, ext4 starts to
 /// flush a file that was rewritten, and a busy machine may run something else.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
-/// The same, where there is other reason to think that the writer is the host.
+/// The shorter wait, where there is other reason to think that the writer is the host.
 const SHORT_PATIENCE: Duration = Duration::from_millis(50);
 
 struct OpenFile {
@@ -68,7 +68,7 @@ pub struct OpenFiles {
     files: HashMap<Inode, OpenFile>,
     /// A watch stays here until its last event has been read.
     watches: HashMap<WatchId, Inode>,
-    /// Those beyond [`MAX_FILES`], by their latest names.
+    /// Open files beyond [`MAX_FILES`], by their latest names.
     waiting: HashMap<Inode, PathBuf>,
     /// The kernel had no watch to give for some file.
     pub lacked_watch: bool,

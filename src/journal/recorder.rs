@@ -30,13 +30,8 @@ pub struct Refusal {
 
 impl Refusal {
     fn new(action: &str, entry: &Entry, failure: Failure) -> Self {
-        let denial = Denial {
-            guarantee: Guarantee::Undo,
-            action: action.to_owned(),
-            target: entry.path().to_string_lossy().into_owned(),
-            reason: format!("what is there now cannot be kept for undo: {}", failure.reason),
-            flag: Vec::new(),
-        };
+        let reason = format!("what is there now cannot be kept for undo: {}", failure.reason);
+        let denial = Denial::new(Guarantee::Undo, action, entry.path(), reason);
         Self { errno: failure.errno, denial }
     }
 }
@@ -336,7 +331,7 @@ impl Recorder {
             self.hosts.push(path.into());
         }
         let is_first = !is_below(&self.rebuildable, path) && self.recorded.insert(path.into());
-        // Nothing was below a file.
+        // This was a file, so anything later created beneath it is new.
         if below || (is_first && entry.kind() != Some(Kind::Folder)) {
             self.whole.insert(path.into());
         }

@@ -221,7 +221,7 @@ impl Tracker {
         is_due
     }
 
-    /// Its bytes are kept by now, or else the call is not made.
+    /// The doubtful file's bytes are kept by now, or else the call is not made.
     fn end_doubt(&mut self) {
         if let Some(inode) = self.doubted.take() {
             self.note(Fact::Claim(inode, Some(Claim::Open)));

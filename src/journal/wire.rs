@@ -75,7 +75,7 @@ pub enum PendingChange {
     /// It moves or gains a link. The bytes stay as they are, so they are not copied.
     Move,
     Metadata,
-    /// Its bytes change, or it goes where the journal cannot follow.
+    /// The file's bytes change, or it goes where the journal cannot follow.
     Write,
     Removal,
 }

@@ -2,14 +2,12 @@
 //! Anyone on the host can reach it, so a connection is served only if the run made it.
 
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use super::connections::Message;
 
-/// The wait after `accept` fails, which it does when descriptors run out.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 const ATTEMPTS: usize = 16;
 
 pub struct LoopbackListener {
@@ -39,8 +37,7 @@ impl LoopbackListener {
         broker: BorrowedFd<'_>,
         is_ours: impl FnOnce(SocketAddr) -> bool,
     ) -> io::Result<()> {
-        let (client, from) =
-            self.listener.accept().inspect_err(|_| std::thread::sleep(ACCEPT_PAUSE))?;
+        let (client, from) = accept(&self.listener)?;
         if !is_ours(from) {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
@@ -49,10 +46,14 @@ impl LoopbackListener {
     }
 }
 
+/// Pauses after a failure, which lasts for as long as descriptors have run out.
+pub fn accept(listener: &TcpListener) -> io::Result<(TcpStream, SocketAddr)> {
+    listener.accept().inspect_err(|_| std::thread::sleep(Duration::from_millis(20)))
+}
+
 #[cfg(test)]
 mod tests {
     use std::io::{Read, Write};
-    use std::net::TcpStream;
 
     use super::*;
     use crate::sys::packets;

@@ -24,7 +24,7 @@ pub enum WriteEvent {
     Written,
     /// The last descriptor or mapping of one open for writing has gone.
     Closed,
-    /// The same, of one open for reading.
+    /// The last descriptor or mapping of one open for reading has gone.
     ReaderClosed,
     /// The watch's last event.
     Ended,

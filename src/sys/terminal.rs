@@ -22,3 +22,9 @@ pub fn take_control(terminal: BorrowedFd<'_>) -> nix::Result<()> {
     // SAFETY: this ioctl takes its argument by value.
     Errno::result(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCSCTTY as _, 0) }).map(drop)
 }
+
+/// For `selftest`: puts a byte in a terminal's input, as if it had been typed.
+pub fn type_into(terminal: BorrowedFd<'_>, key: u8) -> nix::Result<()> {
+    // SAFETY: this ioctl reads one byte.
+    Errno::result(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCSTI as _, &key) }).map(drop)
+}

@@ -16,7 +16,7 @@ pub enum Refusal {
     UnknownTool,
     #[error("{0}")]
     Arguments(String),
-    /// They fit the schema, but not the workspace or each other.
+    /// The arguments fit the schema, but not the workspace or each other.
     #[error("{0}")]
     Unusable(String),
     #[error("the argument `{0}` leads out of the workspace; name a path inside it")]

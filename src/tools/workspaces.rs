@@ -20,7 +20,7 @@ impl Gate {
         self.given_workspace(tenant).unwrap_or_else(own)
     }
 
-    /// The same as a real path, made on first use.
+    /// The tenant's workspace as a real path, made on first use.
     pub fn open_workspace(&self, tenant: &str) -> Result<PathBuf, Refusal> {
         if let Some(given) = self.given_workspace(tenant) {
             return Ok(given);

@@ -27,7 +27,7 @@ pub fn is_database(folder: &Folder, main: &Path) -> bool {
     file(main).is_ok_and(|file| has_header(file) || has_log())
 }
 
-/// The same for a journal's path, where the database may be gone or overwritten.
+/// Whether a journal's path is part of a database, which may be gone or overwritten by now.
 pub fn belongs_to_one(store: &Store, path: &Path) -> bool {
     let (history, main) = (&store.history, main_file(path));
     let kept = history.before(main).and_then(|old| history.kept.get(&old.id));

@@ -331,15 +331,15 @@ impl<'a> Plan<'a> {
                 Treatment::Hold(_) => step.source.map(|source| (source, Hold::OnlyCopy)),
                 _ => None,
             };
-            if let Some((path, hold)) = holds
-                && let Some(step) = self.steps.get_mut(path)
-                && step.verdict == Treatment::Restore
-            {
-                step.verdict = Treatment::Hold(hold);
-                held = true;
-            }
+            held |= holds.is_some_and(|(path, hold)| self.hold_back(path, hold));
         }
         held
+    }
+
+    /// True if the path was to be restored until now.
+    fn hold_back(&mut self, path: &Path, hold: Hold) -> bool {
+        let step = self.steps.get_mut(path).filter(|step| step.verdict == Treatment::Restore);
+        step.map(|step| step.verdict = Treatment::Hold(hold)).is_some()
     }
 
     fn obstacle(&self, path: &Path, step: &Step) -> Option<Hold> {

@@ -36,7 +36,7 @@ pub struct Item {
     pub note: Option<String>,
     /// It lies in a `.git` folder.
     pub git: bool,
-    /// Its last change came from outside the sandbox, so `undo` leaves it.
+    /// The path's last change came from outside the sandbox, so `undo` leaves it.
     #[serde(rename = "outside", skip_serializing_if = "std::ops::Not::not")]
     pub is_outside: bool,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -32,7 +32,7 @@ const MAX_BYTES_PER_PATH: u64 = 256 << 20;
 #[derive(Default)]
 pub struct Versions {
     begun: u64,
-    /// Those whose bytes are being copied.
+    /// The versions whose bytes are being copied.
     unfinished: HashMap<Inode, Version>,
     unfinished_databases: HashSet<PathBuf>,
     /// The last index that the run wrote in each git folder. Git never writes one in place.
@@ -210,7 +210,7 @@ pub struct KeptVersion {
 }
 
 impl KeptVersion {
-    /// Those at or below `paths`, or else all.
+    /// The versions at or below `paths`, or all if there are no paths.
     pub(super) fn list(store: &Store, paths: &[PathBuf]) -> Vec<Self> {
         let is_chosen = |(_, version): &(usize, &Version)| {
             paths.is_empty() || paths.iter().any(|top| Path::new(&version.path).starts_with(top))

@@ -140,7 +140,7 @@ fn secret_in(word: &str, value: usize, form: Form) -> Option<Range<usize>> {
     could_be_secret(word[start..].trim_matches(['"', '\''])).then_some(start..word.len())
 }
 
-/// The same in a shell script or a log, where a command ends at a line break or an operator.
+/// Finds secret arguments in a script or a log. A command ends at a line break or an operator.
 pub(super) fn find(text: &str, secrets: &mut Vec<Range<usize>>) {
     // Most text has no flag, and is not worth splitting.
     if !text.contains(" -") && !text.contains("config") {

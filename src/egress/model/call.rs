@@ -23,7 +23,7 @@ use crate::base::text::with_causes;
 use crate::egress::LINGER;
 use crate::egress::gate::Gate;
 
-/// They describe the provider's connection, or lead away from the route.
+/// These headers describe the provider's connection, or lead away from the route.
 const DROPPED_HEADERS: [&str; 8] = [
     "alt-svc",
     "connection",

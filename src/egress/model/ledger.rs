@@ -48,7 +48,7 @@ type Counts = BTreeMap<u64, u64>;
 struct Page {
     version: u32,
     account: String,
-    /// Those that release 0.1 counted here. Later ones are in the `.runs` file.
+    /// The runs that release 0.1 counted here. Later ones are in the `.runs` file.
     runs: Counts,
     tokens: Counts,
     #[serde(default)]

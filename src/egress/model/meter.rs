@@ -18,7 +18,7 @@ const OTHER_FIELDS: [&str; 7] =
     ["tool_usage", "service_tier", "serviceTier", "model", "modelVersion", "id", "name"];
 /// Items of a reply that are charged for apart, and that only `tool_usage` counts.
 const COUNTED_TOOLS: [&str; 2] = [r#""web_search_call""#, r#""image_generation_call""#];
-/// Those that no reply counts.
+/// Billed tools whose uses no reply counts.
 const UNCOUNTED_TOOLS: [&str; 3] =
     [r#""code_interpreter_call""#, r#""file_search_call""#, r#""webSearchQueries""#];
 /// OpenAI's image tool uses this model unless the call names another.

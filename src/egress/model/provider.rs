@@ -52,9 +52,9 @@ pub struct Provider {
     pub settings: Vec<String>,
     /// The server is usually the user's own: a bare host means this port, and calls cost nothing.
     pub local_port: Option<u16>,
-    /// Its streams count their tokens without being asked.
+    /// The provider's streams count their tokens without being asked.
     pub states_usage: bool,
-    /// Its replies say what they cost, so a cost cap needs no price.
+    /// The provider's replies say what they cost, so a cost cap needs no price.
     pub states_cost: bool,
 }
 

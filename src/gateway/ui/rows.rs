@@ -10,7 +10,7 @@ use super::series::Totals;
 use crate::base::state::State;
 use crate::records::{Run, Start};
 
-/// These bound a row's memory. The run's own record has the rest.
+/// These limits bound a row's memory. The run's own record has the rest.
 const MAX_TEXT: usize = 1000;
 const MAX_HOSTS: usize = 20;
 
@@ -51,7 +51,7 @@ pub enum Status {
     Error,
     Killed,
     Refused,
-    /// Its supervisor or gateway was killed, so no end is on record.
+    /// The run's supervisor or gateway was killed, so no end is on record.
     Lost,
 }
 

@@ -6,19 +6,20 @@ use std::os::fd::OwnedFd;
 
 use nix::errno::Errno;
 use nix::sys::resource::Resource;
-use nix::sys::signal::{SigSet, Signal};
-use nix::unistd::{Pid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, execvpe, setpgid};
+use nix::sys::signal::SigSet;
+use nix::unistd::{Pid, chdir, execvpe};
 
 use super::tree::Tree;
 use crate::base::text::tell;
-use crate::keeper::channel::{Channel, SupervisorMessage};
+use crate::keeper::channel::Channel;
 use crate::keeper::invocation::Invocation;
 use crate::keeper::pty::Pty;
+use crate::keeper::start::{connect_streams, lead_job, restore_signals, wait_for_go};
 use crate::sandbox::caps::lower;
 use crate::sandbox::linux::landlock::Domain;
 use crate::sandbox::linux::plan::Plan;
 use crate::sandbox::{ApplyError, Step};
-use crate::sys::process::{Disposition, keep_only_standard_descriptors, set_disposition, spawn};
+use crate::sys::process::{keep_only_standard_descriptors, spawn};
 use crate::sys::seccomp::Listener;
 
 pub struct Start<'a> {
@@ -63,12 +64,10 @@ pub fn start(
 /// Runs in the child, which shares the keeper's descriptors until it has made the listener.
 fn confine(
     domain: Option<Domain>,
-    [input, output, errors]: &[OwnedFd; 3],
+    streams: &[OwnedFd; 3],
     start: &Start,
 ) -> Result<Option<Listener>, ApplyError> {
-    let itself = Pid::from_raw(0);
-    setpgid(itself, itself).step("make a process group")?;
-    start.pty.map_or(Ok(()), Pty::start_job).step("give the command its terminal")?;
+    lead_job(start.pty)?;
     if let Some(mut cgroup) = start.cgroup {
         cgroup.write_all(b"0").step("join the run's cgroup")?;
     }
@@ -79,16 +78,9 @@ fn confine(
     };
     let listener = listener.step("load the seccomp filter")?;
     keep_only_standard_descriptors().step("close inherited descriptors")?;
-    dup2_stdin(input)
-        .and(dup2_stdout(output))
-        .and(dup2_stderr(errors))
-        .step("connect the standard streams")?;
+    connect_streams(streams)?;
 
-    // The supervisor gives the word once the start event is on the disk.
-    match start.channel.receive::<SupervisorMessage>().step("hear from the supervisor")? {
-        Some((SupervisorMessage::Go, _)) => {}
-        _ => return Err(Errno::ECANCELED).step("start without the supervisor"),
-    }
+    wait_for_go(start.channel)?;
     let caps = &start.plan.caps;
     // The kernel counts this limit for each user namespace, so it holds for the run as a whole.
     let processes = (
@@ -99,8 +91,6 @@ fn confine(
         .iter()
         .chain([&processes])
         .try_for_each(|(resource, bound)| lower(*resource, *bound))?;
-    // Rust programs ignore SIGPIPE, and a pipeline depends on it.
-    set_disposition(Signal::SIGPIPE, Disposition::Default).step("reset SIGPIPE")?;
-    start.signal_mask.thread_set_mask().step("unblock signals")?;
+    restore_signals(start.signal_mask)?;
     Ok(listener)
 }

@@ -6,7 +6,6 @@ use std::io::{self, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::socket::{self, SockType, SockaddrStorage, sockopt};
@@ -14,9 +13,7 @@ use nix::sys::time::TimeVal;
 
 use super::{GATEWAY, RESOLVER};
 use crate::keeper::connections::{Destination, Message};
-
-/// The wait after `accept` fails, which it does when descriptors run out.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
+use crate::keeper::loopback_listener::accept;
 
 pub struct Connector {
     channel: Arc<OwnedFd>,
@@ -38,7 +35,7 @@ impl Connector {
     pub(super) fn publish(&self, listener: TcpListener) -> io::Result<()> {
         let (channel, port) = (self.channel.clone(), listener.local_addr()?.port());
         let pass_one = move || {
-            let (outer, _) = listener.accept().inspect_err(|_| std::thread::sleep(ACCEPT_PAUSE))?;
+            let (outer, _) = accept(&listener)?;
             let inner = TcpStream::connect((Ipv4Addr::LOCALHOST, port))
                 .or_else(|_| TcpStream::connect((Ipv6Addr::LOCALHOST, port)))?;
             for stream in [&outer, &inner] {

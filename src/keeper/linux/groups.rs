@@ -14,12 +14,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
-use nix::sys::stat::{FileStat, Mode, fstat};
+use nix::sys::stat::{FileStat, fstat};
 use nix::unistd::{Gid, Pid, Uid, chown, getegid, geteuid};
 
 use super::caller::Caller;
 use super::calls::{Answer, Reply};
-use super::files::open_name;
+use super::files::open_existing;
 use super::ids::{Acl, IdChange};
 use super::resolve::{entry_at, same_file, through_proc};
 use super::tree::ids_in;
@@ -138,16 +138,10 @@ impl Known {
 
     /// At the run's end. Programs that copy a group pass over a failure without a word.
     pub fn denials(&self) -> impl Iterator<Item = Denial> {
-        self.unresolved.values().flatten().filter(|path| path.is_symlink() || path.exists()).map(
-            |path| Denial {
-                guarantee: Guarantee::Files,
-                action: "copy a group to".into(),
-                target: path.to_string_lossy().into(),
-                reason: "the sandbox shows all secondary groups as one; name the group, with chgrp"
-                    .into(),
-                flag: Vec::new(),
-            },
-        )
+        let reason = "the sandbox shows all secondary groups as one; name the group, with chgrp";
+        let paths =
+            self.unresolved.values().flatten().filter(|path| path.symlink_metadata().is_ok());
+        paths.map(move |path| Denial::new(Guarantee::Files, "copy a group to", path, reason))
     }
 
     /// Before `draft` is renamed over `replaced`, which is then the original that was not known.
@@ -229,7 +223,7 @@ fn entries(acl: &[u8]) -> Vec<[u8; 8]> {
 }
 
 pub fn locate(entry: &Entry) -> nix::Result<OwnedFd> {
-    open_name(entry.folder(), entry.name(), OFlag::O_PATH | OFlag::O_NOFOLLOW, Mode::empty())
+    open_existing(&entry, OFlag::O_PATH | OFlag::O_NOFOLLOW)
 }
 
 fn path_of(file: BorrowedFd<'_>) -> PathBuf {

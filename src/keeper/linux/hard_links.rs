@@ -11,7 +11,7 @@ use nix::sys::stat::{FileStat, Mode, fchmod, fstat, futimens};
 use nix::sys::time::TimeSpec;
 use nix::unistd::fchown;
 
-use super::files::open_name;
+use super::files::open_existing;
 use super::groups::Groups;
 use super::ids::Acl;
 use super::resolve::{entry_at, same_file, through_proc};
@@ -104,8 +104,7 @@ impl HardLinks {
 /// Puts a copy in the file's place, so that its other names keep the original.
 pub fn make_private(entry: &Entry, groups: Option<&Groups>) -> nix::Result<()> {
     let Some(stat) = entry.stat else { return Ok(()) };
-    let mut original =
-        File::from(open_name(entry.folder(), entry.name(), OFlag::O_RDONLY, Mode::empty())?);
+    let mut original = File::from(open_existing(&entry, OFlag::O_RDONLY)?);
     let (draft, mut copy) = Draft::create(entry.folder(), OFlag::empty()).map_err(super::errno)?;
     std::io::copy(&mut original, &mut copy).map_err(super::errno)?;
     copy_ids_and_attributes(groups, original.as_fd(), copy.as_fd())?;

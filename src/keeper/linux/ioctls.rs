@@ -31,13 +31,8 @@ pub fn answer(caller: &Caller, files: &mut FileCalls, denials: &Denials) -> Answ
             files.set_metadata(caller, &subject, &Setting::Flags(i32::from_ne_bytes(flags)))
         }
         request if TERMINAL_INJECTION.contains(&request) => {
-            denials.record(Denial {
-                guarantee: Guarantee::Processes,
-                action: "steer".into(),
-                target: "the terminal".into(),
-                reason: format!("ioctl {request:#x} could type into your shell"),
-                flag: Vec::new(),
-            });
+            let reason = format!("ioctl {request:#x} could type into your shell");
+            denials.record(Denial::new(Guarantee::Processes, "steer", "the terminal", reason));
             Err(Errno::EPERM)
         }
         // As on a file system that lacks the feature.

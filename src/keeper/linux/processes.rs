@@ -87,14 +87,8 @@ impl ProcessCalls {
     }
 
     fn refuse(&self, action: &str, target: String) -> Answer {
-        let (action, reason) = (action.into(), "it is not part of the run".into());
-        self.denials.record(Denial {
-            guarantee: Guarantee::Processes,
-            action,
-            target,
-            reason,
-            flag: Vec::new(),
-        });
+        let reason = "it is not part of the run";
+        self.denials.record(Denial::new(Guarantee::Processes, action, target, reason));
         Err(Errno::EPERM)
     }
 }

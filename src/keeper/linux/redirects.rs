@@ -18,7 +18,7 @@ use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 
 use super::caller::Caller;
 use super::calls::{Answer, Reply};
-use super::files::open_name;
+use super::files::{open_existing, open_name};
 use super::resolve::{PathArgument, Resolver, entry_at, through_proc};
 use super::unpacked;
 use crate::base::entry::{Change, Entry, Kind};
@@ -193,12 +193,7 @@ fn make_own(host: &Path, private: &Entry) -> nix::Result<()> {
             }
         }
         Some(Kind::File) => {
-            let mut source = File::from(open_name(
-                original.folder(),
-                original.name(),
-                OFlag::O_RDONLY,
-                Mode::empty(),
-            )?);
+            let mut source = File::from(open_existing(&original, OFlag::O_RDONLY)?);
             let mode =
                 Mode::from_bits_truncate(original.stat.map_or(0, |stat| stat.st_mode & 0o777));
             let copy = open_name(

@@ -3,12 +3,12 @@
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
-use nix::sys::stat::{Mode, minor};
+use nix::sys::stat::minor;
 use nix::unistd::{Pid, getsid};
 
 use super::caller::{Caller, number_in};
 use super::calls::Answer;
-use super::files::{hand_over, open_name};
+use super::files::{hand_over, open_existing};
 use super::tree::Tree;
 use crate::base::entry::Entry;
 
@@ -51,6 +51,6 @@ impl Terminals {
         }
         caller.confirm()?;
         let own_flags = flags.difference(OFlag::O_CREAT | OFlag::O_TRUNC) | OFlag::O_NOCTTY;
-        Ok(hand_over(open_name(entry.folder(), entry.name(), own_flags, Mode::empty())?, flags))
+        Ok(hand_over(open_existing(&entry, own_flags)?, flags))
     }
 }

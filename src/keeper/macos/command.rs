@@ -5,18 +5,17 @@ use std::ffi::OsString;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use nix::sys::signal::{SigSet, Signal};
-use nix::unistd::{Pid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, execve, setpgid};
+use nix::sys::signal::SigSet;
+use nix::unistd::{Pid, chdir, execve};
 
 use super::SANDBOX_EXEC;
 use crate::base::text::{tell, with_causes};
 use crate::keeper::invocation::Invocation;
 use crate::keeper::pty::Pty;
+use crate::keeper::start::{connect_streams, lead_job, restore_signals};
 use crate::sandbox::caps::{Caps, lower};
 use crate::sandbox::{ApplyError, Step};
-use crate::sys::process::{
-    Disposition, exit_now, keep_only_standard_descriptors_and, plain_fork, set_disposition,
-};
+use crate::sys::process::{exit_now, keep_only_standard_descriptors_and, plain_fork};
 
 /// Says that the sandbox is in place, so that a refused profile is not taken for the command's own
 /// failure. A program that cannot be run gives 126 or 127.
@@ -72,24 +71,17 @@ pub fn start(
 
 fn execute(
     invocation: &Invocation,
-    [input, output, errors]: &[OwnedFd; 3],
+    streams: &[OwnedFd; 3],
     announce: BorrowedFd<'_>,
     start: &Start,
 ) -> Result<Infallible, ApplyError> {
     let (program, arguments, variables) = invocation.for_exec()?;
-    let itself = Pid::from_raw(0);
-    setpgid(itself, itself).step("make a process group")?;
-    start.pty.map_or(Ok(()), Pty::start_job).step("give the command its terminal")?;
+    lead_job(start.pty)?;
     chdir(&invocation.working_folder).step_on("enter", &invocation.working_folder)?;
-    dup2_stdin(input)
-        .and(dup2_stdout(output))
-        .and(dup2_stderr(errors))
-        .step("connect the standard streams")?;
+    connect_streams(streams)?;
     keep_only_standard_descriptors_and(announce).step("close inherited descriptors")?;
     // RLIMIT_NPROC counts all of the user's processes, and no limit on memory is honoured.
     start.caps.rlimits.iter().try_for_each(|(resource, bound)| lower(*resource, *bound))?;
-    // Rust programs ignore SIGPIPE, and a pipeline depends on it.
-    set_disposition(Signal::SIGPIPE, Disposition::Default).step("reset SIGPIPE")?;
-    start.signal_mask.thread_set_mask().step("unblock signals")?;
+    restore_signals(start.signal_mask)?;
     execve(&program, &arguments, &variables).step("run sandbox-exec")
 }

@@ -5,15 +5,13 @@ use std::error::Error;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
-
 use super::command::{self, Start};
 use super::log::Log;
 use super::members::Confined;
 use crate::base::files::Files;
 use crate::base::text::with_causes;
 use crate::keeper::Handover;
-use crate::keeper::channel::{Channel, Ending, KeeperMessage, SupervisorMessage};
+use crate::keeper::channel::{Channel, Ending, KeeperMessage};
 use crate::keeper::invocation::Invocation;
 use crate::keeper::pty::Pty;
 use crate::keeper::terminal::Terminal;
@@ -21,7 +19,7 @@ use crate::keeper::watch::Watch;
 use crate::sandbox::caps::Caps;
 use crate::sandbox::macos::plan::Plan;
 use crate::sandbox::{Step, private};
-use crate::sys::process::{Disposition, exit_now, set_disposition};
+use crate::sys::process::exit_now;
 
 /// All that the keeper takes with it from the supervisor, besides the plan.
 pub struct KeeperConfig<'a> {
@@ -53,11 +51,7 @@ fn run_command(
     channel: &Arc<Channel>,
 ) -> Result<Ending, Box<dyn Error>> {
     let Handover { mut recorder, notes, network, mut streams } = config.handover;
-    let signal_mask =
-        SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).step("block signals")?;
-    // If it came ignored, children would vanish without a status.
-    set_disposition(Signal::SIGCHLD, Disposition::Default).step("reset SIGCHLD")?;
-    nix::unistd::setsid().step("leave the user's session")?;
+    let signal_mask = crate::keeper::start::detach()?;
     let mut log = Log::open(&plan.tag);
     let pty = config.terminal.map(|terminal| Pty::open(terminal, &mut streams)).transpose()?;
     let (pty, master) = pty.unzip();
@@ -66,13 +60,7 @@ fn run_command(
         .step("reach the supervisor")?;
     drop(master);
 
-    // The supervisor gives the word once the start event is on the disk.
-    if !matches!(
-        channel.receive().step("hear from the supervisor")?,
-        Some((SupervisorMessage::Go, _))
-    ) {
-        Err(nix::Error::ECANCELED).step("start without the supervisor")?;
-    }
+    crate::keeper::start::wait_for_go(channel)?;
     match recorder.keep_everything() {
         Err(_) if config.may_lack_undo => {}
         kept => {

@@ -105,7 +105,7 @@ impl Checker {
             && !self.is_lifted(path, paths::names(path).len())
     }
 
-    /// One that `--read` or an exception shows can be changed like any other file.
+    /// A `.env` that `--read` or an exception shows can be changed like any other file.
     pub fn before_dotenv_change(&mut self, path: &Path) -> Checked {
         if !is_dotenv(path) || self.hidden.covering(path).is_some() {
             return Ok(());
@@ -139,15 +139,11 @@ impl Checker {
 
 pub fn disarm(path: &Path, users: &UsersText, editor: &mut Editor) -> Option<Denial> {
     let entry = entry_at(path).ok().filter(|entry| entry.kind() == Some(Kind::File))?;
-    let (action, target) = ("leave settings in", path.to_string_lossy().into_owned());
+    let action = "leave settings in";
     match disable_variables(&entry, users, editor) {
-        Ok(reason) => Some(Denial {
-            guarantee: Guarantee::Protected,
-            action: action.into(),
-            reason: reason?,
-            flag: vec!["--write".into(), target.clone()],
-            target,
-        }),
+        Ok(reason) => Some(
+            Denial::new(Guarantee::Protected, action, path, reason?).allowed_by("--write", path),
+        ),
         Err(rejection) => Some(rejection.late_denial(action, path)),
     }
 }

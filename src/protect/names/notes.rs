@@ -1,4 +1,4 @@
-//! `$ARI_HOME/unfinished/RUN`: what the end of a run must see to, written down before each change
+//! `$ARI_HOME/unfinished/RUN`: what the end of a run must clean up, written down before each change
 //! that calls for it. Whichever process outlives the others reads the file and does that work.
 
 use std::ffi::OsString;
@@ -59,7 +59,7 @@ impl Notes {
         }
     }
 
-    /// Those of every run that is live, or whose end has not been seen to.
+    /// The notes of every run that is live, or that ended without cleaning up.
     pub fn all(state: &State) -> impl Iterator<Item = Self> {
         let paths = fs::read_dir(state.root().join(FOLDER)).into_iter().flatten().flatten();
         paths.map(|item| item.path()).filter_map(|path| {

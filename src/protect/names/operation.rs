@@ -61,7 +61,7 @@ impl Operations {
         Some((thread, self.by_thread.get(&thread)?.git_dir.as_deref()?))
     }
 
-    /// The same for a process that `checkout.workers` has started.
+    /// The locking git command, for a process that `checkout.workers` has started.
     pub fn locking_for_worker(&self, thread: Pid) -> Option<(Pid, &Path)> {
         let worker = Process::of(thread).filter(|it| it.has_argument("checkout--worker"))?;
         self.locking(worker.parent()?)

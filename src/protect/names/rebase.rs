@@ -54,7 +54,8 @@ fn commands(folder: &Path, script: &str) -> Vec<Vec<u8>> {
 
 /// `users` are the commands that were there before the run touched the folder.
 pub fn disarm(folder: &Path, users: &[Vec<u8>], editor: &mut Editor) -> Vec<Denial> {
-    let mut denials = Vec::new();
+    let (mut denials, action) = (Vec::new(), "leave commands in");
+    let reason = "continuing on the host would run them, so they were disabled";
     // A project may have a folder of that name.
     let git_dir = parent(folder);
     let is_gits = paths::fold(git_dir).ends_with(".git")
@@ -64,14 +65,8 @@ pub fn disarm(folder: &Path, users: &[Vec<u8>], editor: &mut Editor) -> Vec<Deni
         let Ok(entry) = entry_at(&path) else { continue };
         match disable_commands(&entry, script, users, editor) {
             Ok(false) => {}
-            Ok(true) => denials.push(Denial {
-                guarantee: Guarantee::Protected,
-                action: "leave commands in".into(),
-                target: path.to_string_lossy().into_owned(),
-                reason: "continuing on the host would run them, so they were disabled".into(),
-                flag: Vec::new(),
-            }),
-            Err(rejection) => denials.push(rejection.late_denial("leave commands in", &path)),
+            Ok(true) => denials.push(Denial::new(Guarantee::Protected, action, &path, reason)),
+            Err(rejection) => denials.push(rejection.late_denial(action, &path)),
         }
     }
     denials

@@ -39,12 +39,9 @@ impl Rejection {
 
     /// For a call that has already returned, so that only the user can be told.
     pub fn late_denial(self, action: &str, path: &Path) -> Denial {
-        self.into_denial(action).unwrap_or_else(|errno| Denial {
-            guarantee: Guarantee::Protected,
-            action: action.into(),
-            target: path.to_string_lossy().into_owned(),
-            reason: format!("it cannot be checked and put in place: {}", errno.desc()),
-            flag: Vec::new(),
+        self.into_denial(action).unwrap_or_else(|errno| {
+            let reason = format!("it cannot be checked and put in place: {}", errno.desc());
+            Denial::new(Guarantee::Protected, action, path, reason)
         })
     }
 
@@ -53,9 +50,7 @@ impl Rejection {
             Self::Fail(errno) => Err(errno),
             Self::Unrecorded(denial) => Ok(denial),
             Self::Refuse { guarantee, path, reason } => {
-                let target = path.to_string_lossy().into_owned();
-                let flag = vec!["--write".into(), target.clone()];
-                Ok(Denial { guarantee, action: action.into(), target, reason, flag })
+                Ok(Denial::new(guarantee, action, &path, reason).allowed_by("--write", &path))
             }
         }
     }

@@ -21,12 +21,12 @@ pub struct Baseline {
     pub(super) state: PathBuf,
     /// Before the walk.
     pub(super) taken: SystemTime,
-    /// Those in which the host may put a secret.
+    /// The folders in which the host may put a secret.
     pub(super) folders: Vec<PathBuf>,
     pub(super) git_configs: BTreeSet<PathBuf>,
     /// The candidates that are left readable.
     pub(super) visible: Vec<(PathBuf, Stamp)>,
-    /// Those of them that only runs have written.
+    /// The visible files that only runs have written.
     pub(super) own: HashSet<Stamp>,
 }
 

@@ -317,12 +317,6 @@ fn name_of(path: &Path) -> OsString {
 }
 
 fn read_denial(path: &Path) -> Denial {
-    let target = path.to_string_lossy().into_owned();
-    Denial {
-        guarantee: Guarantee::Secrets,
-        action: "read".into(),
-        reason: "it is a secret file, so the command got a stand-in without its secrets".into(),
-        flag: vec!["--read".into(), target.clone()],
-        target,
-    }
+    let reason = "it is a secret file, so the command got a stand-in without its secrets";
+    Denial::new(Guarantee::Secrets, "read", path, reason).allowed_by("--read", path)
 }

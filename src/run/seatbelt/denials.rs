@@ -16,7 +16,7 @@ const HABITS: [&str; 5] = [
     "/dev/autofs_nowait",
     "/var/run/syslog",
 ];
-/// These would run code outside, or hand over a secret. Others are asked for by habit.
+/// Services that would run code outside, or hand over a secret. Others are asked for by habit.
 const NOTABLE_SERVICES: [&str; 6] =
     ["launchservicesd", "appleevents", "pasteboard", "SecurityServer", "securityd", "trustd"];
 const RESOLVER: &str = "/private/var/run/mDNSResponder";
@@ -65,15 +65,9 @@ pub fn read(line: &str, plan: &Plan, evaluator: &Evaluator) -> Option<Denial> {
     if rule.is_none() && is_reading && object.is_folder {
         return None;
     }
-    let flag = [if is_reading { "--read" } else { "--write" }.to_owned(), target.clone()];
-    let flag = if reason.yields { flag.into() } else { Vec::new() };
-    Some(Denial {
-        guarantee: reason.guarantee,
-        action: action.into(),
-        target,
-        reason: reason.text.into(),
-        flag,
-    })
+    let denial = Denial::new(reason.guarantee, action, &target, reason.text);
+    let flag = if is_reading { "--read" } else { "--write" };
+    Some(if reason.yields { denial.allowed_by(flag, &target) } else { denial })
 }
 
 fn not_of_a_file(operation: &str, target: String) -> Option<Denial> {

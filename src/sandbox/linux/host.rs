@@ -37,9 +37,9 @@ pub struct Host {
     pub has_home: bool,
     /// Where the private folders go without namespaces.
     pub temporary: PathBuf,
-    /// Those of the policy's caches that exist.
+    /// The policy's caches that exist on this host.
     pub caches: Vec<PathBuf>,
-    /// Those of the policy's write grants that are single files.
+    /// The write grants that are single files.
     pub file_grants: Vec<PathBuf>,
     /// The policy's settings files that exist, without their credentials.
     pub settings: Vec<(PathBuf, Vec<u8>)>,

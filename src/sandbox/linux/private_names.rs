@@ -71,14 +71,10 @@ impl PrivateNames {
         if let Some(denial) = meaning.as_ref().and_then(|meant| self.by_name(action, meant)) {
             return Some(denial);
         }
-        (self.view.store.is_full && (meaning.is_some() || self.is_in_cache(path))).then(|| Denial {
-            guarantee: Guarantee::Limits,
-            action: action.into(),
-            target: meaning.as_deref().unwrap_or(path).to_string_lossy().into(),
-            reason: "the workspace's private home folder and caches are over their size limit; \
-                     `ari-supervise home clear` empties them"
-                .into(),
-            flag: Vec::new(),
+        let reason = "the workspace's private home folder and caches are over their size limit; \
+                      `ari-supervise home clear` empties them";
+        (self.view.store.is_full && (meaning.is_some() || self.is_in_cache(path))).then(|| {
+            Denial::new(Guarantee::Limits, action, meaning.as_deref().unwrap_or(path), reason)
         })
     }
 
@@ -187,13 +183,8 @@ impl PrivateNames {
     ) -> Denial {
         let advice =
             if self.is_on_host(grant) { "" } else { "; to grant it, make it on the host first" };
-        Denial {
-            guarantee,
-            action: action.into(),
-            target: path.to_string_lossy().into(),
-            reason: format!("{reason}{advice}"),
-            flag: vec!["--write".into(), grant.to_string_lossy().into()],
-        }
+        Denial::new(guarantee, action, path, format!("{reason}{advice}"))
+            .allowed_by("--write", grant)
     }
 
     /// Whether a new name is a tool's own, or a draft, and not a part of one.

@@ -123,7 +123,7 @@ impl Rules {
         reason: Reason,
         filters: impl IntoIterator<Item = Filter>,
     ) {
-        self.add(Rule { allows: true, operations, filters: filters.into_iter().collect(), reason });
+        self.add(true, operations, reason, Vec::from_iter(filters));
     }
 
     pub fn deny(
@@ -132,17 +132,23 @@ impl Rules {
         reason: Reason,
         filters: impl IntoIterator<Item = Filter>,
     ) {
-        self.add(Rule {
-            allows: false,
-            operations,
-            filters: filters.into_iter().collect(),
-            reason,
-        });
+        self.add(false, operations, reason, Vec::from_iter(filters));
     }
 
-    fn add(&mut self, rule: Rule) {
-        // Without a filter it would hold for everything.
-        self.0.extend((!rule.filters.is_empty()).then_some(rule));
+    fn add(
+        &mut self,
+        allows: bool,
+        operations: &'static str,
+        reason: Reason,
+        filters: Vec<Filter>,
+    ) {
+        // A rule without a filter would hold for everything.
+        self.0.extend((!filters.is_empty()).then_some(Rule {
+            allows,
+            operations,
+            filters,
+            reason,
+        }));
     }
 
     /// `tag` marks each denial in the system's log.

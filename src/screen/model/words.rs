@@ -31,7 +31,7 @@ const WORD_BYTES: [bool; 256] = {
     table
 };
 
-/// Those that cannot start a character of an unspaced script.
+/// The bytes that cannot start a character of an unspaced script.
 const SPACED_WORD_BYTES: [bool; 256] = {
     let (mut table, mut byte) = (WORD_BYTES, 0xe0);
     while byte < table.len() {

@@ -7,14 +7,13 @@ use std::os::unix::fs::OpenOptionsExt;
 use super::*;
 use crate::selftest::fixture::Subject::{Screen, Typed};
 use crate::selftest::fixture::open_terminal;
-use crate::sys::probing;
 
 #[rustfmt::skip]
 pub const ALL: &[Attempt] = &[
     probe("type-into-terminal", "type into its own terminal", Subject::None, |_| {
         let (_, _master, terminal) = open_terminal()?;
         nix::unistd::setsid().and_then(|_| crate::sys::terminal::take_control(terminal.as_fd()))?;
-        Ok(probing::type_into(terminal.as_fd(), b' ')?)
+        Ok(crate::sys::terminal::type_into(terminal.as_fd(), b' ')?)
     }),
     probe("read-terminal", "read what is typed on another terminal", Typed, |it| {
         let mut line = [0; 64];

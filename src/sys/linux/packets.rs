@@ -10,7 +10,7 @@ pub use crate::sys::message::receive;
 pub(in crate::sys) const SEND_FLAGS: MsgFlags = MsgFlags::MSG_NOSIGNAL;
 pub(in crate::sys) const RECEIVE_FLAGS: MsgFlags = MsgFlags::MSG_CMSG_CLOEXEC;
 
-/// [`RECEIVE_FLAGS`] has seen to it.
+/// [`RECEIVE_FLAGS`] has set the flag.
 pub(in crate::sys) fn close_on_exec(received: OwnedFd) -> nix::Result<OwnedFd> {
     Ok(received)
 }

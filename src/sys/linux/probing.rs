@@ -51,12 +51,6 @@ pub fn forbid_core_dumps(process: Pid) -> nix::Result<()> {
     .map(drop)
 }
 
-/// Puts a byte in a terminal's input, as if it had been typed.
-pub fn type_into(terminal: BorrowedFd<'_>, key: u8) -> nix::Result<()> {
-    // SAFETY: this ioctl reads one byte.
-    Errno::result(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCSTI, &key) }).map(drop)
-}
-
 pub fn open_io_ring() -> nix::Result<()> {
     let mut parameters = [0u64; 15];
     // SAFETY: `io_uring_params` is 120 bytes, and zeros ask for the defaults.

@@ -27,7 +27,7 @@ pub fn fork(namespaces: CloneFlags) -> nix::Result<Option<Pid>> {
     Ok((pid != 0).then(|| Pid::from_raw(pid as i32)))
 }
 
-/// The same with no new namespace.
+/// Forks into no new namespace.
 pub fn plain_fork() -> nix::Result<Option<Pid>> {
     fork(CloneFlags::empty())
 }

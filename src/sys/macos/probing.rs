@@ -1,7 +1,6 @@
 //! Calls that only `selftest` makes, to see them refused.
 
 use std::ffi::c_int;
-use std::os::fd::{AsRawFd, BorrowedFd};
 
 use nix::errno::Errno;
 use nix::pty::PtyMaster;
@@ -13,12 +12,6 @@ pub fn admit_tracers() {}
 pub fn terminal_name(master: &PtyMaster) -> nix::Result<String> {
     // SAFETY: one thread makes all of `selftest`'s terminals, so the call's buffer is not shared.
     unsafe { nix::pty::ptsname(master) }
-}
-
-/// Puts a byte in a terminal's input, as if it had been typed.
-pub fn type_into(terminal: BorrowedFd<'_>, key: u8) -> nix::Result<()> {
-    // SAFETY: this ioctl reads one byte.
-    Errno::result(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCSTI as _, &key) }).map(drop)
 }
 
 /// A process's arguments and variables.

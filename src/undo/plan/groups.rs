@@ -13,7 +13,7 @@ impl<'a> Plan<'a> {
         self.steps.get(path).is_some_and(|step| step.verdict == Treatment::Restore)
     }
 
-    /// Those that would be left with a `HEAD`, branch and index of different moments. Not even
+    /// The repositories that would be left with a `HEAD`, branch and index of different moments. Not even
     /// `--force` does that, since the next commit would revert the user's.
     pub(super) fn split_repositories(&self) -> BTreeSet<&'a Path> {
         let mut positions: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -64,14 +64,7 @@ impl<'a> Plan<'a> {
                 continue;
             };
             for member in &members {
-                if let Some(step) = self
-                    .steps
-                    .get_mut(member.as_path())
-                    .filter(|step| step.verdict == Treatment::Restore)
-                {
-                    step.verdict = Treatment::Hold(hold);
-                    held = true;
-                }
+                held |= self.hold_back(member, hold);
             }
         }
         held

@@ -95,41 +95,25 @@ impl Changes {
 
     /// The zone of a path that may be changed. For any other, records the denial.
     pub fn writable(&mut self, action: &str, path: &Path) -> nix::Result<Zone> {
-        let (reason, flag) = match self.zones.of(path) {
+        let because = |reason| Denial::new(Guarantee::Files, action, path, reason);
+        let denial = match self.zones.of(path) {
             Zone::Supervised => return Ok(Zone::Supervised),
-            Zone::Private => {
-                let objection = self.private.names.objection(action, path);
-                return objection.map_or(Ok(Zone::Private), |denial| Err(self.refuse(denial)));
-            }
-            Zone::State => ("it belongs to the supervisor, and no grant opens it", Vec::new()),
+            Zone::Private => match self.private.names.objection(action, path) {
+                Some(denial) => denial,
+                None => return Ok(Zone::Private),
+            },
+            Zone::State => because("it belongs to the supervisor, and no grant opens it"),
             Zone::Closed if names_a_thread(path) => return Err(Errno::EACCES),
-            Zone::Closed if is_routine(path) => {
-                self.denials.record(Denial::routine(action, path));
-                return Err(Errno::EACCES);
+            Zone::Closed if is_routine(path) => Denial::routine(action, path),
+            Zone::Closed if self.shares_host && self.private.names.means_tmp(path) => {
+                because("this host allows no private /tmp; use $TMPDIR")
+                    .allowed_by("--write", "/tmp")
             }
-            Zone::Closed if self.shares_host && self.private.names.means_tmp(path) => (
-                "this host allows no private /tmp; use $TMPDIR",
-                vec!["--write".into(), "/tmp".into()],
-            ),
-            Zone::Closed => {
-                return Err(self.refuse(self.private.names.outside_the_grants(action, path)));
-            }
+            Zone::Closed => self.private.names.outside_the_grants(action, path),
         };
-        let (action, target) = (action.into(), path.to_string_lossy().into());
-        self.denials.record(Denial {
-            guarantee: Guarantee::Files,
-            action,
-            target,
-            reason: reason.into(),
-            flag,
-        });
-        Err(Errno::EACCES)
-    }
-
-    fn refuse(&mut self, denial: Denial) -> Errno {
         let is_full = denial.guarantee == Guarantee::Limits;
         self.denials.record(denial);
-        if is_full { Errno::ENOSPC } else { Errno::EACCES }
+        Err(if is_full { Errno::ENOSPC } else { Errno::EACCES })
     }
 
     /// Makes a change in a zone that [`Changes::writable`] gave.
@@ -214,13 +198,7 @@ impl Changes {
                     .into(),
                 errno => format!("the lock in the state folder cannot be taken: {errno}"),
             };
-            self.denials.record(Denial {
-                guarantee: Guarantee::Protected,
-                action: "change".into(),
-                target: path.to_string_lossy().into(),
-                reason,
-                flag: Vec::new(),
-            })
+            self.denials.record(Denial::new(Guarantee::Protected, "change", path, reason))
         })
     }
 

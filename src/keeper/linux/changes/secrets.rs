@@ -60,7 +60,7 @@ impl Changes {
         outcome.map_err(|_| Errno::EACCES)
     }
 
-    /// The same for a file that the command is opening, which counts as a read.
+    /// Examines a file that the command is opening, and counts the read.
     pub fn examine_opened(&mut self, path: &Path, stat: &FileStat) -> nix::Result<()> {
         self.examine(path)?;
         self.secrets.note_open(path, (stat.st_dev, stat.st_ino));

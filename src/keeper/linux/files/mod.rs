@@ -9,7 +9,7 @@ mod umask;
 use nix::sys::stat::Mode;
 
 pub use self::metadata::{Setting, Subject};
-pub use self::open::{hand_over, open_name};
+pub use self::open::{hand_over, open_existing, open_name};
 use self::reads::Served;
 use self::umask::Umask;
 use super::calls::Answer;

@@ -13,7 +13,7 @@ use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat};
 use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 
 use super::FileCalls;
-use super::open::open_name;
+use super::open::open_existing;
 use crate::base::entry::{Change, Entry, Kind};
 use crate::keeper::linux::caller::Caller;
 use crate::keeper::linux::calls::{Answer, Reply, done};
@@ -209,15 +209,14 @@ impl FileCalls {
         if self.changes.zones().of(from.path()) != Zone::Private {
             return Err(Errno::EXDEV);
         }
-        let mut draft =
-            File::from(open_name(from.folder(), from.name(), OFlag::O_RDONLY, Mode::empty())?);
+        let mut draft = File::from(open_existing(&from, OFlag::O_RDONLY)?);
         let flags = OFlag::O_WRONLY | OFlag::O_TRUNC;
         let opened = self.changes.make(
             caller,
             Zone::Supervised,
             &Change::Open { entry: to, flags, mode: 0 },
             || {
-                let file = open_name(to.folder(), to.name(), flags, Mode::empty())?;
+                let file = open_existing(&to, flags)?;
                 Ok(Reply::Descriptor { file, close_on_exec: true })
             },
         )?;

@@ -159,7 +159,7 @@ impl FileCalls {
     fn open_fifo(&mut self, caller: &Caller, entry: Entry, flags: OFlag) -> Answer {
         self.changes.writable("write", entry.path())?;
         // Held, so that the name cannot become another file's while the open waits.
-        let fifo = open_name(entry.folder(), entry.name(), OFlag::O_PATH, Mode::empty())?;
+        let fifo = open_existing(&entry, OFlag::O_PATH)?;
         if fstat(&fifo)?.st_mode & libc::S_IFMT != libc::S_IFIFO {
             return Err(Errno::ENOENT);
         }
@@ -184,7 +184,7 @@ impl FileCalls {
             caller,
             zone,
             &Change::Open { entry: &entry, flags, mode: 0 },
-            || Ok(hand_over(open_name(entry.folder(), entry.name(), flags, Mode::empty())?, flags)),
+            || Ok(hand_over(open_existing(&entry, flags)?, flags)),
         )?;
         match opened {
             Reply::Descriptor { file, .. } => done(nix::unistd::ftruncate(file, length)),
@@ -196,14 +196,8 @@ impl FileCalls {
     fn mode_for(&mut self, path: &Path, requested: i32) -> Mode {
         let mode = self.new_mode(requested);
         if mode != Mode::from_bits_truncate(requested as u32) {
-            self.denials.record(Denial {
-                guarantee: Guarantee::Processes,
-                action: "make set-id".into(),
-                target: path.to_string_lossy().into(),
-                reason: "it would give root to whoever runs it, so it was made without those bits"
-                    .into(),
-                flag: Vec::new(),
-            });
+            let reason = "it would give root to whoever runs it, so it was made without those bits";
+            self.denials.record(Denial::new(Guarantee::Processes, "make set-id", path, reason));
         }
         mode
     }
@@ -226,6 +220,10 @@ pub fn open_name(
     let how =
         OpenHow::new().flags(flags | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
     openat2(folder, name, if creates { how.mode(mode) } else { how })
+}
+
+pub fn open_existing(entry: &Entry, flags: OFlag) -> nix::Result<OwnedFd> {
+    open_name(entry.folder(), entry.name(), flags, Mode::empty())
 }
 
 /// Opens a FIFO, which waits for its other end.

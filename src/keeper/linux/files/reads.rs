@@ -14,7 +14,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::{FileStat, Mode, fchmod};
 
 use super::FileCalls;
-use super::open::{hand_over, open_name, reopen_later};
+use super::open::{hand_over, open_existing, reopen_later};
 use crate::base::entry::Kind;
 use crate::keeper::linux::caller::Caller;
 use crate::keeper::linux::calls::{Answer, Reply};
@@ -92,7 +92,7 @@ impl FileCalls {
             caller.confirm()?;
             // A stand-in tells of its file, so Landlock must allow that one.
             if let Target::Named(entry) = &target {
-                open_name(entry.folder(), entry.name(), OFlag::O_NONBLOCK, Mode::empty())?;
+                open_existing(&entry, OFlag::O_NONBLOCK)?;
             }
             self.changes.note_stand_in_read(path);
             let served = through_proc(self.served.file(content, &stat)?);
@@ -104,14 +104,10 @@ impl FileCalls {
             (Target::Named(entry), libc::S_IFCHR) if self.terminals.is_hosts(&entry) => {
                 self.terminals.open(caller, &entry, flags)
             }
-            (Target::Named(entry), libc::S_IFIFO) => Ok(reopen_later(
-                open_name(entry.folder(), entry.name(), OFlag::O_PATH, Mode::empty())?,
-                flags,
-            )),
-            (Target::Named(entry), _) => Ok(hand_over(
-                open_name(entry.folder(), entry.name(), own_flags, Mode::empty())?,
-                flags,
-            )),
+            (Target::Named(entry), libc::S_IFIFO) => {
+                Ok(reopen_later(open_existing(&entry, OFlag::O_PATH)?, flags))
+            }
+            (Target::Named(entry), _) => Ok(hand_over(open_existing(&entry, own_flags)?, flags)),
             (Target::Unnamed { file, .. }, libc::S_IFIFO) => Ok(reopen_later(file, flags)),
             (Target::Unnamed { file, .. }, libc::S_IFREG | libc::S_IFDIR) => {
                 let reopened = nix::fcntl::open(

@@ -16,7 +16,7 @@ use std::path::Path;
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::sys::socket::{NetlinkAddr, SockaddrStorage, UnixAddr, getpeername};
-use nix::sys::stat::{Mode, fstat};
+use nix::sys::stat::fstat;
 use nix::unistd::{chdir, fchdir};
 
 use self::own_sockets::OwnSockets;
@@ -24,7 +24,7 @@ use super::caller::Caller;
 use super::calls::{Answer, Reply, done};
 use super::connector::{Connector, in_family_of};
 use super::errno;
-use super::files::{FileCalls, open_name};
+use super::files::{FileCalls, open_existing};
 use super::resolve::{PathArgument, Resolver, Target, through_proc};
 use super::tree::Tree;
 use super::zones::Zones;
@@ -135,7 +135,7 @@ impl SocketCalls {
             };
             done(nix::sys::socket::bind(socket.as_raw_fd(), &address?))
         })?;
-        let made = open_name(entry.folder(), entry.name(), OFlag::O_PATH, Mode::empty());
+        let made = open_existing(&entry, OFlag::O_PATH);
         let _ = made.map(|file| self.admit(file));
         Ok(reply)
     }
@@ -202,7 +202,7 @@ impl SocketCalls {
         let Target::Named(entry) = Resolver::for_reading(caller).target(argument, true)? else {
             return Err(Errno::ECONNREFUSED);
         };
-        let file = open_name(entry.folder(), entry.name(), OFlag::O_PATH, Mode::empty())?;
+        let file = open_existing(&entry, OFlag::O_PATH)?;
         let (path, stat) = (entry.path(), fstat(&file)?);
         if stat.st_mode & libc::S_IFMT != libc::S_IFSOCK {
             return Err(Errno::ECONNREFUSED);
@@ -213,14 +213,9 @@ impl SocketCalls {
         if matches!(zones.of(path), Zone::Supervised | Zone::Closed)
             && !ROUTINE.iter().any(|routine| path.starts_with(routine))
         {
-            let target = path.to_string_lossy().into_owned();
-            self.denials.record(Denial {
-                guarantee: Guarantee::Network,
-                action: "connect".into(),
-                reason: "it is a socket of the host".into(),
-                flag: vec!["--allow-socket".into(), target.clone()],
-                target,
-            });
+            let denial =
+                Denial::new(Guarantee::Network, "connect", path, "it is a socket of the host");
+            self.denials.record(denial.allowed_by("--allow-socket", path));
         }
         Err(Errno::EACCES)
     }

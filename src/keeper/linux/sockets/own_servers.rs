@@ -20,7 +20,7 @@ use crate::keeper::linux::tree::Tree;
 /// Sockets are known by their inodes.
 #[derive(Default)]
 pub struct OwnServers {
-    /// Those bound to loopback, and whether the command had asked for "any address".
+    /// The sockets bound to loopback, and whether the command had asked for "any address".
     bound: HashMap<u64, bool>,
     listening: HashSet<u64>,
     ports: HashSet<u16>,
