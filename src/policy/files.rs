@@ -217,15 +217,15 @@ impl Grants<'_> {
 
     /// A program that the user named, with all that it needs in order to start.
     pub fn add_tool(&mut self, program: &Path) {
-        let is_known = |path: &Path| {
-            is_within(path, &self.files.tools) && !path.starts_with(&self.files.home)
-                || is_within(path, &self.files.write)
-                || path.starts_with(&self.files.workspace)
-        };
+        let Ok(real) = self.real(program) else { return };
+        let Files { tools, home, write, workspace, .. } = &self.files;
+        let is_systems = is_within(&real, tools) && !real.starts_with(home);
         // What an agent may have written must not choose what is granted.
-        let real = self.links.resolve(program).ok().filter(|real| !is_known(real));
-        self.add_installation(program);
-        let Some(real) = real else { return };
+        let is_changeable = is_within(&real, write) || real.starts_with(workspace);
+        self.add_real_installation(real.clone());
+        if is_systems || is_changeable {
+            return;
+        }
         if let Some(interpreter) = program::interpreter(&real) {
             self.add_tools(program::libraries(
                 interpreter.parent().unwrap_or(&interpreter),
@@ -234,12 +234,18 @@ impl Grants<'_> {
             self.add_installation(&interpreter);
         }
         // Told only by its shape, so it is searched for secret files.
-        let bundle = program::bundle(&real).filter(|it| !self.files.home.starts_with(it));
+        let bundle = program::bundle(&real)
+            .filter(|it| !self.files.home.starts_with(it) && !is_within(it, &self.files.tools));
         self.files.read.extend(bundle.and_then(|bundle| self.links.resolve(&bundle).ok()));
     }
 
     fn add_installation(&mut self, program: &Path) {
-        let Ok(real) = self.real(program) else { return };
+        if let Ok(real) = self.real(program) {
+            self.add_real_installation(real);
+        }
+    }
+
+    fn add_real_installation(&mut self, real: PathBuf) {
         if is_within(&real, &self.files.tools) || !real.is_file() {
             return;
         }

@@ -58,3 +58,12 @@ fn a_script_brings_the_interpreter_that_it_names() {
     assert_eq!(fx.plain("./own").stdout, "loaded\n");
     assert_eq!(fx.ari(&["run", "--", "./own"]).stdout, "");
 }
+
+#[test]
+fn a_version_managers_toolchain_is_not_searched_for_secret_files() {
+    let fx = Fixture::new();
+    let sample = write(fx.home.join(".pyenv/versions/3.11/lib/test/.env"), "A=sample");
+    let text = format!("#!/bin/sh\ncat {}", sample.display());
+    let program = script(fx.home.join(".pyenv/versions/3.11/bin/python"), &text);
+    assert_eq!(fx.ari(&["run", "--", program.to_str().unwrap()]).ok().stdout, "A=sample");
+}
