@@ -5,6 +5,7 @@
 compile_error!("ari-supervise runs on Linux and macOS");
 
 pub mod agent;
+pub mod approvals;
 pub mod audit;
 pub mod base;
 pub mod cli;

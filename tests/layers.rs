@@ -18,7 +18,7 @@ const LAYERS: &[&[&str]] = &[
     &["run"],
     &["egress", "undo"],
     &["audit", "records"],
-    &["screen"],
+    &["approvals", "screen"],
     &["keeper"],
     &["weaken"],
     &["sandbox"],

@@ -46,6 +46,7 @@ pub const MAX_DENIALS: usize = 1000;
 
 const ROUTINE: &str =
     "it is outside the write grants; programs try this by themselves and do without";
+const UNREAD: &str = "it is outside the grants";
 /// How many folders' routine denials are listed.
 const MAX_ROUTINE: usize = 100;
 
@@ -70,8 +71,14 @@ impl Denial {
         Self::new(Guarantee::Files, action, path, ROUTINE)
     }
 
+    /// A read that `grant` would allow. It counts as routine, since programs look at much.
+    pub fn unread(path: &Path, grant: &Path) -> Self {
+        let flag = vec!["--read".into(), grant.to_string_lossy().into()];
+        Self { reason: UNREAD.into(), flag, ..Self::routine("read", path) }
+    }
+
     pub fn is_routine(&self) -> bool {
-        self.reason == ROUTINE
+        self.reason == ROUTINE || self.reason == UNREAD
     }
 }
 
@@ -92,7 +99,10 @@ impl DenialQuota {
         if denial.is_routine() {
             let folder = denial.target.rsplit_once('/').unwrap_or_default().0;
             return self.routine.len() < MAX_ROUTINE
-                && self.routine.insert((denial.action.clone(), folder.into()));
+                && self.routine.insert((
+                    denial.action.clone(),
+                    denial.flag.last().map_or(folder, String::as_str).into(),
+                ));
         }
         if self.listed.contains(denial) {
             return false;

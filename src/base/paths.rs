@@ -238,6 +238,19 @@ pub fn read_open(file: &fs::File, limit: u64) -> io::Result<Vec<u8>> {
     Ok(content)
 }
 
+/// A socket's path may be about a hundred bytes long, and `$ARI_HOME` alone can be longer.
+pub fn by_short_path<T>(
+    path: &Path,
+    action: impl FnOnce(PathBuf) -> io::Result<T>,
+) -> io::Result<T> {
+    match path.parent().zip(path.file_name()).filter(|_| path.as_os_str().len() >= 100) {
+        Some((folder, name)) => {
+            crate::sys::files::by_short_name(folder, |folder| action(folder.join(name)))
+        }
+        None => action(path.to_owned()),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

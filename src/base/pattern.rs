@@ -314,6 +314,17 @@ pub fn is_guarded_name(files: &Files, path: &Path) -> bool {
     names.contains(&&b".git"[..]) || [&files.protect, &files.hide].into_iter().any(matches)
 }
 
+/// The one of `patterns` that covers this real path, unless an exception has the last word.
+pub fn covering<'a>(patterns: &'a [String], path: &Path) -> Option<&'a String> {
+    let matches = |text: &String, above: &Path| {
+        let pattern = Patterns::from_iter([Pattern::new(text)]);
+        let parts = above.parent().zip(above.file_name());
+        parts.is_some_and(|(folder, name)| pattern.matching_in(folder, name.as_ref()).is_some())
+    };
+    let last = |above| patterns.iter().rfind(|text| matches(text, above));
+    path.ancestors().find_map(last).filter(|text| !text.starts_with('!'))
+}
+
 /// The start of `path` that has `count` names.
 pub fn first_names(path: &Path, count: usize) -> &Path {
     let raw = paths::bytes(path);

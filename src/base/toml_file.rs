@@ -18,6 +18,12 @@ pub enum TomlError {
     Invalid { name: String, source: Box<toml::de::Error> },
 }
 
+impl TomlError {
+    pub fn is_missing_file(&self) -> bool {
+        matches!(self, Self::Read { source, .. } if source.kind() == io::ErrorKind::NotFound)
+    }
+}
+
 pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, TomlError> {
     parse_toml(&path.to_string_lossy(), &read_text(path)?)
 }

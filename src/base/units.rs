@@ -38,7 +38,8 @@ impl FromStr for Bytes {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let upper = text.trim().to_ascii_uppercase();
-        let short = upper.strip_suffix("IB").or(upper.strip_suffix('B')).unwrap_or(&upper);
+        let short =
+            ["IB", "B", "I"].iter().find_map(|end| upper.strip_suffix(end)).unwrap_or(&upper);
         UNITS
             .iter()
             .find_map(|(unit, factor)| Some((short.strip_suffix(unit)?, *factor)))
@@ -46,6 +47,24 @@ impl FromStr for Bytes {
             .filter(|bytes| (1.0..=(1u64 << 60) as f64).contains(bytes))
             .map(|bytes| Self(bytes as u64))
             .ok_or_else(|| format!("`{text}` is not a size above zero, such as 512M or 2G"))
+    }
+}
+
+impl Bytes {
+    /// No program runs in less than a megabyte, so such a bare number has lost its unit.
+    pub fn of_memory(text: &str) -> Result<Self, String> {
+        match (text.parse::<Self>()?, text.trim()) {
+            (Self(..0x10_0000), bare) if bare.parse::<f64>().is_ok() => {
+                Err(format!("`{bare}` would be bytes; give its unit, as in {bare}M or {bare}G"))
+            }
+            (size, _) => Ok(size),
+        }
+    }
+
+    /// [`Self::of_memory`], for `deserialize_with`.
+    pub fn memory<'de, D: serde::Deserializer<'de>>(value: D) -> Result<Option<Self>, D::Error> {
+        let text: String = Written::deserialize(value)?.parse().unwrap_or_default();
+        Self::of_memory(&text).map(Some).map_err(serde::de::Error::custom)
     }
 }
 
@@ -106,7 +125,7 @@ mod tests {
 
     #[test]
     fn sizes_are_read_however_they_are_spelled() {
-        for text in ["2G", "2g", "2GB", "2 GiB", "2048M", " 2147483648 "] {
+        for text in ["2G", "2g", "2GB", "2 GiB", "2Gi", "2048M", " 2147483648 "] {
             assert_eq!(text.parse(), Ok(Bytes(2 << 30)), "{text}");
         }
         assert_eq!("1.5K".parse::<Bytes>().unwrap().to_string(), "1.5K");

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::Outcome;
+use crate::approvals::{Answer, Asked, StoreError};
 use crate::audit::Chain;
 use crate::base::state::State;
 use crate::base::text::{printable, printable_json};
@@ -32,6 +33,15 @@ pub struct Decide {
 }
 
 #[derive(clap::Args)]
+pub struct Approve {
+    #[command(flatten)]
+    decide: Decide,
+    /// For a run's question. Default: the narrowest that it offers
+    #[arg(long, ignore_case = true)]
+    answer: Option<Answer>,
+}
+
+#[derive(clap::Args)]
 pub struct Switch {
     /// Default: only show it
     #[arg(value_parser = ["on", "off"], ignore_case = true)]
@@ -45,17 +55,38 @@ pub struct Switch {
 }
 
 pub fn list(arguments: List) -> Outcome {
-    let waiting = wait(Approvals::new(&State::open()?).list())??;
-    print(match &waiting[..] {
-        _ if arguments.json => printable_json(&json!(waiting)),
-        [] => "nothing waits for approval".into(),
-        _ => waiting.iter().map(describe).collect::<Vec<_>>().join("\n"),
+    let approvals = Approvals::new(&State::open()?);
+    let (calls, questions) = (wait(approvals.list())??, wait(approvals.store.questions())??);
+    let all = calls.iter().map(|call| (json!(call), describe(call)));
+    let all = all.chain(questions.iter().map(|asked| (json!(asked), describe_question(asked))));
+    let (objects, texts): (Vec<_>, Vec<_>) = all.unzip();
+    print(match texts.len() {
+        _ if arguments.json => printable_json(&objects.into()),
+        0 => "nothing waits for approval".into(),
+        _ => texts.join("\n"),
     })
 }
 
-pub fn decide(Decide { id, reason, json }: Decide, approved: bool) -> Outcome {
-    let decision = Decision { approved, by: Caller::command_line(), reason };
-    let pending = wait(Approvals::new(&State::open()?).decide(&id, &decision))??;
+pub fn approve(Approve { decide: arguments, answer }: Approve) -> Outcome {
+    decide(arguments, answer)
+}
+
+pub fn deny(arguments: Decide) -> Outcome {
+    decide(arguments, Some(Answer::No))
+}
+
+fn decide(Decide { id, reason, json }: Decide, answer: Option<Answer>) -> Outcome {
+    let (approvals, by) = (Approvals::new(&State::open()?), Caller::command_line());
+    let approved = answer != Some(Answer::No);
+    match wait(approvals.store.answer(&id, answer, &by.agent, reason.clone()))? {
+        Ok((asked, _)) if json => return print(printable_json(&json!(asked))),
+        Ok((asked, answer)) => return print(format!("{}: {answer}", asked.question)),
+        // It may be a tool call.
+        Err(StoreError::Unknown(_)) if matches!(answer, None | Some(Answer::Once | Answer::No)) => {
+        }
+        Err(error) => return Err(error.into()),
+    }
+    let pending = wait(approvals.decide(&id, &Decision { approved, by, reason }))??;
     print(match approved {
         _ if json => printable_json(&json!(pending)),
         true => format!("approved {}", describe(&pending)),
@@ -81,6 +112,16 @@ pub fn switch(arguments: Switch) -> Outcome {
             .into(),
         _ => "the kill switch is off".into(),
     })
+}
+
+fn describe_question(asked: &Asked) -> String {
+    let Asked { id, run, question, expires_at, .. } = asked;
+    let yeses = question.answers.iter().filter_map(clap::ValueEnum::to_possible_value);
+    let yeses = Vec::from_iter(yeses.map(|answer| answer.get_name().to_owned())).join("|");
+    let mut text = format!("{id}  {question}?  from run {run}  until {expires_at}");
+    let diff = question.diff.iter().flat_map(|diff| diff.split_terminator('\n'));
+    text.extend(question.detail.lines().chain(diff).map(|line| format!("\n  {}", printable(line))));
+    text + &format!("\n  ari-supervise approve {id} --answer {yeses}, or deny {id}")
 }
 
 fn describe(pending: &Pending) -> String {

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use super::Outcome;
 use crate::base::state::State;
 use crate::undo;
-use crate::undo::{JournalError, Selection};
+use crate::undo::Selection;
 
 #[derive(clap::Args)]
 pub struct Target {
@@ -18,10 +18,14 @@ pub struct Target {
     /// Paths that could be mistaken for a run
     #[arg(last = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
+    /// Default: the one that holds the current folder. Paths then start there
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
 }
 
 impl Target {
-    pub fn select(&self, state: &State) -> Result<Selection, JournalError> {
+    pub fn select(&self, state: &State) -> Result<Selection, Box<dyn std::error::Error>> {
+        super::enter_workspace(self.workspace.as_deref())?;
         let selection = Selection::from_words(state, &self.words, &self.paths)?;
         selection.note.iter().for_each(|note| crate::base::text::tell(note));
         Ok(selection)

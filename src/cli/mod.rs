@@ -55,6 +55,7 @@ struct Cli {
 #[command(defer = true)]
 enum Command {
     /// Run a command in the sandbox
+    #[command(after_help = run::EXAMPLES)]
     Run(Box<run::Arguments>),
     /// Put an MCP server behind the gate, or wrap those in a client's list
     Mcp(Box<mcp::Arguments>),
@@ -64,7 +65,7 @@ enum Command {
     Kill(kill::Arguments),
     /// List what a run was denied, and the flag that would allow each
     Why(why::Arguments),
-    /// Open a host for a live run, or with --save for this workspace
+    /// Allow a live run a host, a path or a port; save, list and take back such grants
     Allow(allow::Arguments),
     /// Verify, read and export the audit chain
     #[command(subcommand)]
@@ -78,7 +79,7 @@ enum Command {
     Home(home::Home),
     /// List, inspect and compare profiles, or learn one from a run
     Profile(Box<profile::Arguments>),
-    /// Show what a run changed in a profile file, and accept it
+    /// Show this workspace's .ari.toml or another profile file, and accept it as it is now
     Trust(trust::Arguments),
     /// Screen text for prompt injection
     Scan(scan::Arguments),
@@ -86,11 +87,11 @@ enum Command {
     Serve(serve::Arguments),
     /// Create, list and revoke the gateway's tokens
     Token(token::Arguments),
-    /// List the tool calls that wait for a person
+    /// List the tool calls and runs' questions that wait for a person
     Approvals(approvals::List),
-    /// Let a waiting call run, once
-    Approve(approvals::Decide),
-    /// Refuse a waiting call
+    /// Let a waiting call run, or say yes to a question
+    Approve(approvals::Approve),
+    /// Refuse a waiting call, or say no to a question
     Deny(approvals::Decide),
     /// Stop or allow new tool calls and agent steps
     KillSwitch(approvals::Switch),
@@ -130,8 +131,8 @@ impl Command {
             Self::Serve(arguments) => serve::execute(arguments),
             Self::Token(arguments) => token::execute(arguments),
             Self::Approvals(arguments) => approvals::list(arguments),
-            Self::Approve(arguments) => approvals::decide(arguments, true),
-            Self::Deny(arguments) => approvals::decide(arguments, false),
+            Self::Approve(arguments) => approvals::approve(arguments),
+            Self::Deny(arguments) => approvals::deny(arguments),
             Self::KillSwitch(arguments) => approvals::switch(arguments),
             Self::Service(arguments) => service::execute(arguments),
             Self::Completions(arguments) => completions::execute(arguments),
@@ -150,6 +151,25 @@ pub fn public() -> clap::Command {
         .subcommands(all.get_subcommands().filter(|command| !command.is_hide_set()).cloned())
 }
 
+/// `--workspace`, for a command that looks at runs. As with `git -C`, paths then start there.
+fn enter_workspace(folder: Option<&std::path::Path>) -> io::Result<()> {
+    let Some(folder) = folder else { return Ok(()) };
+    std::env::set_current_dir(crate::base::state::expand_tilde(folder.into())).map_err(|error| {
+        io::Error::other(format!("cannot use the workspace {}: {error}", text::printable(folder)))
+    })
+}
+
+/// A program that asked for JSON gets that, whatever happens.
+fn print_json_error(message: &str) {
+    if std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json") {
+        let error = serde_json::json!({"error": crate::base::redact::text(message)});
+        let _ = io::Write::write_all(
+            &mut io::stdout(),
+            (text::printable_json(&error) + "\n").as_bytes(),
+        );
+    }
+}
+
 pub fn main() -> ExitCode {
     let command = match Cli::try_parse() {
         Ok(cli) => cli.command,
@@ -161,7 +181,12 @@ pub fn main() -> ExitCode {
             let _ = error.print();
             return ExitCode::from(crate::run::REFUSED);
         }
-        Err(error) => error.exit(),
+        Err(error) => {
+            if error.use_stderr() {
+                print_json_error(error.render().to_string().trim_start_matches("error: ").trim());
+            }
+            error.exit()
+        }
     };
     // A launch does this itself.
     if !matches!(command, Command::Run(_) | Command::Mcp(_)) {
@@ -171,7 +196,9 @@ pub fn main() -> ExitCode {
         // A reader such as `head` has seen enough.
         let reader_left = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
         if !error.downcast_ref().is_some_and(reader_left) {
-            text::tell(&text::with_causes(&*error));
+            let message = text::with_causes(&*error);
+            text::tell(&message);
+            print_json_error(&message);
         }
         ExitCode::from(BAD_INPUT)
     })

@@ -38,17 +38,9 @@ enum Action {
     /// List the shipped profiles and your own
     List,
     /// Print every rule of a profile, with where it came from
-    Show {
-        /// A name or a file
-        #[arg(default_value = "default")]
-        profile: String,
-    },
+    Show(Named),
     /// Look for errors and dangerous grants; exit 1 if there is such a grant
-    Check {
-        /// A name or a file
-        #[arg(default_value = "default")]
-        profile: String,
-    },
+    Check(Named),
     /// Print the rules that differ; exit 1 if any widens the sandbox
     Diff {
         /// A name or a file
@@ -68,21 +60,46 @@ enum Action {
         #[command(flatten)]
         sandbox: Sandbox,
     },
-    /// Turn what a run was denied into a profile for you to review
+    /// Turn what a run needed into a profile for you to review
     Learn {
         /// Default: the last run in this workspace
+        #[arg(conflicts_with = "command")]
         run: Option<String>,
+        /// Make a trial run of this, which also watches reads. Its output goes to stderr
+        #[arg(last = true)]
+        command: Vec<OsString>,
+        #[command(flatten)]
+        sandbox: Sandbox,
     },
     /// Print the JSON Schema of a profile, for an editor
     Schema,
     /// Print the plan that a run with these flags would apply
     Render {
+        /// The same as --profile
+        #[arg(value_name = "PROFILE")]
+        name: Option<String>,
         /// Default: this host's system
         #[arg(long = "target", value_name = "SYSTEM", default_value = std::env::consts::OS, hide_default_value = true)]
         system: System,
         #[command(flatten)]
         sandbox: Sandbox,
     },
+}
+
+#[derive(clap::Args)]
+struct Named {
+    /// A name or a file. Default: `default`
+    #[arg(value_name = "PROFILE")]
+    name: Option<String>,
+    /// The same, as the other commands take it
+    #[arg(long, value_name = "NAME|FILE", conflicts_with = "name")]
+    profile: Option<String>,
+}
+
+impl Named {
+    fn name(self) -> String {
+        self.name.or(self.profile).unwrap_or("default".into())
+    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -122,10 +139,13 @@ pub fn execute(arguments: Arguments) -> Outcome {
 
 impl Action {
     fn answer(self, state: &State) -> Result<Printout, Box<dyn Error>> {
-        let inputs = |sandbox: Sandbox| -> Result<PlanInputs, Box<dyn Error>> {
-            let policy = Policy::resolve(sandbox.into_request(any_command()), state)?;
-            Ok(PlanInputs::new(policy, state, &Config::load(state)?)?)
-        };
+        let inputs =
+            |sandbox: Sandbox, name: Option<String>| -> Result<PlanInputs, Box<dyn Error>> {
+                let mut request = sandbox.into_request(any_command());
+                request.profiles.extend(name);
+                let policy = Policy::resolve(request, state)?;
+                Ok(PlanInputs::new(policy, state, &Config::load(state)?)?)
+            };
         let (json, text, is_finding) = match self {
             Self::List => {
                 let names = listing::names(state);
@@ -133,11 +153,15 @@ impl Action {
                 let rows = names.iter().map(|(name, from)| json!({"name": name, "from": from}));
                 (rows.collect(), lines(names.iter().map(row)), false)
             }
-            Self::Show { profile } => {
-                let rules = listing::rules(&profile, state)?;
+            Self::Show(named) => {
+                let mut rules = listing::rules(&named.name(), state)?;
+                rules.extend(listing::surrounding_rules(
+                    &std::env::current_dir().unwrap_or_default(),
+                    state,
+                )?);
                 (json!(rules), lines(&rules), false)
             }
-            Self::Check { profile } => return check(&profile, state),
+            Self::Check(named) => return check(&named.name(), state),
             Self::Diff { old, new } => {
                 let changes =
                     listing::changes(&listing::rules(&old, state)?, &listing::rules(&new, state)?);
@@ -148,30 +172,37 @@ impl Action {
                 (json!(changes), text, changes.iter().any(|change| change.widens))
             }
             Self::Explain { access, target, system, sandbox } => {
-                let (allowed, reason) = inputs(sandbox)?.explain(
+                let ((allowed, reason), target) = inputs(sandbox, None)?.explain(
                     system.planner(),
                     access,
                     &target,
                     Path::new(""),
                     state,
                 )?;
-                let text = format!("{}: {reason}\n", if allowed { "yes" } else { "no" });
-                (json!({"allowed": allowed, "reason": reason}), text, !allowed)
+                let text =
+                    format!("{}: {reason}\njudged: {target}\n", if allowed { "yes" } else { "no" });
+                (json!({"allowed": allowed, "reason": reason, "target": target}), text, !allowed)
             }
             Self::Schema => (serde_json::from_str(SCHEMA)?, SCHEMA.into(), false),
-            Self::Learn { run } => {
+            Self::Learn { run, command, sandbox } => {
+                let request = sandbox.into_request(command);
+                let run = if request.command.is_empty() {
+                    super::enter_workspace(request.workspace.as_deref())?;
+                    run
+                } else {
+                    Some(super::run::trial(request)?.to_string())
+                };
                 let run = Run::select(state, run.as_deref())?;
                 let workspace = Some(run.start.workspace.clone().into());
                 let profiles =
                     run.start.profile.split(crate::policy::STACKED).map(Into::into).collect();
                 let request =
                     Request { command: any_command(), profiles, workspace, ..Request::default() };
-                let learned =
-                    LearnedGrants::new(&run.history().denials, &Policy::resolve(request, state)?);
+                let learned = LearnedGrants::new(&run.history(), &Policy::resolve(request, state)?);
                 (json!(learned), learned.to_string(), false)
             }
-            Self::Render { system, sandbox } => {
-                let plan = system.planner()(inputs(sandbox)?)?;
+            Self::Render { name, system, sandbox } => {
+                let plan = system.planner()(inputs(sandbox, name)?)?;
                 (plan.to_json(), plan.to_text(), false)
             }
         };

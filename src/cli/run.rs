@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use crate::base::denial::Guarantee;
+use crate::base::run_id::RunId;
 use crate::base::state::{State, expand_tilde};
 use crate::base::text::{tell, with_causes};
 use crate::base::units::{Bytes, Span};
@@ -26,6 +27,12 @@ use crate::run::report::ReportFile;
 use crate::run::{Launch, REFUSED};
 use crate::screen::Trust;
 
+pub const EXAMPLES: &str = "Examples:
+  ari-supervise run -- claude                             asks when the agent needs more
+  ari-supervise run --allow-host pypi.org -- uv sync      with one host
+  ari-supervise run --read ../shared --publish 3000 -- npm run dev
+  ari-supervise run --profile read-only --timeout 10m --prompt-file review.md -- codex exec -";
+
 const NOT_FOUND: u8 = 127;
 
 #[derive(clap::Args)]
@@ -41,6 +48,12 @@ pub struct Arguments {
     /// Write how the run ended to this file, as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    /// Ask about what a flag could allow, even with no terminal. Default: only on one
+    #[arg(long, overrides_with = "no_ask")]
+    ask: bool,
+    /// Refuse such things at once
+    #[arg(long, overrides_with = "ask")]
+    no_ask: bool,
     /// Print no closing summary
     #[arg(long, short)]
     quiet: bool,
@@ -49,7 +62,7 @@ pub struct Arguments {
     command: Vec<OsString>,
 }
 
-/// The flags that make a policy.
+// The flags that make a policy. A doc comment would replace each command's own description.
 #[derive(clap::Args)]
 pub struct Sandbox {
     /// Repeats, and the profiles stack. Default: the one for the command's name, else `default`
@@ -92,7 +105,7 @@ pub struct Sandbox {
     #[arg(long, value_name = "TIME")]
     grace: Option<Span>,
     /// For all processes together, such as 2G. Default: 90% of the machine's
-    #[arg(long, value_name = "SIZE")]
+    #[arg(long, value_name = "SIZE", value_parser = Bytes::of_memory)]
     memory: Option<Bytes>,
     /// Processes and threads at once. Default: 8192
     #[arg(long, value_name = "N")]
@@ -134,7 +147,17 @@ impl Sandbox {
         let [read, write] =
             [read, write].map(|paths| paths.into_iter().map(expand_tilde).collect());
         let on_terminal = false;
-        Request { command, profiles, workspace, read, write, accepted_gaps, on_terminal, overrides }
+        Request {
+            command,
+            is_users: true,
+            profiles,
+            workspace,
+            read,
+            write,
+            accepted_gaps,
+            on_terminal,
+            overrides,
+        }
     }
 }
 
@@ -154,14 +177,13 @@ pub fn exit_status(ran: Result<u8, Box<dyn Error>>) -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> Result<u8, Box<dyn Error>> {
-    crate::run::require_openat2()?;
-    let state = &State::open()?;
-    crate::tools::KillSwitch::new(state).check_runs()?;
-    let config = Config::load(state)?;
+    let (state, config) = &prepare()?;
     let config = config.for_launch();
     let mut request = arguments.sandbox.into_request(arguments.command);
     request.on_terminal = Shell::of(&request.command, true).is_some() && io::stdin().is_terminal();
-    let policy = Policy::resolve(request, state)?;
+    let mut policy = Policy::resolve(request, state)?;
+    policy.asks = arguments.ask || !arguments.no_ask && is_attended();
+    policy.watches_reads = policy.asks;
     let prompt = arguments
         .prompt_file
         .map(|path| Prompt::read(&path, arguments.trust, &policy, state))
@@ -176,6 +198,39 @@ fn run(arguments: Arguments) -> Result<u8, Box<dyn Error>> {
     report.error.iter().chain(&summary).for_each(|line| tell(line));
     report_file.map(|file| file.write(&report)).transpose()?;
     Ok(report.exit_code)
+}
+
+/// A run for `profile learn`, whose stdout is kept for the profile.
+pub fn trial(request: Request) -> Result<RunId, Box<dyn Error>> {
+    let (state, config) = &prepare()?;
+    let policy =
+        Policy { asks: is_attended(), watches_reads: true, ..Policy::resolve(request, state)? };
+    let stderr = || io::stderr().as_fd().try_clone_to_owned();
+    let streams = [io::stdin().as_fd().try_clone_to_owned()?, stderr()?, stderr()?];
+    let report =
+        Launch { policy, state, config: config.for_launch(), prompt: None, streams }.run()?;
+    if let Some(error) = report.error {
+        return Err(error.into());
+    }
+    if report.exit_code != 0 {
+        tell(&format!(
+            "the trial ended with status {}, so it may need more than this: learn again with the new --profile",
+            report.exit_code
+        ));
+    }
+    Ok(report.start.run)
+}
+
+fn prepare() -> Result<(State, Config), Box<dyn Error>> {
+    crate::run::require_openat2()?;
+    let state = State::open()?;
+    crate::tools::KillSwitch::new(&state).check_runs()?;
+    let config = Config::load(&state)?;
+    Ok((state, config))
+}
+
+fn is_attended() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
 /// We let go of stdin and stdout, so that a pipeline notices when the command closes one.

@@ -1,28 +1,35 @@
 //! `why`.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::Outcome;
 use crate::base::denial::MAX_DENIALS;
 use crate::base::state::State;
-use crate::records::Run;
+use crate::base::text::printable;
+use crate::records::{History, Run};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Default: the last run in this workspace
     run: Option<String>,
+    /// Default: the one that holds the current folder
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
     /// Print the answer as JSON
     #[arg(long)]
     json: bool,
 }
 
 pub fn execute(arguments: Arguments) -> Outcome {
-    let run = Run::select(&State::open()?, arguments.run.as_deref())?;
-    let (id, denials) = (&run.start.run, run.history().denials);
+    let state = State::open()?;
+    super::enter_workspace(arguments.workspace.as_deref())?;
+    let run = Run::select(&state, arguments.run.as_deref())?;
+    let (id, History { denials, questions, hints, .. }) = (&run.start.run, run.history());
     let mut out = io::stdout().lock();
     if arguments.json {
-        let json = serde_json::json!({"run": id, "denials": denials});
+        let json = serde_json::json!({"run": id, "denials": denials, "questions": questions, "hints": hints});
         writeln!(out, "{}", crate::base::text::escape_json(&format!("{json:#}")))?;
         return Ok(ExitCode::SUCCESS);
     }
@@ -35,9 +42,15 @@ pub fn execute(arguments: Arguments) -> Outcome {
         _ => writeln!(out, "Run {id} was denied:")?,
     }
     denials.iter().try_for_each(|denial| writeln!(out, "  {denial}"))?;
+    if !questions.is_empty() {
+        writeln!(out, "It asked:")?;
+    }
+    questions.iter().try_for_each(|question| writeln!(out, "  {question}"))?;
+    hints.iter().try_for_each(|hint| writeln!(out, "{}", printable(hint)))?;
     writeln!(
         out,
-        "The kernel refuses reads by itself, so none is listed. If a file seemed missing or unreadable, add --read PATH."
+        "Reads outside the grants are seen only by a run that asks, and by `profile learn -- COMMAND`. \
+         If a file seemed missing or unreadable, add --read PATH."
     )?;
     Ok(ExitCode::SUCCESS)
 }

@@ -25,10 +25,11 @@ pub struct Declared {
     pub timeout: Option<Span>,
     pub approval_timeout: Option<Span>,
     pub max_output: Option<Bytes>,
+    #[serde(default, deserialize_with = "any_case")]
     pub output_trust: Option<Trust>,
     pub redact: Option<bool>,
     pub allowed_agents: Vec<String>,
-    #[serde(alias = "required_trust_level")]
+    #[serde(default, alias = "required_trust_level", deserialize_with = "any_case")]
     pub min_trust: Option<Trust>,
     pub tier: Option<Tier>,
 }
@@ -72,4 +73,9 @@ impl Tier {
             Self::Admin => 0.9,
         }
     }
+}
+
+fn any_case<'de, D: serde::Deserializer<'de>>(level: D) -> Result<Option<Trust>, D::Error> {
+    let name = String::deserialize(level)?.trim().to_lowercase();
+    Trust::deserialize(serde::de::value::StringDeserializer::new(name)).map(Some)
 }

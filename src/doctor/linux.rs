@@ -18,6 +18,15 @@ use crate::sandbox::linux::plan::Plan;
 use crate::sandbox::store::Store;
 use crate::selftest::Scratch;
 
+/// What users run into. docs/hosts.md has the whole list.
+const WITHOUT_NAMESPACES: &str = "  \
+    - programs that spell out /tmp or your home folder's real path cannot write there; $TMPDIR and $HOME work
+  - there is no UDP, so programs built on musl look up no names, but for those that use the proxy
+  - servers inside share the host's ports, and the host reaches them
+  - a folder that you allow counts only from the next run
+  - every open goes through the keeper, which slows work with many files
+";
+
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct System {
@@ -141,7 +150,7 @@ impl System {
     pub fn advice(&self) -> String {
         let Some(Problem { cause, remedy }) = &self.why_no_namespaces else { return String::new() };
         format!(
-            "\nNamespaces would add a private view, but: {}\nremedy: {remedy}\n",
+            "\nNamespaces would add a private view, but: {}\nremedy: {remedy}\nWithout them:\n{WITHOUT_NAMESPACES}",
             printable(cause)
         )
     }
@@ -152,7 +161,9 @@ fn remedy_for_namespaces() -> &'static str {
         std::fs::read_to_string(format!("/proc/sys/{setting}")).is_ok_and(|it| it.trim() == value)
     };
     if crate::sys::seccomp::is_filtered() {
-        "none needed: a container's or a service's filter forbids them, and can stay"
+        "a container's or a service's filter forbids them, and can stay. To lift Docker's, at the \
+         cost of that layer: docker run --security-opt seccomp=unconfined --security-opt \
+         apparmor=unconfined --security-opt systempaths=unconfined"
     } else if is("user/max_user_namespaces", "0") {
         "sudo sysctl user.max_user_namespaces=15000"
     } else if is("kernel/unprivileged_userns_clone", "0") {

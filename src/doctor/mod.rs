@@ -16,6 +16,8 @@ use crate::audit::Log;
 use crate::base::denial::Guarantee;
 use crate::base::state::State;
 use crate::base::text::{printable, with_causes};
+use crate::config::Config;
+use crate::policy::machine::{self, MachinePolicy};
 use crate::policy::{Policy, PolicyError, Request};
 use crate::sandbox::Step;
 use crate::selftest::Scratch;
@@ -28,6 +30,12 @@ pub struct Diagnosis {
     #[serde(flatten)]
     system: System,
     guarantees: Vec<GuaranteeStatus>,
+    /// Its path and the hash of its text, if there is one.
+    #[serde(rename = "machinePolicy")]
+    machine_policy: Option<serde_json::Value>,
+    /// Settings files that refuse every run.
+    #[serde(rename = "invalidFiles")]
+    invalid_files: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -55,7 +63,11 @@ impl Problem {
 pub fn examine() -> Result<Diagnosis, Box<dyn Error>> {
     let all = Guarantee::value_variants();
     let (state, scratch) = (State::open(), Scratch::new("default", None, all.to_vec())?);
-    let policy = policy_here(state.as_ref().unwrap_or(scratch.state()), &scratch)?;
+    let own_state = state.as_ref().unwrap_or(scratch.state());
+    let mut invalid_files =
+        Vec::from_iter(Config::load(own_state).err().map(|it| with_causes(&it)));
+    let policy = policy_here(own_state, &scratch, &mut invalid_files)?;
+    let machine_policy = policy.machine.as_ref().map(MachinePolicy::describe);
     let system = System::examine(&policy, &scratch)?;
 
     // A plan is not yet a sandbox: a later step may fail.
@@ -73,11 +85,16 @@ pub fn examine() -> Result<Diagnosis, Box<dyn Error>> {
         GuaranteeStatus { name, held: problem.is_none(), means, problem }
     };
     let guarantees: Vec<_> = all.iter().map(verdict).collect();
-    Ok(Diagnosis { ok: guarantees.iter().all(|verdict| verdict.held), system, guarantees })
+    let ok = invalid_files.is_empty() && guarantees.iter().all(|verdict| verdict.held);
+    Ok(Diagnosis { ok, system, guarantees, machine_policy, invalid_files })
 }
 
 /// The default policy for the current folder, or for a scratch one if this cannot be a workspace.
-fn policy_here(state: &State, scratch: &Scratch) -> Result<Policy, Box<dyn Error>> {
+fn policy_here(
+    state: &State,
+    scratch: &Scratch,
+    invalid_files: &mut Vec<String>,
+) -> Result<Policy, Box<dyn Error>> {
     let request = Request {
         command: vec![std::env::current_exe().step("find this program")?.into()],
         profiles: vec!["default".into()],
@@ -88,7 +105,12 @@ fn policy_here(state: &State, scratch: &Scratch) -> Result<Policy, Box<dyn Error
         Err(PolicyError::WideWorkspace(_) | PolicyError::StateGranted(_)) => {
             Policy::resolve(Request { workspace: Some(scratch.empty_folder()?), ..request }, state)?
         }
-        policy => policy?,
+        Err(error) => {
+            invalid_files.push(with_causes(&error));
+            let request = Request { workspace: Some(scratch.empty_folder()?), ..request };
+            Policy::resolve_under(None, request, scratch.state())?
+        }
+        Ok(policy) => policy,
     })
 }
 
@@ -110,6 +132,17 @@ impl fmt::Display for Diagnosis {
                     writeln!(f, "GAP   {name:10} {}\n{:17}remedy: {remedy}", printable(cause), "")?
                 }
             }
+        }
+        if self.machine_policy.is_some() {
+            writeln!(
+                f,
+                "\nThe machine's policy, {}, bounds every run; `profile show` lists it.",
+                machine::PATH
+            )?;
+        }
+        for problem in &self.invalid_files {
+            let lines = Vec::from_iter(problem.lines().map(printable));
+            writeln!(f, "\nNo run can start until this is mended: {}", lines.join("\n"))?;
         }
         f.write_str(&self.system.advice())
     }

@@ -115,13 +115,15 @@ impl ConnectionBroker {
     async fn judge(&mut self, to: SocketAddr, bound_inside: bool) -> Destination {
         let target = self.target(to);
         if !to.ip().is_loopback() || target != to.into() {
-            return self
-                .gate
-                .admit(&target)
-                .map_or(Destination::Forbidden, |()| Destination::Outside);
+            // The keeper must not wait for a person, so a question holds the first bytes instead.
+            let is_open = self.gate.may_admit(&target);
+            return if is_open { Destination::Outside } else { Destination::Forbidden };
         }
         if !lock(&self.gate.rules).allows(&target) {
             if !bound_inside && is_localhost(to.ip()) && self.host_ports.listens_on(to.port()) {
+                if self.gate.question(&target).is_some() {
+                    return Destination::Outside;
+                }
                 let reason = "that server is on the host, whose loopback is closed".to_owned();
                 self.gate.refuse("connect", &target, reason, target.flag());
             }

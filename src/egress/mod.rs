@@ -9,7 +9,6 @@ pub mod model;
 mod platform;
 pub mod proxy;
 mod resolver;
-pub mod saved;
 mod service;
 mod tally;
 
@@ -17,7 +16,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -34,15 +33,16 @@ use self::model::route::Route;
 use self::model::screening::Screening;
 use self::model::vault::{self, VaultError};
 use self::platform::{Gateway, HostPorts, trusted_certificates};
-use self::saved::SavedError;
 use self::service::Service;
 use self::tally::Tally;
 pub use self::tally::{OnDenial, Summary};
+use crate::approvals::Asker;
 use crate::audit::Chain;
 use crate::base::run_id::RunId;
 use crate::base::state::State;
 use crate::base::text::printable;
 use crate::keeper::NetworkSetup;
+use crate::policy::machine::MachinePolicy;
 use crate::policy::models::spend::TokenLimits;
 use crate::policy::models::{Models, UpstreamError};
 use crate::policy::network::{Host, HostRule, Network, Target};
@@ -79,8 +79,12 @@ pub enum EgressError {
     Unmetered { rule: HostRule, host: Host },
     #[error(transparent)]
     Budget(#[from] BudgetError),
-    #[error(transparent)]
-    Saved(#[from] SavedError),
+    #[error(
+        "the machine's policy, {path}, does not list {server}, the server for {provider}; ask its \
+         administrator, or run without that provider's key",
+        path = crate::policy::machine::PATH
+    )]
+    BeyondMachine { provider: String, server: Target },
     #[error(transparent)]
     Screen(#[from] RuleError),
     #[error("cannot publish port {port} on the host's loopback")]
@@ -95,7 +99,7 @@ pub struct Setup<'a> {
     pub tokens: TokenLimits,
     /// Whose hourly and daily counts the run adds to.
     pub profile: &'a str,
-    pub workspace: &'a Path,
+    pub machine: Option<&'a MachinePolicy>,
     pub run: &'a RunId,
     pub state: &'a State,
     pub providers: &'a Providers,
@@ -109,8 +113,6 @@ pub struct Setup<'a> {
 /// One run's network, as the supervisor holds it.
 pub struct Egress {
     gate: Arc<Gate>,
-    /// With a token cap: the model servers that no rule may reach.
-    unmetered: Vec<Target>,
     key_files: Vec<PathBuf>,
     /// Our end of the broker's channel, until the service takes it.
     channel: Option<OwnedFd>,
@@ -136,8 +138,13 @@ impl Egress {
                 model_hosts().map(|name| Target { host: Host::Name(name.into()), port: 443 });
             unmetered.extend(known);
         }
-        let mut rules = setup.network.rules();
-        rules.0.extend(saved::load(state, setup.workspace)?);
+        let is_closed =
+            |it: &&Route| setup.machine.is_some_and(|m| !m.allows_server(&it.origin.target));
+        if let Some(Route { provider, origin, .. }) = routes.iter().find(is_closed) {
+            let (provider, server) = (provider.name.to_string(), origin.target.clone());
+            return Err(EgressError::BeyondMachine { provider, server });
+        }
+        let rules = setup.network.rules();
         let blocks = models.block_injections == Some(true);
         let screening = routes.first().map(|_| Screening::new(setup.screen, blocks));
         rules.0.iter().try_for_each(|rule| check_metered(rule, &unmetered))?;
@@ -151,6 +158,9 @@ impl Egress {
         let gate = Gate {
             address: gateway.address(),
             rules: Mutex::new(rules),
+            unmetered,
+            machine: setup.machine.cloned(),
+            asker: Default::default(),
             names: Mutex::default(),
             screening: screening.transpose()?,
             routes: routes.into_iter().map(Arc::new).collect(),
@@ -162,7 +172,6 @@ impl Egress {
         };
         Ok(Self {
             gate: Arc::new(gate),
-            unmetered,
             key_files: configured.chain(vault::credentials()).collect(),
             channel: Some(channel),
             keepers_end: Arc::new(keepers_end),
@@ -221,9 +230,18 @@ impl Egress {
         Ok(())
     }
 
+    /// From now on, what no rule allows is a question.
+    pub fn ask_through(&self, asker: Asker) {
+        self.gate.asker.get_or_init(|| asker);
+    }
+
+    pub fn check_metered(&self, rule: &HostRule) -> Result<(), EgressError> {
+        check_metered(rule, &self.gate.unmetered)
+    }
+
     /// Adds a rule to the live run, and records that in the chain.
     pub fn allow(&self, rule: HostRule) -> Result<(), EgressError> {
-        check_metered(&rule, &self.unmetered)?;
+        self.check_metered(&rule)?;
         self.gate.tally.event("network_allow", json!({"rule": rule}));
         lock(&self.gate.rules).0.push(rule);
         Ok(())

@@ -91,12 +91,18 @@ impl Resolver {
         if is_own || name == "127.0.0.1" || name.ends_with(".localhost") {
             return Ok(Ipv4Addr::LOCALHOST);
         }
+        // The question comes with the connection, whose port it can then name.
+        let target = Target { host: host.clone(), port: 443 };
+        let is_reverse = name.ends_with(".arpa");
+        if matches!(host, Host::Name(_)) && !is_reverse && self.gate.question(&target).is_some() {
+            return lock(&self.gate.names).address_for(&host).ok_or(RCODE::ServerFailure);
+        }
         // One lookup asks for several types, and then tries each search domain.
         let is_retry = !self.last_refused.is_empty() && name.starts_with(&self.last_refused);
         let is_aside = [TYPE::AAAA, TYPE::PTR].map(QTYPE::TYPE).contains(&question.qtype);
         if !is_retry && !is_aside {
             let reason = "no rule allows it (add :PORT for a port other than 80 or 443)".to_owned();
-            self.gate.refuse("resolve", &name, reason, Target { host, port: 443 }.flag());
+            self.gate.refuse("resolve", &name, reason, target.flag());
             self.last_refused = name + ".";
         }
         Err(RCODE::NameError)

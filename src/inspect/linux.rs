@@ -2,11 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use nix::sys::resource::Resource;
 use serde_json::{Value, json};
 
 use super::preview::{Answer, PlanInputs, Preview};
 use crate::base::run_id::RunId;
 use crate::base::text::printable;
+use crate::base::units::{Bytes, Span};
 use crate::policy::Policy;
 use crate::protect::Survey;
 use crate::protect::names::Protection;
@@ -15,6 +17,7 @@ use crate::sandbox::Step;
 use crate::sandbox::linux::host::Host;
 use crate::sandbox::linux::plan::{Plan, Right, Zone};
 use crate::sandbox::linux::private_names::PrivateNames;
+use crate::sandbox::linux::view::Source;
 
 struct Planned {
     policy: Policy,
@@ -82,6 +85,11 @@ impl Preview for Planned {
 
     fn may_write(&self, path: &Path) -> Answer {
         let files = &self.policy.files;
+        let is_device =
+            |(device, right): &(PathBuf, Right)| *right == Right::Device && device == path;
+        if self.plan.rules.iter().any(is_device) {
+            return (true, "it is one of the run's devices".into());
+        }
         match self.zone(path) {
             Some((_, Zone::State)) => {
                 (false, "it belongs to the supervisor, and no grant opens it".into())
@@ -133,11 +141,84 @@ impl Preview for Planned {
     }
 
     fn to_text(&self) -> String {
-        let plan = self.to_json();
-        let rows = plan.as_object().into_iter().flatten().flat_map(|(name, value)| {
-            let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-            items.iter().map(move |item| format!("{name:12} {}\n", printable(item.to_string())))
-        });
-        rows.collect()
+        let (plan, policy, caps) = (&self.plan, &self.policy, &self.plan.caps);
+        let mut text = format!(
+            "Profile {} in {}\n",
+            printable(&policy.profile),
+            printable(&policy.files.workspace)
+        );
+        let mut section = |title: &str, rows: Vec<String>| {
+            text += &format!("\n{title}{}\n", if rows.is_empty() { ": none" } else { "" });
+            text.extend(rows.iter().map(|row| format!("  {row}\n")));
+        };
+        let row = |what: &str, path: &Path| format!("{what:24}{}", printable(path));
+        let mounts = plan.view.mounts.iter().map(|(path, source)| row(of_mount(*source), path));
+        section("Mounts over the host's tree, which is read-only", mounts.collect());
+        let link =
+            |(link, to): &(PathBuf, PathBuf)| format!("{} -> {}", printable(link), printable(to));
+        section("Links", plan.view.links.iter().map(link).collect());
+        let abi = plan.landlock_abi.map_or("not in use".into(), |abi| format!("ABI {abi}"));
+        let rules = plan.rules.iter().map(|(path, right)| row(of_right(*right), path));
+        section(&format!("Landlock ({abi}) refuses all but"), rules.collect());
+        let zones = plan.zones.iter().map(|(path, zone)| row(of_zone(*zone), path));
+        section("Changes, by the innermost path; all others are refused", zones.collect());
+        section("Hidden files", self.survey.masks.paths().map(printable).collect());
+        section("Hosts", policy.network.rules().0.iter().map(ToString::to_string).collect());
+        let ports = policy.network.publish.iter().chain(&policy.saved_ports);
+        section("Published ports", ports.map(ToString::to_string).collect());
+        section("Variables", policy.environment.keys().map(printable).collect());
+        let mut limits = vec![
+            format!(
+                "{:24}{}",
+                "timeout",
+                caps.timeout.map_or("none".into(), |it| Span(it).to_string())
+            ),
+            format!("{:24}{}", "memory", Bytes(caps.memory)),
+            format!("{:24}{}", "processes and threads", caps.processes),
+        ];
+        limits.extend(caps.rlimits.iter().map(|&(resource, bound)| {
+            let (name, bound) = match resource {
+                Resource::RLIMIT_CORE => ("core dumps", Bytes(bound).to_string()),
+                Resource::RLIMIT_FSIZE => ("size of a file", Bytes(bound).to_string()),
+                Resource::RLIMIT_CPU => ("seconds of CPU each", bound.to_string()),
+                _ => ("open files each", bound.to_string()),
+            };
+            format!("{name:24}{bound}")
+        }));
+        section("Limits", limits);
+        section("Accepted gaps", plan.gaps.iter().map(ToString::to_string).collect());
+        text
+    }
+}
+
+fn of_mount(source: Source) -> &'static str {
+    match source {
+        Source::Private => "private, in memory",
+        Source::Host { writable: true } => "the host's, writable",
+        Source::Host { writable: false } => "the host's, read-only",
+        Source::Cache => "cache, changes private",
+        Source::Stored => "private, kept",
+        Source::Blank => "empty",
+    }
+}
+
+fn of_right(right: Right) -> &'static str {
+    match right {
+        Right::List => "list",
+        Right::Read => "read and run",
+        Right::Change => "read; the keeper writes",
+        Right::Device => "use the device",
+        Right::KeepersDevice => "the keeper's device",
+        Right::KeepersTidying => "the keeper tidies up",
+        Right::Connect => "connect",
+    }
+}
+
+fn of_zone(zone: Zone) -> &'static str {
+    match zone {
+        Zone::Supervised => "judged, kept for undo",
+        Zone::Private => "private",
+        Zone::Closed => "refused",
+        Zone::State => "refused, with any flag",
     }
 }

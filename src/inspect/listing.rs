@@ -7,16 +7,17 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::base::pattern::{Pattern, Patterns};
 use crate::base::state::State;
 use crate::base::text::printable;
 use crate::base::toml_file::{parse_toml, read_toml};
 use crate::base::units::{Bytes, Span};
 use crate::policy::PolicyError;
 use crate::policy::links::LinkGuard;
+use crate::policy::machine::{self, MachinePolicy};
 use crate::policy::models::spend;
 use crate::policy::models::spend::Dollars;
 use crate::policy::profile::{Library, SHIPPED, Source};
+use crate::policy::project::Project;
 use crate::sandbox::caps;
 
 #[derive(Clone, Debug, Serialize)]
@@ -71,6 +72,29 @@ pub fn rules(name: &str, state: &State) -> Result<Vec<Rule>, PolicyError> {
     Ok(rules.into_values().flatten().collect())
 }
 
+/// What else bears on a run in `folder`: its `.ari.toml`, and the machine's policy.
+pub fn surrounding_rules(folder: &Path, state: &State) -> Result<Vec<Rule>, PolicyError> {
+    let library = Library { state, links: &LinkGuard::new(state, Vec::new()) };
+    let project = Project::load(folder, &library)?.map(|project| {
+        let caveat =
+            if project.is_trusted { "" } else { " (not trusted: only what narrows counts)" };
+        (project.path, caveat)
+    });
+    let machine = MachinePolicy::load()?.map(|_| (machine::PATH.into(), " (a bound on every run)"));
+    let mut all = Vec::new();
+    for (path, caveat) in project.into_iter().chain(machine) {
+        let (mut rules, from) = (BTreeMap::new(), format!("{}{caveat}", path.display()));
+        add(String::new(), read_toml(&path)?, &from, &mut rules);
+        for (key, list) in rules {
+            // An empty list allows nothing, which is worth a line.
+            let empty =
+                Rule { key, value: Value::Array(Vec::new()), from: from.clone(), adds_up: true };
+            all.extend(if list.is_empty() { vec![empty] } else { list });
+        }
+    }
+    Ok(all)
+}
+
 fn add(key: String, tree: Value, from: &str, rules: &mut BTreeMap<String, Vec<Rule>>) {
     let rule = |value, adds_up| Rule { key: key.clone(), value, from: from.to_owned(), adds_up };
     match tree {
@@ -94,17 +118,6 @@ fn add(key: String, tree: Value, from: &str, rules: &mut BTreeMap<String, Vec<Ru
             .extend(items.into_iter().map(|item| rule(item, true))),
         value => _ = rules.insert(key.clone(), vec![rule(value, false)]),
     }
-}
-
-/// The one of `patterns` that covers this real path, unless an exception has the last word.
-pub fn covering<'a>(patterns: &'a [String], path: &Path) -> Option<&'a String> {
-    let matches = |text: &String, above: &Path| {
-        let pattern = Patterns::from_iter([Pattern::new(text)]);
-        let parts = above.parent().zip(above.file_name());
-        parts.is_some_and(|(folder, name)| pattern.matching_in(folder, name.as_ref()).is_some())
-    };
-    let last = |above| patterns.iter().rfind(|text| matches(text, above));
-    path.ancestors().find_map(last).filter(|text| !text.starts_with('!'))
 }
 
 #[derive(Debug, Serialize)]

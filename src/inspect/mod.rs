@@ -7,7 +7,6 @@ pub mod listing;
 pub mod macos;
 pub mod preview;
 pub mod review;
-pub mod risks;
 
 #[cfg(target_os = "linux")]
 pub use self::linux::{preview_linux, preview_linux as preview_here};

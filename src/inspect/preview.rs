@@ -4,14 +4,15 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::listing;
+use crate::base::pattern::covering;
 use crate::base::state::State;
 use crate::base::text::printable;
 use crate::config::Config;
 use crate::egress::model::vault;
 use crate::policy::Policy;
+use crate::policy::environment::expand;
 use crate::policy::links::LinkGuard;
-use crate::policy::network::Target;
+use crate::policy::network::{HostError, Target};
 use crate::protect::Survey;
 use crate::run::LaunchError;
 use crate::run::logins::Logins;
@@ -57,7 +58,8 @@ impl PlanInputs {
         Ok(Self { policy, survey, store })
     }
 
-    /// `target` is a path from `folder`, or a host.
+    /// `target` is a path from `folder`, or a host, as a person may have pasted it. Also gives what
+    /// it was taken for.
     pub fn explain(
         self,
         planner: Planner,
@@ -65,27 +67,53 @@ impl PlanInputs {
         target: &str,
         folder: &Path,
         state: &State,
-    ) -> Result<Answer, Box<dyn std::error::Error>> {
-        let path = || LinkGuard::new(state, Vec::new()).resolve(&folder.join(target));
+    ) -> Result<(Answer, String), Box<dyn std::error::Error>> {
+        let bare = target.trim().trim_matches(['"', '\'', '`']).trim();
+        if let Question::Connect = question {
+            let target = host_in(bare)?;
+            return Ok((self.may_connect(&target), target.to_string()));
+        }
         let files = self.policy.files.clone();
+        let expanded = expand(bare, &files.home, &std::env::vars_os().collect());
+        let spelled = match expanded {
+            _ if folder.join(target).symlink_metadata().is_ok() => target.into(),
+            Some(path) => path,
+            None => {
+                return Err(format!(
+                    "{} starts with a variable that holds no path",
+                    printable(bare)
+                )
+                .into());
+            }
+        };
+        let path = LinkGuard::new(state, Vec::new()).resolve(&folder.join(spelled))?;
         let (hide, protect) = (("files.hide", &files.hide), ("files.protect", &files.protect));
         let ((allowed, mut reason), lists) = match question {
-            Question::Read => (planner(self)?.may_read(&path()?), vec![hide]),
-            Question::Write => (planner(self)?.may_write(&path()?), vec![hide, protect]),
-            Question::Connect => (self.may_connect(&Target::parse(target, 443)?), vec![]),
+            Question::Read => (planner(self)?.may_read(&path), vec![hide]),
+            _ => (planner(self)?.may_write(&path), vec![hide, protect]),
         };
         for (key, patterns) in lists.into_iter().filter(|_| !allowed) {
-            if let Some(pattern) = listing::covering(patterns, &path()?) {
+            if let Some(pattern) = covering(patterns, &path) {
                 reason += &format!(" (it matches {key} {})", printable(pattern));
             }
         }
-        Ok((allowed, reason))
+        Ok(((allowed, reason), printable(path)))
     }
 
     pub fn may_connect(&self, target: &Target) -> Answer {
         match self.policy.network.rules().0.iter().find(|rule| rule.allows(target)) {
             Some(rule) => (true, format!("the rule {rule} allows it")),
+            None if self.policy.machine.as_ref().is_some_and(|it| !it.allows_server(target)) => {
+                (false, "the machine's policy does not allow it".into())
+            }
             None => (false, format!("no rule allows it; add {}", target.flag().join(" "))),
         }
     }
+}
+
+/// `HOST[:PORT]`, or a URL.
+fn host_in(text: &str) -> Result<Target, HostError> {
+    let (scheme, rest) = text.split_once("://").unwrap_or(("https", text));
+    let port = if scheme.eq_ignore_ascii_case("http") { 80 } else { 443 };
+    Target::parse(rest.split(['/', '?', '#']).next().unwrap_or(rest), port)
 }

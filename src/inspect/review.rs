@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::listing::{self, Rule};
-use super::risks;
+use crate::base::pattern::is_guarded_name;
 use crate::base::state::State;
 use crate::base::text::printable;
 use crate::config::Config;
@@ -21,6 +21,7 @@ use crate::policy::links::LinkGuard;
 use crate::policy::profile::EnvRules;
 use crate::policy::{Policy, PolicyError, Request};
 use crate::protect::secrets::{is_secret, stored_keys};
+use crate::run::risks;
 
 #[derive(Debug, Serialize)]
 pub struct Finding {
@@ -139,9 +140,18 @@ impl<'a> Machine<'a> {
         ))
     }
 
+    fn is_guarded_in_workspace(&self, value: &Value) -> bool {
+        let files = &self.policy.files;
+        let path = self.path(value).filter(|path| path.starts_with(&files.workspace));
+        path.is_some_and(|path| path != files.workspace && is_guarded_name(files, &path))
+    }
+
     fn risk_of(&self, Rule { key, value, .. }: &Rule) -> Option<String> {
         let grant = || self.path(value).filter(|it| !it.starts_with(&self.policy.files.workspace));
         match key.split_once('.')? {
+            ("files", "read" | "write") if self.is_guarded_in_workspace(value) => {
+                Some("it lifts the rule for a hidden or protected name".into())
+            }
             ("files", "write" | "state") => risks::of_write(&grant()?, &self.policy),
             ("files", "read" | "config" | "tools" | "public" | "cache") => {
                 risks::of_read(&grant()?, &self.policy)
@@ -156,6 +166,7 @@ impl<'a> Machine<'a> {
             ("network", "sockets") => risks::of_socket(value.as_str()?.as_ref())
                 .or_else(|| risks::of_socket(&self.path(value)?)),
             ("env", "pass") => risks::of_variable(value.as_str()?),
+            ("env", name) => risks::of_value(name.strip_prefix("set.")?, value.as_str()?),
             ("models", "account_access") => (value == true)
                 .then(|| "it can read and remove the account's files, and start batches".into()),
             ("models", name) if name.starts_with("upstreams.") => {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 
 use nix::errno::Errno;
 use serde::de::DeserializeOwned;
@@ -11,6 +12,8 @@ use crate::base::denial::Denial;
 use crate::sys::packets;
 
 const MAX_MESSAGE: usize = 32 << 10;
+/// A question shows no diff for a larger file.
+pub const MAX_PROPOSED: u64 = 256 << 10;
 
 /// From the supervisor.
 #[derive(Debug, Serialize, Deserialize)]
@@ -27,6 +30,32 @@ pub enum SupervisorMessage {
     },
     /// SIGTERM for every process, the grace, then SIGKILL.
     Terminate,
+    /// Comes with a pipe, to which the keeper writes why this failed, and then with what it needs.
+    Widen(Widening),
+    /// To [`KeeperMessage::Ask`].
+    Answer {
+        call: u64,
+        verdict: Verdict,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Widening {
+    /// Needs a listener on the host's loopback.
+    Publish,
+    /// As `--write` does for a protected name.
+    Unprotect(PathBuf),
+    /// Needs a file with the masks for the secrets there.
+    Show(PathBuf),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Verdict {
+    Refused,
+    /// For this call alone.
+    Once,
+    /// The sandbox has been widened.
+    Granted,
 }
 
 /// From the keeper.
@@ -39,6 +68,13 @@ pub enum KeeperMessage {
     Denied(Denial),
     /// On macOS, a line of the system's log that may report a denial.
     Logged(String),
+    /// A call waits for an answer. Comes with a file of what it would write, if that is known.
+    Ask {
+        call: u64,
+        denial: Denial,
+    },
+    /// A server has taken this port in the sandbox's own network.
+    Serving(u16),
     /// A line for the summary.
     Notice(String),
     /// The command has changed the private home folder or a cache.

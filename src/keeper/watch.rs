@@ -1,7 +1,7 @@
 //! The keeper sees the run to its end: signals, the deadline, the caps, and the last process.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ use nix::poll::{PollFd, PollFlags};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-use super::channel::{Channel, Ending, KeeperMessage, Limit, SupervisorMessage};
+use super::channel::{Channel, Ending, KeeperMessage, Limit, SupervisorMessage, Verdict, Widening};
 use super::pty::Pty;
 use crate::sandbox::caps::Caps;
 use crate::sys::process::poll_children;
@@ -52,6 +52,11 @@ pub trait Members {
     }
     /// Called with each check of the caps.
     fn tick(&self) {}
+    fn widen(&self, _: Widening, _needed: Option<OwnedFd>) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+    /// The user has answered for a call that waits.
+    fn hear(&self, _call: u64, _: Verdict) {}
 }
 
 pub struct Watch<'a> {
@@ -167,6 +172,17 @@ impl Watch<'_> {
             Ok(Some((SupervisorMessage::Terminate, _))) => {
                 progress.killed = true;
                 self.terminate(progress);
+            }
+            Ok(Some((SupervisorMessage::Widen(widening), descriptors))) => {
+                let mut descriptors = descriptors.into_iter();
+                if let Some(complain) = descriptors.next()
+                    && let Err(error) = self.members.widen(widening, descriptors.next())
+                {
+                    let _ = nix::unistd::write(complain, error.to_string().as_bytes());
+                }
+            }
+            Ok(Some((SupervisorMessage::Answer { call, verdict }, _))) => {
+                self.members.hear(call, verdict)
             }
             Ok(Some((SupervisorMessage::Go, _)) | None) | Err(_) => {
                 self.pty.inspect(|pty| pty.restore_users_terminal());

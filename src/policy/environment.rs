@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::PolicyError;
 use super::profile::EnvRules;
+use crate::base::files::Files;
+use crate::base::paths::is_within;
 
 pub type Environment = BTreeMap<OsString, OsString>;
 
@@ -26,10 +28,55 @@ pub fn select(rules: &EnvRules, outside: &Environment) -> Result<Environment, Po
 }
 
 pub fn passes(rules: &EnvRules, name: &str) -> bool {
+    is_named_by(&rules.pass, name)
+}
+
+/// A final `*` matches any ending.
+pub fn is_named_by(rules: &[String], name: &str) -> bool {
     let covers = |rule: &String| {
         rule.strip_suffix('*').map_or(rule == name, |start| name.starts_with(start))
     };
-    rules.pass.iter().any(covers)
+    rules.iter().any(covers)
+}
+
+/// Passes on those entries of the user's search paths that the command can read. Gives the names
+/// of all variables that it does not get, or not whole.
+pub fn pass_search_paths(
+    inside: &mut Environment,
+    outside: &Environment,
+    files: &Files,
+) -> Vec<String> {
+    const SEARCH_PATHS: [&str; 9] = [
+        "CLASSPATH",
+        "CPATH",
+        "GEM_PATH",
+        "LD_LIBRARY_PATH",
+        "LIBRARY_PATH",
+        "NODE_PATH",
+        "PERL5LIB",
+        "PYTHONPATH",
+        "RUBYLIB",
+    ];
+    let is_readable = |entry: &PathBuf| {
+        let path = files.workspace.join(entry);
+        let path = path.canonicalize().unwrap_or(path);
+        [&files.write, &files.read, &files.tools].iter().any(|grants| is_within(&path, grants))
+    };
+    let mut dropped = Vec::new();
+    for (name, value) in outside.iter().filter(|(name, _)| std::env::var_os(name).is_some()) {
+        if inside.contains_key(name) {
+            continue;
+        }
+        if SEARCH_PATHS.iter().any(|known| name == known) {
+            let kept = std::env::join_paths(std::env::split_paths(value).filter(is_readable));
+            inside
+                .extend(kept.ok().filter(|kept| !kept.is_empty()).map(|kept| (name.clone(), kept)));
+        }
+        if inside.get(name) != Some(value) {
+            dropped.push(name.to_string_lossy().into_owned());
+        }
+    }
+    dropped
 }
 
 /// Makes each of a tool's folders the same inside and in the profile's paths.

@@ -15,8 +15,9 @@ use super::wiring::{CommandRules, Login, LoginKind};
 use super::{PolicyError, program};
 use crate::base::files::{Files, moved_by_xdg};
 use crate::base::paths::is_within;
-use crate::base::pattern::literal_pattern;
+use crate::base::pattern::{is_guarded_name, literal_pattern};
 use crate::protect::git;
+use crate::protect::secrets::is_secret;
 
 /// Fills [`Files`], one source of grants after another.
 pub struct Grants<'a> {
@@ -80,6 +81,18 @@ impl Grants<'_> {
         // For a host on which nothing can be mounted over them.
         self.files.protect.extend(self.files.private.iter().map(|path| literal_pattern(path)));
         self.files.hide = self.patterns(&rules.hide);
+        for (rule, access) in &rules.named {
+            for path in self.paths(std::slice::from_ref(rule)) {
+                let real = self.links.resolve(&path)?;
+                let is_there = real.exists() || is_within(&real, &self.files.write);
+                if is_there
+                    && !real.starts_with(&self.files.state)
+                    && (is_guarded_name(&self.files, &real) || is_secret(&self.files, &real))
+                {
+                    self.add_named(&path, *access)?;
+                }
+            }
+        }
         Ok(())
     }
 
@@ -159,6 +172,13 @@ impl Grants<'_> {
 
     fn in_real_folder(&self, path: &Path) -> Option<PathBuf> {
         Some(self.links.resolve(path.parent()?).ok()?.join(path.file_name()?))
+    }
+
+    /// As the flag, but skipped if the path is gone or has become a link since it was saved.
+    pub fn add_saved(&mut self, path: &Path, access: Access) {
+        if self.links.resolve(path).is_ok_and(|real| real == path) {
+            let _ = self.add_named(path, access);
+        }
     }
 
     /// `--read` or `--write`.

@@ -3,12 +3,16 @@
 pub mod address;
 pub mod environment;
 mod files;
+pub mod grant;
 pub mod limits;
 pub mod links;
+pub mod machine;
 pub mod models;
 pub mod network;
 pub mod profile;
 mod program;
+pub mod project;
+pub mod saved;
 pub mod shell;
 pub mod wiring;
 
@@ -18,11 +22,15 @@ use std::path::{Path, PathBuf};
 
 use environment::Environment;
 use files::Grants;
+use grant::Grant;
 use limits::Limits;
 use links::LinkGuard;
+use machine::MachinePolicy;
 use models::Models;
 use network::Network;
 use profile::{Access, Library, Profile, Source};
+use project::Project;
+use saved::{Saved, SavedError};
 use shell::Shell;
 use wiring::{CommandRules, Login};
 
@@ -73,6 +81,16 @@ pub enum PolicyError {
     StateInCache(PathBuf),
     #[error("`{0}` cannot be set: a variable needs a name without `=`, and cannot hold a NUL")]
     Variable(String),
+    #[error(transparent)]
+    Saved(#[from] SavedError),
+    #[error("{0} stacks on the command's profile, and so takes no `extends`; remove that line")]
+    ProjectExtends(PathBuf),
+    #[error("{path} is not valid: {0}", path = machine::PATH)]
+    Machine(String),
+    #[error("the machine's policy, {path}, does not allow {0}; ask its administrator", path = machine::PATH)]
+    BeyondMachine(String),
+    #[error("the machine's policy, {path}, hides {0}; work in another folder", path = machine::PATH)]
+    HiddenWorkspace(PathBuf),
     #[error("{}: command not found", .0.display())]
     CommandNotFound(OsString),
 }
@@ -94,6 +112,9 @@ pub struct Request {
     pub accepted_gaps: Vec<Guarantee>,
     /// A shell with no arguments is then an interactive one.
     pub on_terminal: bool,
+    /// The user's own command line. Only such a run gets what a trusted `.ari.toml` adds, and
+    /// more of what was saved than its workspace's hosts.
+    pub is_users: bool,
     /// The last layer, on top of the profile.
     pub overrides: Profile,
 }
@@ -129,11 +150,29 @@ pub struct Policy {
     pub accepted_gaps: Vec<Guarantee>,
     /// The gateway or an MCP server, which shares no private home folder with the workspace's other runs.
     pub store_owner: Option<String>,
+    /// What a flag could allow is a question.
+    pub asks: bool,
+    /// Reads outside the grants are noticed, at some cost to every other read.
+    pub watches_reads: bool,
+    /// Published once a server takes them, so that no other run finds them taken.
+    pub saved_ports: Vec<u16>,
+    /// The names of the supervisor's variables that the command does not get, or not whole.
+    pub dropped_variables: Vec<String>,
+    /// Already enforced. Whoever widens the policy must check with it.
+    pub machine: Option<MachinePolicy>,
 }
 
 impl Policy {
     /// Resolves a request against this machine's files and the supervisor's environment.
     pub fn resolve(request: Request, state: &State) -> Result<Self, PolicyError> {
+        Self::resolve_under(MachinePolicy::load()?, request, state)
+    }
+
+    pub fn resolve_under(
+        machine: Option<MachinePolicy>,
+        request: Request,
+        state: &State,
+    ) -> Result<Self, PolicyError> {
         let mut outside: Environment = std::env::vars_os().collect();
         let home = std::env::home_dir().unwrap_or_else(|| "/nonexistent".into());
         let home = home.canonicalize().unwrap_or(home);
@@ -146,13 +185,14 @@ impl Policy {
         let name = request.command.first().map(OsString::as_os_str).unwrap_or_default();
         let tool = Path::new(name).file_name().and_then(OsStr::to_str);
         let library = Library { state, links: &links };
+        let takes_exceptions = !machine.as_ref().is_some_and(MachinePolicy::has_patterns);
         let own_profile = || tool.filter(|tool| library.has(tool)).unwrap_or("default").to_owned();
         let is_chosen = !request.profiles.is_empty();
         let names = if is_chosen { request.profiles } else { vec![own_profile()] };
         let mut shell = Shell::of(&request.command, request.on_terminal);
         let for_shell = shell.as_ref().map(|_| shell::PROFILE.to_owned());
         let stack = Vec::from_iter(names.iter().cloned().chain(for_shell));
-        let (mut profile, other_tools) = combine(&library, &stack, tool)?;
+        let (mut profile, other_tools) = combine(&library, &stack, tool, takes_exceptions)?;
         let is_unwired = is_chosen && profile.command.name.is_none();
         let mut notices =
             Vec::from_iter(tool.filter(|tool| is_unwired && library.wires(tool)).map(|tool| {
@@ -161,8 +201,20 @@ impl Policy {
                  history; to have both, put --profile {tool} first"
                 )
             }));
+        if let Some(mut project) = Project::load(&workspace, &library)? {
+            project.profile.take_as_users(takes_exceptions);
+            notices.extend(project.apply(&mut profile, request.is_users));
+        }
+        let mut saved = Saved::here(state, &workspace).load()?;
+        if request.is_users {
+            saved.extend(Saved::everywhere(state).load()?);
+        } else {
+            saved.retain(|grant| matches!(grant, Grant::Host(_)));
+        }
         let asked_providers = request.overrides.models.providers.clone();
-        profile.extend(request.overrides);
+        let mut overrides = request.overrides;
+        overrides.keep_exceptions(takes_exceptions);
+        profile.extend(overrides);
         if profile.command.own_sandbox.take_out(&request.command).1 == Some(Access::Read) {
             profile.files.workspace = Some(Access::Read);
         }
@@ -177,6 +229,21 @@ impl Policy {
         grants.add_profile(&profile.files)?;
         for (paths, access) in [(&request.write, Access::Write), (&request.read, Access::Read)] {
             paths.iter().try_for_each(|path| grants.add_named(path, access))?;
+        }
+        let mut saved_ports = Vec::new();
+        let is_read_only = profile.files.workspace == Some(Access::Read);
+        for grant in saved {
+            match grant {
+                Grant::Host(rule) => profile.network.hosts.push(rule),
+                // Seatbelt lets a server have only a port that is named at launch.
+                Grant::Publish(port) if cfg!(target_os = "macos") => {
+                    profile.network.publish.push(port)
+                }
+                Grant::Publish(port) => saved_ports.push(port),
+                Grant::Read(path) => grants.add_saved(&path, Access::Read),
+                Grant::Write(_) if is_read_only => {}
+                Grant::Write(path) => grants.add_saved(&path, Access::Write),
+            }
         }
         grants.add_program(&program, search_path);
         let installed = |rules: CommandRules| {
@@ -195,7 +262,10 @@ impl Policy {
         grants.show_moved_folders(&mut profile.command.logins, &profile.env, &mut environment);
         let logins = grants.add_wiring(&mut profile.command);
 
-        Ok(Self {
+        let files = grants.finish();
+        let dropped_variables = environment::pass_search_paths(&mut environment, &outside, &files);
+
+        let mut policy = Self {
             profile: names.join(STACKED),
             notices,
             asked_providers,
@@ -207,14 +277,30 @@ impl Policy {
             tools,
             shell,
             logins,
-            files: grants.finish(),
+            files,
             environment,
             network: profile.network,
             models: profile.models,
             limits: profile.limits,
             accepted_gaps: request.accepted_gaps,
             store_owner: None,
-        })
+            asks: false,
+            watches_reads: false,
+            saved_ports,
+            dropped_variables,
+            machine,
+        };
+        policy.keep_to_machine()?;
+        Ok(policy)
+    }
+
+    /// Call again after any change that could widen the policy.
+    pub fn keep_to_machine(&mut self) -> Result<(), PolicyError> {
+        if let Some(machine) = self.machine.clone() {
+            let notice = machine.enforce(self)?;
+            self.notices.extend(notice);
+        }
+        Ok(())
     }
 
     /// Resolves a path whose content the supervisor is about to hand to the command.
@@ -254,11 +340,15 @@ fn combine(
     library: &Library,
     names: &[String],
     tool: Option<&str>,
+    takes_exceptions: bool,
 ) -> Result<(Profile, Vec<CommandRules>), PolicyError> {
     let mut parts = Vec::new();
     for layers in library.stack(names)? {
         let mut part = Profile::default();
-        for (source, layer) in layers {
+        for (source, mut layer) in layers {
+            if let Source::File(_) = source {
+                layer.take_as_users(takes_exceptions);
+            }
             // One profile may extend those of several tools.
             let is_shipped = matches!(source, Source::Shipped(..));
             if is_shipped && layer.command.name.is_some() && part.command.name.is_some() {

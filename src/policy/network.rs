@@ -169,6 +169,19 @@ enum Pattern {
     Range(IpNet),
 }
 
+impl Pattern {
+    fn covers(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Suffix(suffix), Self::Name(end) | Self::Suffix(end)) => end.ends_with(suffix),
+            (Self::Range(range), Self::Range(inner)) if range != inner => {
+                let is_one = inner.prefix_len() == inner.max_prefix_len();
+                address::named_by(inner.addr(), range) && (is_one || range.contains(inner))
+            }
+            _ => self == other,
+        }
+    }
+}
+
 /// `example.com`, `*.example.com`, `192.0.2.7` or `10.1.0.0/16`, then `:PORT[,PORT...]` or `:*`.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(try_from = "String", into = "String")]
@@ -179,7 +192,7 @@ pub struct HostRule {
 }
 
 impl HostRule {
-    fn loopback(port: u16) -> Self {
+    pub fn loopback(port: u16) -> Self {
         let range = IpAddr::from(Ipv4Addr::LOCALHOST).into();
         Self { pattern: Pattern::Range(range), ports: Some(vec![port]) }
     }
@@ -200,6 +213,20 @@ impl HostRule {
             (Pattern::Range(range), Host::Address(address)) => address::named_by(*address, range),
             _ => false,
         }
+    }
+
+    /// The part of this rule that `bound` allows too.
+    pub fn within(&self, bound: &Self) -> Option<Self> {
+        let pattern = match (&self.pattern, &bound.pattern) {
+            (own, wide) if wide.covers(own) => own.clone(),
+            (own, narrow) if own.covers(narrow) => narrow.clone(),
+            _ => return None,
+        };
+        let ports = match &self.ports {
+            Some(own) => Some(own.iter().copied().filter(|port| bound.has_port(*port)).collect()),
+            None => bound.ports.clone(),
+        };
+        ports.as_ref().is_none_or(|ports| !ports.is_empty()).then_some(Self { pattern, ports })
     }
 
     pub fn allows(&self, target: &Target) -> bool {

@@ -100,10 +100,14 @@ pub struct FileRules {
     pub private: Vec<String>,
     pub startup: Vec<String>,
     pub harmless: BTreeMap<String, Vec<String>>,
+    /// Those of `read` and `write` that the user wrote. As in a flag, a hidden or protected name
+    /// among them lifts that rule.
+    #[serde(skip)]
+    pub named: Vec<(String, Access)>,
 }
 
 /// A pattern that quietly matched nothing would leave its files open.
-fn patterns<'de, D: serde::Deserializer<'de>>(list: D) -> Result<Vec<String>, D::Error> {
+pub(super) fn patterns<'de, D: serde::Deserializer<'de>>(list: D) -> Result<Vec<String>, D::Error> {
     let patterns = Vec::<String>::deserialize(list)?;
     for pattern in &patterns {
         let braced = pattern.split_once('{').and_then(|(_, rest)| rest.split_once('}'));
@@ -132,12 +136,32 @@ pub struct EnvRules {
 }
 
 impl Profile {
+    pub fn has_parents(&self) -> bool {
+        self.extends.is_some()
+    }
+
+    /// For a layer that is not one of ours.
+    pub fn take_as_users(&mut self, takes_exceptions: bool) {
+        let files = &mut self.files;
+        for (rules, access) in [(&files.read, Access::Read), (&files.write, Access::Write)] {
+            files.named.extend(rules.iter().map(|rule| (rule.clone(), access)));
+        }
+        self.keep_exceptions(takes_exceptions);
+    }
+
+    pub fn keep_exceptions(&mut self, takes_exceptions: bool) {
+        for patterns in [&mut self.files.protect, &mut self.files.hide] {
+            patterns.retain(|pattern| takes_exceptions || super::project::restricts(pattern));
+        }
+    }
+
     /// Lists add up; of two single values the later one wins.
     pub fn extend(&mut self, later: Self) {
         let (files, more) = (&mut self.files, later.files);
         files.workspace = more.workspace.or(files.workspace);
         files.read.extend(more.read);
         files.write.extend(more.write);
+        files.named.extend(more.named);
         files.protect.extend(more.protect);
         files.hide.extend(more.hide);
         files.tools.extend(more.tools);

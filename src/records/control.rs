@@ -3,15 +3,15 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Run, RunError};
-use crate::policy::network::HostRule;
-use crate::sys::files::by_short_name;
+use crate::base::paths::by_short_path;
+use crate::policy::grant::Grant;
 
 const MAX_LINE: u64 = 16 << 10;
 /// The supervisor's loop waits this long for a request.
@@ -22,7 +22,7 @@ const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
 #[serde(rename_all = "lowercase")]
 pub enum Request {
     Kill,
-    Allow(HostRule),
+    Allow(Grant),
 }
 
 pub struct Control(UnixListener);
@@ -69,22 +69,11 @@ impl Run {
     }
 }
 
-/// A socket's path may be about a hundred bytes long, and `$ARI_HOME` alone can be longer.
-pub fn by_short_path<T>(
-    path: &Path,
-    action: impl FnOnce(PathBuf) -> io::Result<T>,
-) -> io::Result<T> {
-    match path.parent().zip(path.file_name()).filter(|_| path.as_os_str().len() >= 100) {
-        Some((folder, name)) => by_short_name(folder, |folder| action(folder.join(name))),
-        None => action(path.to_owned()),
-    }
-}
-
-fn write_line(mut stream: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+pub fn write_line(mut stream: &UnixStream, message: &impl Serialize) -> io::Result<()> {
     stream.write_all(format!("{}\n", serde_json::to_string(message)?).as_bytes())
 }
 
-fn read_line<T: DeserializeOwned>(stream: &UnixStream) -> io::Result<T> {
+pub fn read_line<T: DeserializeOwned>(stream: &UnixStream) -> io::Result<T> {
     let mut line = String::new();
     BufReader::new(stream.take(MAX_LINE)).read_line(&mut line)?;
     Ok(serde_json::from_str(&line)?)

@@ -14,6 +14,7 @@ use serde_json::Value;
 use super::control::Control;
 use super::record::{Line, Moment, Opening};
 use super::{Run, RunError, Start};
+use crate::approvals::Decided;
 use crate::base::denial::{Denial, DenialQuota};
 use crate::base::run_id::RunId;
 use crate::base::state::State;
@@ -92,6 +93,14 @@ impl LiveRecord {
 
     pub fn flag(&self, path: &str) {
         let _ = self.append(&Line::Flagged(path.to_owned()));
+    }
+
+    pub fn decided(&self, question: Decided) {
+        let _ = self.append(&Line::Question(question));
+    }
+
+    pub fn hint(&self, hint: String) {
+        let _ = self.append(&Line::Hint(hint));
     }
 
     pub fn end(&self, report: Value) {

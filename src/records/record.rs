@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::control::Request;
+use crate::approvals::Decided;
 use crate::base::denial::Denial;
 use crate::base::run_id::RunId;
 use crate::base::state::State;
@@ -92,6 +93,8 @@ pub(super) struct Opening {
 pub(super) enum Line {
     Denial(Denial),
     Flagged(String),
+    Question(Decided),
+    Hint(String),
     End(Value),
 }
 
@@ -100,6 +103,9 @@ pub struct History {
     pub denials: Vec<Denial>,
     /// Protected names that were allowed because the run made their folder.
     pub flagged: Vec<String>,
+    pub questions: Vec<Decided>,
+    /// What may explain a failure, though nothing was denied.
+    pub hints: Vec<String>,
     /// Missing while the run lives, and if its supervisor was killed.
     pub report: Option<Value>,
 }
@@ -177,6 +183,8 @@ impl Run {
             match line {
                 Line::Denial(denial) => history.denials.push(denial),
                 Line::Flagged(path) => history.flagged.push(path),
+                Line::Question(decided) => history.questions.push(decided),
+                Line::Hint(hint) => history.hints.push(hint),
                 Line::End(report) => history.report = Some(report),
             }
         }

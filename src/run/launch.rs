@@ -11,6 +11,7 @@ use nix::sys::socket::{
 use serde_json::{Value, json};
 
 use super::LaunchError;
+use super::grants::Context;
 use super::invocation::{self, OwnFiles, Places};
 use super::logins::Logins;
 use super::platform::Sandbox;
@@ -119,7 +120,10 @@ impl Launch<'_> {
         }
         self.check_prompt_and_streams(&mut details)?;
         let policy = &mut self.policy;
-        let logins = Logins::admit(policy, config.providers)?;
+        let mut logins = Logins::admit(policy, config.providers)?;
+        let known = policy.notices.len();
+        policy.keep_to_machine()?;
+        logins.notices.extend(policy.notices.split_off(known));
         // Made after the fork, so that the keeper does not share its lock.
         let record = Arc::new(OnceLock::<LiveRecord>::new());
         let on_denial = Arc::clone(&record);
@@ -128,7 +132,7 @@ impl Launch<'_> {
             models: &policy.models,
             tokens: policy.limits.tokens(),
             profile: &policy.profile,
-            workspace: &policy.files.workspace,
+            machine: policy.machine.as_ref(),
             run: &run,
             state,
             providers: config.providers,
@@ -198,6 +202,8 @@ impl Launch<'_> {
         let record = record.get_or_init(|| live);
         describe_grants(policy, &mut details);
         sandbox.describe(&mut details);
+        details["asks"] = policy.asks.into();
+        details["machinePolicy"] = policy.machine.as_ref().map(|it| it.describe()).into();
         details["grants"]["logins"] = subscriptions;
         login_notices.iter().for_each(|notice| tell(notice));
         chain.append(&[Event::new("run_started", ACTOR, Trust::System, details)])?;
@@ -205,8 +211,9 @@ impl Launch<'_> {
         let mut notices = survey.notices(invocation::can_sign(policy));
         notices.extend(sandbox.notices(files));
         let mut report = Report::new(start, sandbox.caps(), notices);
-        let supervision = Supervision::new(channel, record, egress, journal, terminal);
-        let journal = supervision.until_the_end(&sandbox, &mut report);
+        let context = Context { policy, state, chain, run: &run, sandbox: &sandbox };
+        let supervision = Supervision::new(context, channel, record, egress, journal, terminal);
+        let journal = supervision.until_the_end(&mut report);
         sandbox.limits_hit().for_each(|limit| report.hit(limit));
         // Dropping it ends what a killed keeper left running, before the journal looks.
         let sandbox = (!journal.as_ref().is_some_and(Answered::was_cut_short)).then_some(sandbox);
@@ -232,6 +239,13 @@ impl Launch<'_> {
             Err(error) => report
                 .notices
                 .push(format!("cannot check what the run left, so the next command will: {error}")),
+        }
+        if report.exit_code != 0 {
+            let words = Vec::from_iter(policy.command.iter().map(|word| word.to_string_lossy()));
+            let programs = words.iter().flat_map(|word| word.split([' ', ';', '&', '|', '\n']));
+            super::hints::after_failure(policy, programs)
+                .into_iter()
+                .for_each(|it| record.hint(it));
         }
         report.close(record, began.elapsed());
         if let Err(error) = chain.append_unsynced(&[Event::new(

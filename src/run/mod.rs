@@ -1,15 +1,22 @@
 //! The supervisor's side of a run: the one launch path.
 
+mod dialog;
+mod grants;
+mod hints;
 mod invocation;
+mod keyboard;
 mod launch;
 mod launchers;
 pub mod logins;
+mod offers;
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(target_os = "macos", path = "macos/mod.rs")]
 pub mod platform;
 pub mod prompt;
+mod questions;
 mod recovery;
 pub mod report;
+pub mod risks;
 mod screen_modes;
 pub mod seatbelt;
 mod servers;

@@ -75,6 +75,15 @@ impl ScreenModes {
         true
     }
 
+    pub fn is_on_alternate_screen(&self) -> bool {
+        [47, 1047, 1049].iter().any(|mode| self.changed.contains(mode))
+    }
+
+    /// Whether the kitty protocol may have changed what plain keys send.
+    pub fn encodes_keys(&self) -> bool {
+        self.pushed > 0
+    }
+
     /// What to write in order to leave them all. Empty after a program that tidied up.
     pub fn undo(&self) -> String {
         // Each screen has keyboard modes of its own, so these come first.

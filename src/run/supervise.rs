@@ -1,5 +1,7 @@
 //! The supervisor's loop while the command runs. It sleeps until something needs it.
 
+mod asking;
+
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -15,7 +17,8 @@ use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
 use super::LaunchError;
-use super::platform::Sandbox;
+use super::grants::{Context, Grants};
+use super::questions::Questions;
 use super::report::Report;
 use super::terminal::Relay;
 use crate::base::text::with_causes;
@@ -45,10 +48,14 @@ const HANDLED: [Signal; 10] = [
 
 type Signals = SignalDelivery<UnixStream, SignalOnly>;
 
-pub struct Supervision<'a> {
-    channel: Channel,
+pub(super) struct Supervision<'a> {
+    grants: Grants<'a>,
     record: &'a LiveRecord,
-    egress: Egress,
+    /// Set if the run asks.
+    questions: Option<Questions<'a>>,
+    /// The questions that stderr has named, for want of a terminal.
+    named: std::collections::HashSet<String>,
+    servers: usize,
     /// Until the first change; then it has a thread.
     journal: Option<Journal>,
     unused_journal: Option<Journal>,
@@ -59,6 +66,7 @@ pub struct Supervision<'a> {
 
 impl<'a> Supervision<'a> {
     pub fn new(
+        context: Context<'a>,
         channel: Channel,
         record: &'a LiveRecord,
         egress: Egress,
@@ -66,9 +74,11 @@ impl<'a> Supervision<'a> {
         terminal: Option<Terminal>,
     ) -> Self {
         Self {
-            channel,
+            grants: Grants { context, channel, egress },
             record,
-            egress,
+            questions: None,
+            named: Default::default(),
+            servers: 0,
             journal: Some(journal),
             unused_journal: None,
             journal_thread: None,
@@ -78,18 +88,18 @@ impl<'a> Supervision<'a> {
     }
 
     /// Returns the undo journal, to be sealed.
-    pub(super) fn until_the_end(
-        mut self,
-        sandbox: &Sandbox,
-        report: &mut Report,
-    ) -> Option<Answered> {
-        match self.serve(sandbox, report) {
+    pub(super) fn until_the_end(mut self, report: &mut Report) -> Option<Answered> {
+        match self.serve(report) {
             Ok(ending) => report.ended(ending),
             Err(error) => report.fail(&error),
         }
+        if let Some(mut questions) = self.questions.take() {
+            report.notices.append(&mut questions.failures);
+            questions.withdraw_all(&self.grants);
+        }
         // If the keeper is still there, this makes it end the run and close the journal.
-        drop((self.channel, self.relay));
-        report.network = self.egress.finish();
+        drop((self.grants.channel, self.relay));
+        report.network = self.grants.egress.finish();
         let journal = match (self.journal.or(self.unused_journal), self.journal_thread) {
             (Some(journal), _) => Some(journal.answer()),
             (_, thread) => thread.and_then(|thread| thread.join().ok()),
@@ -97,31 +107,48 @@ impl<'a> Supervision<'a> {
         journal?.inspect_err(|error| report.notices.push(with_causes(error))).ok()
     }
 
-    fn serve(&mut self, sandbox: &Sandbox, report: &mut Report) -> Result<Ending, LaunchError> {
+    fn serve(&mut self, report: &mut Report) -> Result<Ending, LaunchError> {
         let mut signals = catch_signals().step("catch signals")?;
+        if self.grants.policy.asks {
+            let questions = Questions::new(&self.grants, self.record).step("prepare to ask")?;
+            self.grants.egress.ask_through(self.questions.insert(questions).asker());
+        }
         // If the keeper has failed, its last message says why.
         self.order(&SupervisorMessage::Go);
         let mut release_at = Some(Instant::now() + SETTLED);
         loop {
+            self.present_questions();
             let readable = |fd| PollFd::new(fd, PollFlags::POLLIN);
-            let fixed =
-                [self.channel.as_fd(), signals.get_read().as_fd(), self.record.control().as_fd()];
-            let groups: [Vec<PollFd>; 4] = [
+            let fixed = [
+                self.grants.channel.as_fd(),
+                signals.get_read().as_fd(),
+                self.record.control().as_fd(),
+            ];
+            let groups: [Vec<PollFd>; 5] = [
                 fixed.map(readable).into(),
                 self.journal.iter().map(AsFd::as_fd).map(readable).collect(),
-                self.egress.waiting().into_iter().map(|fd: BorrowedFd| readable(fd)).collect(),
+                self.grants
+                    .egress
+                    .waiting()
+                    .into_iter()
+                    .map(|fd: BorrowedFd| readable(fd))
+                    .collect(),
                 self.relay.as_ref().map(Relay::sources).unwrap_or_default(),
+                self.questions.iter().flat_map(Questions::sources).map(readable).collect(),
             ];
-            let release = release_at.map(|at| at.saturating_duration_since(Instant::now()));
-            let patience = self.relay.as_ref().and_then(Relay::patience).or(release);
-            let [fixed, journal, network, terminal] =
+            let lapse_at = self.questions.as_ref().and_then(Questions::deadline);
+            let due = release_at.into_iter().chain(lapse_at);
+            let due = due.map(|at| at.saturating_duration_since(Instant::now()));
+            let patience = due.chain(self.relay.as_ref().and_then(Relay::patience)).min();
+            let [fixed, journal, network, terminal, asking] =
                 wait_for(groups, patience).step("wait for the run")?;
             if release_at.take_if(|at| Instant::now() >= *at).is_some() {
                 crate::sys::memory::release_code_pages();
             }
             if let Some(relay) = &mut self.relay {
-                relay.pump(&terminal, |signal| _ = announce_key(&self.channel, signal));
+                relay.pump(&terminal, |signal| _ = announce_key(&self.grants.channel, signal));
             }
+            self.hear_answers(&asking);
             if fixed[1] {
                 signals
                     .pending()
@@ -129,13 +156,14 @@ impl<'a> Supervision<'a> {
                     .for_each(|signal| self.pass_on(signal));
             }
             if fixed[2] {
-                self.record.control().answer(|request| self.obey(request));
+                let record = self.record;
+                record.control().answer(|request| self.obey(request));
             }
             if network.contains(&true) {
-                self.egress.start()?;
+                self.grants.egress.start()?;
             }
             if fixed[0]
-                && let Some(ending) = self.hear(sandbox, report)?
+                && let Some(ending) = self.hear(report)?
             {
                 return Ok(ending);
             }
@@ -151,20 +179,22 @@ impl<'a> Supervision<'a> {
         }
     }
 
-    fn hear(
-        &mut self,
-        sandbox: &Sandbox,
-        report: &mut Report,
-    ) -> Result<Option<Ending>, LaunchError> {
-        let (news, descriptors) =
-            self.channel.receive().step("hear from the keeper")?.ok_or(LaunchError::KeeperGone)?;
+    fn hear(&mut self, report: &mut Report) -> Result<Option<Ending>, LaunchError> {
+        let (news, descriptors) = self
+            .grants
+            .channel
+            .receive()
+            .step("hear from the keeper")?
+            .ok_or(LaunchError::KeeperGone)?;
         match news {
             KeeperMessage::Isolated => {}
             KeeperMessage::Ready => self.attach(descriptors).step("connect the terminal")?,
-            KeeperMessage::Denied(denial) => self.record.deny(denial),
+            KeeperMessage::Denied(denial) => self.denied(denial),
             KeeperMessage::Logged(line) => {
-                sandbox.denial_in(&line).into_iter().for_each(|it| self.record.deny(it))
+                self.grants.sandbox.denial_in(&line).into_iter().for_each(|it| self.denied(it))
             }
+            KeeperMessage::Ask { call, denial } => self.ask_for_call(call, denial, descriptors),
+            KeeperMessage::Serving(port) => self.offer_port(port, report),
             KeeperMessage::Notice(line) => report.notices.push(line),
             KeeperMessage::OwnFiles(stamps) => report.own_files.extend(stamps),
             KeeperMessage::StoreChanged => report.changed_store = true,
@@ -179,19 +209,30 @@ impl<'a> Supervision<'a> {
 
     fn attach(&mut self, mut descriptors: Vec<OwnedFd>) -> io::Result<()> {
         if let Some(terminal) = self.terminal.take() {
-            self.relay = Some(Relay::new(terminal, descriptors.pop().ok_or(Errno::EBADF)?)?);
+            self.relay = Some(Relay::new(
+                terminal,
+                descriptors.pop().ok_or(Errno::EBADF)?,
+                self.questions.is_some(),
+            )?);
         }
-        self.egress.attach(descriptors);
+        self.grants.egress.attach(descriptors);
         Ok(())
     }
 
-    fn obey(&self, request: Request) -> Result<(), String> {
+    fn obey(&mut self, request: Request) -> Result<(), String> {
         match request {
             Request::Kill => self
+                .grants
                 .channel
                 .send(&SupervisorMessage::Terminate, &[])
                 .map_err(|error| error.to_string()),
-            Request::Allow(rule) => self.egress.allow(rule).map_err(|error| with_causes(&error)),
+            Request::Allow(grant) => {
+                self.grants.add(&grant).map_err(|error| with_causes(&error))?;
+                if let Some(questions) = &mut self.questions {
+                    questions.note_granted(&grant, true, "command-line", &self.grants);
+                }
+                Ok(())
+            }
         }
     }
 
@@ -238,7 +279,7 @@ impl<'a> Supervision<'a> {
 
     /// A keeper that is gone shows on the next read.
     fn order(&self, order: &SupervisorMessage) {
-        let _ = self.channel.send(order, &[]);
+        let _ = self.grants.channel.send(order, &[]);
     }
 }
 

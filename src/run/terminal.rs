@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bstr::ByteSlice;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
@@ -14,12 +14,17 @@ use nix::sys::termios::{
     LocalFlags, OutputFlags, SetArg, SpecialCharacterIndices, tcdrain, tcgetattr, tcsetattr,
 };
 
+use super::dialog::{Dialog, Size};
 use super::screen_modes::ScreenModes;
+use crate::approvals::{Answer, Asked};
 use crate::keeper::terminal::{CHUNK, Terminal};
 use crate::sys::terminal::{set_window_size, window_size};
 
 /// A shell sends no signal when `fg` brings back a job that is running, so we look this often.
 const FOREGROUND_CHECK: Duration = Duration::from_millis(50);
+
+/// Input that the command has not taken. Only while a question waits can it pile up.
+const MAX_TYPED: usize = 16 << 20;
 
 pub struct Relay {
     terminal: Terminal,
@@ -33,10 +38,15 @@ pub struct Relay {
     /// Typed, and not yet taken by the private terminal.
     typed: Vec<u8>,
     modes: ScreenModes,
+    /// Set if the run asks.
+    dialog: Option<Dialog>,
+    /// The rows that the dialog has taken from the private terminal.
+    reserved_rows: u16,
+    answer: Option<(String, Answer)>,
 }
 
 impl Relay {
-    pub fn new(terminal: Terminal, outer_end: OwnedFd) -> io::Result<Self> {
+    pub fn new(terminal: Terminal, outer_end: OwnedFd, asks: bool) -> io::Result<Self> {
         fcntl(&outer_end, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         let wants_keys = terminal.is_interactive;
         let mut relay = Self {
@@ -47,6 +57,9 @@ impl Relay {
             knows_settings: wants_keys,
             typed: Vec::new(),
             modes: ScreenModes::default(),
+            dialog: asks.then(Dialog::default),
+            reserved_rows: 0,
+            answer: None,
         };
         relay.resume();
         Ok(relay)
@@ -79,7 +92,68 @@ impl Relay {
         Ok(())
     }
 
+    /// Whether a question can be answered here now.
+    pub fn can_ask(&self) -> bool {
+        self.has_keys && self.size().is_some()
+    }
+
+    /// Shows the question that waits, with how many are behind it, and what went wrong with answers.
+    pub fn present(&mut self, waiting: Option<(&Asked, usize)>, failures: &mut Vec<String>) {
+        let size = self
+            .dialog
+            .as_ref()
+            .filter(|it| waiting.is_some() || !it.is_idle() || !failures.is_empty());
+        let size = size.and_then(|_| self.size()).filter(|_| self.has_keys);
+        let Some((dialog, size)) = self.dialog.as_mut().zip(size) else {
+            return self.put_dialog_away();
+        };
+        dialog.show(waiting);
+        failures.drain(..).for_each(|failure| dialog.tell(failure));
+        let (text, rows) = (dialog.draw(size, &self.modes), dialog.reserved_rows());
+        self.write_own(&text, rows);
+    }
+
+    fn put_dialog_away(&mut self) {
+        if let Some(text) = self.dialog.as_mut().map(Dialog::put_away) {
+            self.write_own(&text, 0);
+        }
+    }
+
+    fn write_own(&mut self, text: &str, reserved_rows: u16) {
+        if !text.is_empty() {
+            self.save_undo();
+            let _ = self.write_to_screen(text.as_bytes());
+        }
+        if std::mem::replace(&mut self.reserved_rows, reserved_rows) != reserved_rows {
+            self.resize();
+        }
+    }
+
+    pub fn is_showing_question(&self) -> bool {
+        self.dialog.as_ref().is_some_and(Dialog::is_open)
+    }
+
+    /// The id of a question that the user has answered here, and the answer.
+    pub fn take_answer(&mut self) -> Option<(String, Answer)> {
+        self.answer.take()
+    }
+
+    /// `None` if there is no room for a question.
+    fn size(&self) -> Option<Size> {
+        let size = window_size(self.terminal.device.as_fd()).ok()?;
+        let size = Size { rows: size.ws_row.into(), columns: size.ws_col.into() };
+        (size.rows >= 10 && size.columns >= 30).then_some(size)
+    }
+
+    fn save_undo(&self) {
+        let undo =
+            self.dialog.iter().map(Dialog::undo).chain([self.modes.undo()]).collect::<String>();
+        let file = &self.terminal.undo;
+        let _ = file.write_all_at(undo.as_bytes(), 0).and(file.set_len(undo.len() as u64));
+    }
+
     pub fn pause(&mut self) {
+        self.put_dialog_away();
         self.show();
         if std::mem::take(&mut self.has_keys) {
             self.terminal.restore();
@@ -93,17 +167,21 @@ impl Relay {
         self.resize();
     }
 
-    pub fn resize(&self) {
-        if let (Some(outer_end), Ok(size)) =
+    pub fn resize(&mut self) {
+        self.dialog.iter_mut().filter(|dialog| !dialog.is_idle()).for_each(Dialog::invalidate);
+        if let (Some(outer_end), Ok(mut size)) =
             (&self.outer_end, window_size(self.terminal.device.as_fd()))
         {
+            size.ws_row = size.ws_row.saturating_sub(self.reserved_rows);
             let _ = set_window_size(outer_end.as_fd(), &size);
         }
     }
 
     /// How long [`Relay::pump`] can wait when no source is ready.
     pub fn patience(&self) -> Option<Duration> {
-        self.awaits_foreground().then_some(FOREGROUND_CHECK)
+        let draw_at = self.dialog.as_ref().and_then(Dialog::deadline);
+        let until_drawing = draw_at.map(|at| at.saturating_duration_since(Instant::now()));
+        self.awaits_foreground().then_some(FOREGROUND_CHECK).into_iter().chain(until_drawing).min()
     }
 
     fn awaits_foreground(&self) -> bool {
@@ -113,14 +191,16 @@ impl Relay {
     /// The private terminal, then the keyboard if it should be read.
     pub fn sources(&self) -> Vec<PollFd<'_>> {
         let Some(outer_end) = &self.outer_end else { return Vec::new() };
-        if !self.typed.is_empty() {
-            return vec![PollFd::new(outer_end.as_fd(), PollFlags::POLLIN | PollFlags::POLLOUT)];
-        }
-        let keyboard = self.has_keys.then_some(&*self.terminal.device);
-        [outer_end]
+        let mut wanted = PollFlags::empty();
+        wanted.set(PollFlags::POLLIN, !self.is_showing_question());
+        wanted.set(PollFlags::POLLOUT, !self.typed.is_empty());
+        // A command that takes no keys must not keep the user from a question.
+        let has_question = self.dialog.as_ref().is_some_and(|dialog| !dialog.is_idle());
+        let reads_keys = self.has_keys && (self.typed.is_empty() || has_question);
+        let keyboard = PollFd::new(self.terminal.device.as_fd(), PollFlags::POLLIN);
+        [PollFd::new(outer_end.as_fd(), wanted)]
             .into_iter()
-            .chain(keyboard)
-            .map(|file| PollFd::new(file.as_fd(), PollFlags::POLLIN))
+            .chain(reads_keys.then_some(keyboard))
             .collect()
     }
 
@@ -130,7 +210,11 @@ impl Relay {
         if ready.get(1) == Some(&true) {
             let mut keys = [0; CHUNK];
             match (&*self.terminal.device).read(&mut keys) {
-                Ok(length @ 1..) => self.typed.extend_from_slice(&keys[..length]),
+                Ok(length @ 1..) => {
+                    let mut keys = keys[..length].to_vec();
+                    self.answer = self.dialog.as_mut().and_then(|it| it.take_keys(&mut keys));
+                    self.typed.extend(keys.iter().take(MAX_TYPED.saturating_sub(self.typed.len())));
+                }
                 Err(error) if is_passing(&error) => {}
                 // The user's terminal has hung up, so the private one does too.
                 _ => self.outer_end = None,
@@ -141,7 +225,7 @@ impl Relay {
             let taken = outer_end.write(&self.typed).unwrap_or(0);
             self.typed.drain(..taken);
         }
-        if ready.first() == Some(&true) {
+        if ready.first() == Some(&true) && !self.is_showing_question() {
             self.show_some();
         }
         if self.awaits_foreground() {
@@ -160,10 +244,9 @@ impl Relay {
         let shown = match outer_end.read(&mut output) {
             Ok(length @ 1..) => {
                 if self.modes.follow(&output[..length]) {
-                    let (file, undo) = (&self.terminal.undo, self.modes.undo());
-                    let _ =
-                        file.write_all_at(undo.as_bytes(), 0).and(file.set_len(undo.len() as u64));
+                    self.save_undo();
                 }
+                self.dialog.iter_mut().for_each(|dialog| dialog.follow(&output[..length]));
                 self.write_to_screen(&output[..length])
             }
             Err(error) if is_passing(&error) => return false,
@@ -200,6 +283,7 @@ impl Relay {
 
 impl Drop for Relay {
     fn drop(&mut self) {
+        self.put_dialog_away();
         self.show();
         self.terminal.leave_screen_modes();
         self.pause();

@@ -6,12 +6,9 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::{ApplyError, Step};
 use crate::policy::limits::Limits;
-
-pub const DEFAULT_GRACE: Duration = Duration::from_secs(3);
-/// Threads count too. A parallel build on 128 cores stays well below this.
-pub const DEFAULT_PROCESSES: u32 = 8192;
-pub const DEFAULT_FILE_SIZE: u64 = 256 << 30;
-pub const DEFAULT_OPEN_FILES: u64 = 1 << 20;
+pub use crate::policy::limits::{
+    DEFAULT_FILE_SIZE, DEFAULT_GRACE, DEFAULT_OPEN_FILES, DEFAULT_PROCESSES,
+};
 
 #[derive(Clone, Debug)]
 pub struct Caps {
@@ -31,11 +28,13 @@ impl Caps {
             (Resource::RLIMIT_NOFILE, limits.open_files.map_or(DEFAULT_OPEN_FILES, Into::into)),
         ];
         rlimits.extend(limits.cpu.map(|time| (Resource::RLIMIT_CPU, time.0.as_secs().max(1))));
+        let default_memory =
+            (machines_memory / 10 * 9).min(limits.most_memory.map_or(u64::MAX, |it| it.0));
         Self {
             // As with timeout(1), 0 means none.
             timeout: limits.timeout.map(|span| span.0).filter(|span| !span.is_zero()),
             grace: limits.grace.map_or(DEFAULT_GRACE, |span| span.0),
-            memory: limits.memory.map_or(machines_memory / 10 * 9, |size| size.0),
+            memory: limits.memory.map_or(default_memory, |size| size.0),
             processes: limits.processes.map_or(DEFAULT_PROCESSES, Into::into),
             rlimits,
         }

@@ -12,8 +12,8 @@ use tokio::sync::{Semaphore, oneshot, watch};
 
 use super::approvals::{Approvals, Decision, Pending};
 use super::registry::{self, Registry, Tool};
+use super::timestamp;
 use super::{Caller, KillSwitch, Permissions, RecordError, Recorder, Refusal, Totals};
-use super::{random_hex, timestamp};
 use crate::audit::{self, AuditError, Chain, Event};
 use crate::base::redact;
 use crate::base::state::State;
@@ -260,7 +260,7 @@ impl Gate {
     ) -> Result<String, Refusal> {
         let _place = self.places(caller).try_acquire_owned().or(Err(Refusal::TooManyWaiting))?;
         let patience = patience.unwrap_or(self.rules().config.gateway.approval_timeout);
-        let id = random_hex::<6>().map_err(|error| self.approvals.failed(error))?;
+        let id = self.approvals.store.new_id()?;
         let about = json!({"approval": id, "tool": tool, "arguments": for_the_chain(arguments)});
         self.recorder.record(caller.event("approval_requested", about.clone())).await?;
         let mut unanswered =
@@ -279,8 +279,8 @@ impl Gate {
         let mut closing = self.closing.subscribe();
         let elsewhere = elsewhere.unwrap_or_else(|| Box::pin(std::future::pending()));
         let (decision, decider) = tokio::select! {
-            decided = self.approvals.post(&id)?.decision(&pending) => {
-                let (decision, decider) = decided.map_err(|error| self.approvals.failed(error))?;
+            decided = self.approvals.store.post(&id)?.decision::<Decision>(&pending) => {
+                let (decision, decider) = decided.map_err(|error| self.approvals.store.failed(error))?;
                 (decision, Some(decider))
             }
             decided = elsewhere => (decided.ok_or(Refusal::Withdrawn)?, None),

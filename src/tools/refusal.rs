@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::approvals::ApprovalError;
 use super::launcher::LauncherError;
 use super::{RecordError, Scope};
+use crate::approvals::StoreError;
 use crate::base::units::Span;
 use crate::screen::{Assessment, TooLarge, Trust, Verdict};
 
@@ -62,7 +62,7 @@ pub enum Refusal {
     #[error("the request cannot be put on the record")]
     Record(#[from] RecordError),
     #[error(transparent)]
-    Approvals(#[from] ApprovalError),
+    Approvals(#[from] StoreError),
     #[error(transparent)]
     Launch(#[from] LauncherError),
 }

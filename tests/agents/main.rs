@@ -8,6 +8,7 @@ mod support;
 #[path = "../support/tmux.rs"]
 mod tmux;
 
+mod asking;
 mod claude;
 mod codex;
 mod installs;

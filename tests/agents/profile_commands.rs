@@ -153,7 +153,10 @@ fn check_passes_ordinary_grants_from_any_folder_and_refuses_errors() {
 fn explain_names_the_pattern_that_refuses() {
     let fx = Fixture::new();
     fx.plain("mkdir .husky; touch .env.local .env.example .husky/pre-commit").ok();
-    let explain = |access, path| fx.ari(&["profile", "explain", access, path]).stdout;
+    let explain = |access, path| {
+        let text = fx.ari(&["profile", "explain", access, path]).stdout;
+        text.split_inclusive('\n').next().unwrap().to_owned()
+    };
     assert!(explain("read", ".env.local").ends_with("(it matches files.hide .env.*)\n"));
     assert!(explain("write", ".husky/pre-commit").ends_with("(it matches files.protect .husky)\n"));
     assert_eq!(explain("read", ".env.example"), "yes: it is in the workspace\n");

@@ -16,6 +16,7 @@ macro_rules! sources {
 fn every_test_that_it_names_exists() {
     let sources = sources! {
         agents: codex;
+        asking: files machine terminal;
         audit: runs tampering;
         gateway: approvals requests;
         mcp: pins;

@@ -46,13 +46,15 @@ fn the_users_ground_is_refused_with_a_flag_that_works() {
         let fx = beside_another_project(Fixture::under(parent));
         fx.plain("git init -q; git commit -qm First --allow-empty").ok();
         for (script, grant) in [
-            ("git worktree add -q --detach ../feat", "src"),
+            ("git worktree add -q --detach ../feat", "src/feat"),
             ("echo x > ../other/f", "src/other/f"),
             ("echo x > ~/src/other/new", "src/other"),
             ("rm ../other/new", "src/other"),
         ] {
             let flag = refused(&fx, &[], script);
             assert_eq!(flag, ["--write", text(&fx.home.join(grant))], "{script}");
+            // As the denial says of a name that the host lacks.
+            fx.plain(&format!("test -e {0} || mkdir {0}", flag[1])).ok();
             fx.confined_with(&[&flag[0], &flag[1]], script).ok();
         }
         for (script, name) in
@@ -67,7 +69,8 @@ fn the_users_ground_is_refused_with_a_flag_that_works() {
             ["mkdir ~/../new", "touch /new", "touch ~/.a; mv ~/.a ~/a", "mkdir -p ~/.claude/hooks"]
         {
             let spelled = script.replace("~/..", text(fx.home.parent().unwrap()));
-            assert_eq!(refused(&fx, &[], &spelled)[0], "--write");
+            // No grant is advised at the top of the tree.
+            assert_eq!(refused(&fx, &[], &spelled).is_empty(), script == "touch /new", "{script}");
         }
     }
 }
@@ -76,7 +79,10 @@ fn the_users_ground_is_refused_with_a_flag_that_works() {
 fn folders_in_tmp_that_only_lead_to_the_workspace_take_no_new_name() {
     let (fx, elsewhere) = (Fixture::new(), Fixture::under("/tmp"));
     let flags = ["--workspace", text(&elsewhere.workspace)];
-    assert_eq!(refused(&fx, &flags, "mkdir ../feat"), ["--write", text(&elsewhere.home)]);
+    assert_eq!(
+        refused(&fx, &flags, "mkdir ../feat"),
+        ["--write", text(&elsewhere.home.join("feat"))]
+    );
     elsewhere.plain("mkdir ../feat").ok();
 }
 

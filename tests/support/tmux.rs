@@ -61,6 +61,30 @@ impl<'a> Tmux<'a> {
         wait_until(&format!("the screen shows `{text}`"), || self.screen().contains(text));
     }
 
+    /// Opens the question that waits, and selects an answer such as `2 this run`. A key that comes
+    /// too soon, or in one read with another, does not count, so the digit is pressed until it does.
+    #[track_caller]
+    pub fn select(&self, answer: &str) {
+        let is_open = || self.screen().contains("Press a number");
+        wait_until("a question waits", || is_open() || self.screen().contains("Ctrl-] to answer"));
+        if !is_open() {
+            self.press("C-]");
+            self.wait_for("Press a number");
+        }
+        wait_until(&format!("`{answer}` is selected"), || {
+            self.press(&answer[..1]);
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            self.screen().contains(&format!("> {answer}"))
+        });
+    }
+
+    #[track_caller]
+    pub fn answer(&self, answer: &str) {
+        self.select(answer);
+        self.press("Enter");
+        wait_until("the question is closed", || !self.screen().contains("Press a number"));
+    }
+
     /// Until the shell is back and asks for a line.
     #[track_caller]
     pub fn wait_for_prompt(&self) {

@@ -6,9 +6,10 @@ use hyper::Method;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::approvals::{self, Asked, StoreError};
 use crate::gateway::route::typed;
 use crate::gateway::{Access, Answer, Call, Failure, Gateway, Pace, Route, json_reply};
-use crate::tools::approvals::{ApprovalError, Decision, Pending};
+use crate::tools::approvals::{Decision, Pending};
 use crate::tools::{Position, Scope};
 
 const MAX_REASON: usize = 1000;
@@ -16,6 +17,14 @@ const MAX_REASON: usize = 1000;
 #[derive(Serialize, JsonSchema)]
 struct Waiting {
     approvals: Vec<Pending>,
+    /// From live runs.
+    questions: Vec<Asked>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Answering {
+    /// One of those that the question offers.
+    answer: approvals::Answer,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -46,6 +55,13 @@ pub fn routes() -> impl Iterator<Item = Route> {
         .named("approve_call"),
         deciding(Route::new(Method::POST, "/api/approvals/{id}/deny", "Refuse a call", deny))
             .named("deny_call"),
+        Route::new(Method::POST, "/api/questions/{id}/answer", "Answer a run's question", answer)
+            .named("answer_question")
+            .access(Access::Person)
+            .scope(Scope::Approvals)
+            .parameter("id", typed("string"))
+            .takes_type::<Answering>()
+            .gives_type::<Asked>(),
         switching(Route::new(Method::GET, "/api/kill-switch", "What is stopped", show_switch))
             .named("get_kill_switch")
             .access(Access::Operator),
@@ -58,7 +74,15 @@ pub fn routes() -> impl Iterator<Item = Route> {
 }
 
 async fn list(gateway: Arc<Gateway>, _: Call) -> Answer {
-    Ok(json_reply(&Waiting { approvals: gateway.gate.approvals.list().await.map_err(failure)? }))
+    let approvals = gateway.gate.approvals.list().await.map_err(failure)?;
+    let questions = gateway.gate.approvals.store.questions().await.map_err(failure)?;
+    Ok(json_reply(&Waiting { approvals, questions }))
+}
+
+async fn answer(gateway: Arc<Gateway>, call: Call) -> Answer {
+    let (Answering { answer }, store) = (call.parse()?, &gateway.gate.approvals.store);
+    let answered = store.answer(&call.parameter, Some(answer), &call.caller.agent, None).await;
+    Ok(json_reply(&answered.map_err(failure)?.0))
 }
 
 async fn approve(gateway: Arc<Gateway>, call: Call) -> Answer {
@@ -80,11 +104,13 @@ async fn decide(gateway: &Gateway, call: Call, approved: bool) -> Answer {
     ))
 }
 
-fn failure(error: ApprovalError) -> Failure {
+fn failure(error: StoreError) -> Failure {
     match error {
-        ApprovalError::Unknown(_) => Failure::new(404, "unknown_approval", error.to_string()),
-        ApprovalError::OwnCall => Failure::new(403, "own_call", error.to_string()),
-        ApprovalError::Io { .. } => Failure::internal(&error),
+        StoreError::Unknown(_) => Failure::new(404, "unknown_approval", error.to_string()),
+        StoreError::OwnCall => Failure::new(403, "own_call", error.to_string()),
+        StoreError::NotOffered(_) => Failure::invalid("answer", "is not one that is on offer"),
+        StoreError::Failed(_) => Failure::new(409, "grant_failed", error.to_string()),
+        StoreError::Io { .. } => Failure::internal(&error),
     }
 }
 

@@ -76,7 +76,8 @@ async fn status(gateway: Arc<Gateway>, call: Call) -> Answer {
 }
 
 async fn scrape(gateway: Arc<Gateway>, _: Call) -> Answer {
-    let waiting = gateway.gate.approvals.count().map_err(|error| Failure::internal(&error))?;
+    let waiting =
+        gateway.gate.approvals.store.count().map_err(|error| Failure::internal(&error))?;
     let (chain, mut text) = (gateway.chain_health.check(&gateway.gate.state).await, String::new());
     let rendered = metrics::render(&gateway, waiting, chain, &mut text);
     rendered.map_err(|error| Failure::internal(&error))?;

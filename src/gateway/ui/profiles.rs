@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 
 use super::{Ui, refused, shown, view};
 use crate::base::redact;
-use crate::base::state::expand_tilde;
 use crate::config::gateway::DEFAULT_TENANT;
 use crate::gateway::route::{list_of, object, typed};
 use crate::gateway::{Access, Answer, Call, Failure, Gateway, Route};
@@ -63,15 +62,15 @@ fn explain(ui: &Ui, gateway: &Gateway, call: &Call) -> Answer {
             .or(Err("access must be read, write or connect"))?;
         let target = call.query("target").filter(|target| !target.is_empty());
         let target = target.ok_or("name a path, or HOST[:PORT]")?;
-        // No shell has done this.
-        let target = expand_tilde(target.into()).to_string_lossy().into_owned();
         let (command, folder) = (vec!["/bin/sh".into()], Some(workspace.clone()));
         let request = Request { command, profiles, workspace: folder, ..Request::default() };
         let policy = Policy::resolve(request, &ui.state)?;
         let inputs = PlanInputs::new(policy, &ui.state, &gateway.gate.rules().config)?;
-        let (allowed, reason) =
+        let ((allowed, reason), target) =
             inputs.explain(preview_here, question, &target, &workspace, &ui.state)?;
-        Ok(json!({"allowed": allowed, "reason": reason, "workspace": workspace.to_string_lossy()}))
+        Ok(
+            json!({"allowed": allowed, "reason": reason, "target": target, "workspace": workspace.to_string_lossy()}),
+        )
     };
     redacted(answer().map_err(|error| refused(400, "invalid_query", &*error))?)
 }

@@ -1,18 +1,23 @@
 //! Which part of the keeper answers each system call.
 
+use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 
 use libc::*;
 use nix::errno::Errno;
 
+use super::asking::Asking;
 use super::caller::Caller;
-use super::calls::Answer;
+use super::calls::{Answer, Reply};
 use super::changes::Changes;
 use super::files::{FileCalls, Setting, Subject};
 use super::processes::ProcessCalls;
 use super::resolve::PathArgument;
 use super::sockets::SocketCalls;
+use super::unread::{Refused, Unread, path_read_by};
 use super::{ioctls, redirects};
+use crate::keeper::channel::{Verdict, Widening};
 use crate::keeper::denials::Denials;
 use crate::sandbox::linux::syscalls::{FORKING, ON_A_PROCESS, SIGNALLING, SYS_FCHMODAT2};
 
@@ -24,6 +29,10 @@ pub struct Handlers {
     sockets: SocketCalls,
     processes: ProcessCalls,
     denials: Denials,
+    /// Set if the run asks.
+    asking: Option<Asking>,
+    /// Set if the run watches reads.
+    unread: Option<Unread>,
 }
 
 impl Handlers {
@@ -32,8 +41,11 @@ impl Handlers {
         sockets: SocketCalls,
         processes: ProcessCalls,
         denials: Denials,
+        asks: bool,
+        unread: Option<Unread>,
     ) -> Shared {
-        Arc::new(Mutex::new(Some(Self { files, sockets, processes, denials })))
+        let asking = asks.then(|| Asking::new(denials.clone()));
+        Arc::new(Mutex::new(Some(Self { files, sockets, processes, denials, asking, unread })))
     }
 
     pub fn changes(&mut self) -> &mut Changes {
@@ -46,13 +58,65 @@ impl Handlers {
 
     pub fn answer(&mut self, caller: &Caller) -> Answer {
         self.changes().settle();
+        if let Some(reply) = self.watch_read(caller) {
+            return Ok(reply);
+        }
+        let Some(asking) = &self.asking else { return self.attempt(caller) };
+        let permit = asking.permit(caller);
+        permit.iter().for_each(|path| self.changes().unprotect(path));
+        let (mut answer, mut denials) = self.denials.clone().collect(|| self.attempt(caller));
+        permit.iter().for_each(|path| self.changes().protect_again(path));
+        if let Some(asking) =
+            self.asking.as_mut().filter(|_| !matches!(answer, Ok(Reply::Later(_))))
+        {
+            asking.forget(caller);
+            let refusal = denials.last().filter(|_| answer.is_err() && permit.is_none());
+            if let Some(wait) = refusal.and_then(|denial| asking.hold(caller, denial)) {
+                answer = Ok(wait);
+                denials.pop();
+            }
+        }
+        denials.into_iter().for_each(|denial| self.denials.record(denial));
+        answer
+    }
+
+    fn attempt(&mut self, caller: &Caller) -> Answer {
         self.dispatch(caller).inspect_err(|errno| self.changes().explain(*errno, caller))
+    }
+
+    /// A reply if the call must wait for an answer.
+    fn watch_read(&mut self, caller: &Caller) -> Option<Reply> {
+        let (unread, names) = (self.unread.as_ref()?, self.files.changes.private_names());
+        let Refused { denial, is_probe } = unread.check(&path_read_by(caller)?, names)?;
+        let wait =
+            self.asking.as_mut().filter(|_| !is_probe).and_then(|it| it.hold(caller, &denial));
+        if wait.is_none() {
+            self.denials.record(denial);
+        }
+        wait
+    }
+
+    pub fn hear(&mut self, call: u64, verdict: Verdict) {
+        self.asking.iter_mut().for_each(|asking| asking.hear(call, verdict));
+    }
+
+    pub fn widen(&mut self, widening: Widening, needed: Option<OwnedFd>) -> io::Result<()> {
+        let needed = needed.ok_or(Errno::EBADF);
+        match widening {
+            Widening::Publish => self.sockets.publish(needed?.into())?,
+            Widening::Unprotect(path) => self.changes().unprotect(&path),
+            Widening::Show(path) => {
+                self.changes().show(&path, needed?.into())?;
+                self.unread.iter_mut().for_each(|unread| unread.add(path.clone()));
+            }
+        }
+        Ok(())
     }
 
     // The libc crate spells system call numbers in mixed case.
     #[allow(non_upper_case_globals)]
     fn dispatch(&mut self, caller: &Caller) -> Answer {
-        let Self { files, sockets, processes, denials } = self;
+        let Self { files, sockets, processes, denials, .. } = self;
         let (int, long) = (|index| caller.int(index), |index| caller.argument(index));
         let path = |index| Ok(PathArgument { base: AT_FDCWD, path: caller.string(index)? });
         let at = |index| Ok(PathArgument { base: int(index), path: caller.string(index + 1)? });
@@ -76,6 +140,8 @@ impl Handlers {
             SYS_renameat => return files.rename(caller, &at(0)?, &at(2)?, 0),
             SYS_renameat2 => return files.rename(caller, &at(0)?, &at(2)?, int(4)),
             SYS_chdir => return redirects::enter(caller, &path(0)?),
+            // Only seen because reads are watched.
+            SYS_faccessat | SYS_faccessat2 => return Ok(Reply::Continue),
             SYS_close => return files.changes.close(caller),
             SYS_umask => return files.set_umask(),
             SYS_getgroups => {
@@ -120,6 +186,7 @@ impl Handlers {
                 }
                 SYS_stat => return files.stat(caller, path(0), 0, long(1)),
                 SYS_lstat => return files.stat(caller, path(0), AT_SYMLINK_NOFOLLOW, long(1)),
+                SYS_access => return Ok(Reply::Continue),
                 SYS_mkdir => return files.make_folder(caller, &path(0)?, int(1)),
                 SYS_mknod => return files.make_node(caller, &path(0)?, int(1)),
                 SYS_symlink => return files.symlink(caller, &caller.string(0)?, &path(1)?),

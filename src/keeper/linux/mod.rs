@@ -5,6 +5,7 @@
 //! ([`crate::keeper::watch`]).
 
 mod affinity;
+mod asking;
 mod blocking;
 mod caller;
 mod calls;
@@ -33,6 +34,7 @@ mod terminals;
 mod tracer;
 mod tree;
 mod unpacked;
+mod unread;
 mod usage;
 mod zones;
 

@@ -26,6 +26,7 @@ use super::sockets::SocketCalls;
 use super::terminals::Terminals;
 use super::tracer::Tracer;
 use super::tree::Tree;
+use super::unread::Unread;
 use super::usage::Watched;
 use crate::base::files::Files;
 use crate::base::text::{tell, with_causes};
@@ -133,7 +134,8 @@ fn run_command(config: KeeperConfig<'_>, channel: &Arc<Channel>) -> Result<Endin
         renewer = fork(CloneFlags::empty()).step("start the renewer of masks")?;
         if renewer.is_none() {
             drop((streams, recorder, grant_lock, sockets, network, own_domain, commands_domain));
-            renew(masks, channel)
+            let covered = mounted.map(|mounted| mounted.covered).unwrap_or_default();
+            renew(masks.able_to_show(covered), channel)
         }
     }
     let pty = config.terminal.map(|terminal| Pty::open(terminal, &mut streams)).transpose()?;
@@ -194,6 +196,8 @@ fn run_command(config: KeeperConfig<'_>, channel: &Arc<Channel>) -> Result<Endin
         SocketCalls::new(connector, plan, tree.clone(), denials.clone()),
         ProcessCalls::new(tree.clone(), plan.caps.processes, denials.clone()),
         denials,
+        plan.asks,
+        intercepts.reads.then(|| Unread::new(config.files)),
     );
     if let Some((listener, answerer)) = listener.zip(answerer) {
         let context = NotifyContext {

@@ -14,6 +14,12 @@ impl Zones {
         Self(zones)
     }
 
+    /// For a folder that has been mounted read-only since the launch.
+    pub fn close(&mut self, folder: &Path) {
+        self.0.push((folder.to_owned(), Zone::Closed));
+        *self = Self::new(std::mem::take(&mut self.0));
+    }
+
     /// The innermost zone that holds `path`, and its root.
     pub fn find(&self, path: &Path) -> (&Path, Zone) {
         let found = self.0.iter().find(|(root, _)| holds(root, path));

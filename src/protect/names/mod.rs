@@ -101,6 +101,14 @@ impl Protection {
         Self { notes: Some(notes), ..self }
     }
 
+    /// Changes the list of paths whose protection the user has lifted.
+    pub fn edit_named(&mut self, edit: impl FnOnce(&mut Vec<std::path::PathBuf>)) {
+        edit(&mut Arc::make_mut(&mut self.files).named_write);
+        if let Some(checker) = &mut self.checker {
+            checker.files = Arc::clone(&self.files);
+        }
+    }
+
     /// For each change inside a write grant.
     pub fn check(&mut self, change: &Change, caller: Pid, recorder: &mut Recorder) -> Decision {
         let start = || {

@@ -53,6 +53,15 @@ impl<'a> ProfileFile<'a> {
         self.copy().with_extension("changed")
     }
 
+    fn pin(&self) -> PathBuf {
+        self.copy().with_extension("pinned")
+    }
+
+    /// Whether `trust` has shown the user this very text.
+    pub fn is_pinned(&self, text: &str) -> bool {
+        fs::read(self.pin()).is_ok_and(|pinned| pinned == Sha256::digest(text)[..])
+    }
+
     pub fn last_good_text(&self) -> Option<String> {
         fs::read_to_string(self.copy()).ok()
     }
@@ -75,6 +84,7 @@ impl<'a> ProfileFile<'a> {
     /// The user has seen `text`. `reread` gives what the file holds now.
     pub fn trust(&self, text: &str, reread: impl FnOnce() -> Option<String>) -> io::Result<()> {
         self.keep(text)?;
+        atomic::write(&self.pin(), Sha256::digest(text), Durability::OldOrNew)?;
         // With the mark gone, the user's own next edit needs no review. A run may have ended since.
         if fs::remove_file(self.mark()).is_ok() && reread().as_deref() != Some(text) {
             fs::write(self.mark(), "")?;

@@ -185,6 +185,15 @@ impl LiveSecrets {
         self.hide(&list, Mask { shown, source: Source::Given, reported: false }, protection)
     }
 
+    /// `file` holds what [`Masks::encode_within`] gave for `path`.
+    pub fn show(&self, path: &Path, mut file: File) -> io::Result<()> {
+        let mut encoded = Vec::new();
+        io::Read::read_to_end(&mut file, &mut encoded)?;
+        let masks = postcard::from_bytes(&encoded).map_err(io::Error::other)?;
+        let view = self.masks.unmasked_view.get().ok_or(nix::Error::ESRCH)?;
+        view.ask(&super::Request::Show { path: crate::base::paths::bytes(path).into(), masks })
+    }
+
     /// The command gets the real file. It can read what the host adds to it for as long as it is open.
     pub fn note_open(&mut self, path: &Path, file: FileId) {
         if self.visible.contains(path) {

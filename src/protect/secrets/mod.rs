@@ -21,6 +21,8 @@ mod rules;
 #[cfg(target_os = "linux")]
 mod serve;
 mod settings;
+#[cfg(target_os = "linux")]
+mod show;
 mod stand_in;
 mod stored;
 mod system;

@@ -38,6 +38,8 @@ pub struct Renewer {
     pub(super) stand_ins: BTreeMap<PathBuf, StandIn>,
     pub(super) store: Store,
     pub(super) view: UnmaskedView,
+    /// The host's folders that private ones cover.
+    pub(super) covered: Vec<(PathBuf, OwnedFd)>,
 }
 
 #[derive(Default)]
@@ -97,6 +99,11 @@ impl Renewer {
                     self.rewrite(from_bytes(&path), &content).map(|()| None)
                 }
                 Request::Remove { path } => self.remove(from_bytes(&path)).map(|()| None),
+                Request::Show { path, masks } => {
+                    let shown = self.show(from_bytes(&path), masks);
+                    renewed.extend(self.renew(from_bytes(&path), watches)?);
+                    shown.map(|()| None)
+                }
                 Request::Hide { path, mask, grant } => Ok(self.hide(
                     from_bytes(&path),
                     &mask,

@@ -34,6 +34,11 @@ pub enum Request {
         mask: Mask,
         grant: Option<Vec<u8>>,
     },
+    /// Mounts the host's `path`, read-only and with these masks.
+    Show {
+        path: Vec<u8>,
+        masks: Vec<(Vec<u8>, Mask)>,
+    },
 }
 
 #[derive(Debug)]

@@ -2,6 +2,7 @@
 
 pub mod cgroup;
 mod keeper;
+mod widen;
 
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;

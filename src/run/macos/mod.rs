@@ -9,6 +9,7 @@ use nix::unistd::Pid;
 use serde_json::Value;
 
 use super::LaunchError;
+use super::grants::GrantError;
 use super::invocation::Places;
 use super::launch::Prepared;
 use super::seatbelt::{Evaluator, denials};
@@ -20,6 +21,7 @@ use crate::egress::Egress;
 use crate::keeper::Handover;
 use crate::keeper::channel::{Channel, Limit};
 use crate::keeper::macos::{self as keeper, Confined, KeeperConfig, SANDBOX_EXEC};
+use crate::policy::grant::Grant;
 use crate::protect::Survey;
 use crate::sandbox::Step;
 use crate::sandbox::caps::Caps;
@@ -30,6 +32,8 @@ use crate::sandbox::private::PrivateRoot;
 use crate::sandbox::store::Session;
 use crate::sys;
 use crate::undo::Journal;
+
+const FIXED: &str = "on macOS, a run's files and ports are fixed at its start";
 
 #[derive(Debug, thiserror::Error)]
 pub enum PlanError {
@@ -148,6 +152,14 @@ impl Sandbox {
 
     pub fn caps(&self) -> &Caps {
         &self.caps
+    }
+
+    pub fn obstacle(&self, _: &Grant, _: &Files) -> Option<&'static str> {
+        Some(FIXED)
+    }
+
+    pub fn widen(&self, _: &Grant, _: &Files, _: &Channel) -> Result<(), GrantError> {
+        Err(GrantError::NextRun(FIXED))
     }
 
     /// For the start event.

@@ -62,6 +62,8 @@ pub struct Plan {
     /// All accepted by the user.
     pub gaps: Vec<Gap>,
     pub intercepts: Intercepts,
+    /// The keeper holds a call that the user could allow.
+    pub asks: bool,
     pub view: View,
     pub rules: Vec<(PathBuf, Right)>,
     /// The innermost one decides, and all else is closed.
@@ -137,6 +139,7 @@ impl Plan {
             shares_host: !host.namespaces,
             // Also with nothing to hide yet, since the host may write a secret during the run.
             every_open: !host.namespaces,
+            reads: policy.watches_reads,
             sizes: (!host.namespaces && masks.needs_stat()) || has_drafts,
             working_folders: view.redirects.iter().any(|it| it.kind == RedirectKind::Cache),
             signals: !host.namespaces && abi < 6,
@@ -153,6 +156,7 @@ impl Plan {
             landlock_abi,
             gaps,
             intercepts,
+            asks: policy.asks,
             view,
             rules,
             zones,

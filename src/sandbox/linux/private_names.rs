@@ -12,6 +12,7 @@ use nix::sys::stat::fstatat;
 
 use super::view::{Source, View};
 use crate::base::denial::{Denial, Guarantee};
+use crate::base::entry::Kind;
 use crate::base::files::Files;
 use crate::base::pattern::{Pattern, Patterns};
 use crate::sandbox::store::is_shared_folder;
@@ -42,17 +43,26 @@ impl PrivateNames {
     }
 
     pub fn is_on_host(&self, path: &Path) -> bool {
+        self.kind_on_host(path).is_some()
+    }
+
+    pub fn is_folder_on_host(&self, path: &Path) -> bool {
+        self.kind_on_host(path) == Some(Kind::Folder)
+    }
+
+    fn kind_on_host(&self, path: &Path) -> Option<Kind> {
         let path = self.meaning(path).unwrap_or_else(|| path.to_owned());
         let below = self
             .covered
             .iter()
             .find_map(|(root, folder)| Some((folder, path.strip_prefix(root).ok()?)));
-        match below {
+        let stat = match below {
             Some((folder, rest)) => {
-                fstatat(folder, &Path::new(".").join(rest), AtFlags::AT_SYMLINK_NOFOLLOW).is_ok()
+                fstatat(folder, &Path::new(".").join(rest), AtFlags::AT_SYMLINK_NOFOLLOW)
             }
-            None => path.symlink_metadata().is_ok(),
-        }
+            None => nix::sys::stat::lstat(&path),
+        };
+        stat.ok().map(|stat| Kind::of(&stat))
     }
 
     /// Whether a program that writes here wants a temporary folder, and not one that holds a grant.
@@ -159,9 +169,11 @@ impl PrivateNames {
         let path = &self.meaning(path).unwrap_or_else(|| path.to_owned());
         let start = if action == "remove" { path.parent().unwrap_or(path) } else { path };
         let existing = start.ancestors().find(|above| self.is_on_host(above)).unwrap_or(path);
-        // A grant of the home folder, or of one above it, is never the advice.
+        // A grant of the home folder, or of one above it or the workspace, is never the advice.
         let below = path.ancestors().take_while(|above| *above != existing).last();
-        let grant = below.filter(|_| self.files.home.starts_with(existing)).unwrap_or(existing);
+        let is_wide = self.files.home.starts_with(existing)
+            || self.files.workspace.parent().is_some_and(|above| above.starts_with(existing));
+        let grant = below.filter(|_| is_wide).unwrap_or(existing);
         let is_spelled_out = self.view.root.is_some()
             && self.view.home != self.files.home
             && self.is_state(path)

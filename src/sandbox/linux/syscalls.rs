@@ -173,6 +173,8 @@ pub struct Intercepts {
     pub shares_host: bool,
     /// Files are hidden without mounts.
     pub every_open: bool,
+    /// Calls that read or look at a path, so that one outside the grants can be asked about.
+    pub reads: bool,
     /// One of those lies in a grant, where tools compare its `stat` with what they read.
     pub sizes: bool,
     /// `chdir`, since a working folder in a cache must be the private one.
@@ -284,6 +286,23 @@ pub fn table_for(intercepts: &Intercepts) -> Vec<(i64, Rule)> {
             ),
         ));
         return table;
+    }
+    if intercepts.reads && !intercepts.shares_host {
+        // A private folder lacks the host's files, so a program gives up at its first look. Calls
+        // that start from a descriptor stay in the kernel: they are most of a walk through a tree.
+        let by_path = || vec![Test::Is(0, AT_FDCWD as u32)];
+        let changing =
+            [O_WRONLY, O_RDWR, O_CREAT, O_TRUNC].map(|it| Test::Masked(2, it as u32, it as u32));
+        table.push((SYS_openat, when([&by_path()[..], &changing].concat(), Action::Notify)));
+        // So does `lstat`, which git makes for each file in its index. `ls` uses `statx`.
+        let follows = [&by_path()[..], &[Test::Masked(3, AT_SYMLINK_NOFOLLOW as u32, 0)]].concat();
+        let (then, otherwise) = (Action::Notify, Action::Allow);
+        table.push((SYS_newfstatat, Rule::When { any_of: vec![follows], then, otherwise }));
+        let looks = [SYS_statx, SYS_faccessat, SYS_faccessat2];
+        table.extend(looks.map(|number| (number, when(by_path(), Action::Notify))));
+        table.push((SYS_chdir, Rule::Always(Action::Notify)));
+        #[cfg(target_arch = "x86_64")]
+        table.extend(always(&[SYS_open, SYS_stat, SYS_access], Action::Notify));
     }
     if intercepts.every_open {
         // Neither of these can lead to a file's content.

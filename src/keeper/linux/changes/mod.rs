@@ -88,6 +88,28 @@ impl Changes {
         self.groups.as_ref()
     }
 
+    pub fn private_names(&self) -> &crate::sandbox::linux::private_names::PrivateNames {
+        &self.private.names
+    }
+
+    pub fn unprotect(&mut self, path: &Path) {
+        self.protection.edit_named(|named| named.push(path.to_owned()));
+    }
+
+    /// Undoes one [`Self::unprotect`].
+    pub fn protect_again(&mut self, path: &Path) {
+        self.protection.edit_named(|named| {
+            if let Some(last) = named.iter().rposition(|it| it == path) {
+                named.remove(last);
+            }
+        });
+    }
+
+    /// Has the host's `path` mounted, read-only and with the masks in this file.
+    pub fn show(&mut self, path: &Path, masks: std::fs::File) -> std::io::Result<()> {
+        self.secrets.show(path, masks).map(|()| self.zones.close(path))
+    }
+
     /// Lets the journal do its periodic work while no call comes.
     pub fn tick(&mut self) {
         self.recorder.tick();

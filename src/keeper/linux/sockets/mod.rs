@@ -6,7 +6,7 @@
 mod own_servers;
 mod own_sockets;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -15,7 +15,9 @@ use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
-use nix::sys::socket::{NetlinkAddr, SockaddrStorage, UnixAddr, getpeername};
+use nix::sys::socket::{
+    NetlinkAddr, SockType, SockaddrStorage, UnixAddr, getpeername, getsockopt, sockopt,
+};
 use nix::sys::stat::fstat;
 use nix::unistd::{chdir, fchdir};
 
@@ -29,6 +31,7 @@ use super::resolve::{PathArgument, Resolver, Target, through_proc};
 use super::tree::Tree;
 use super::zones::Zones;
 use crate::base::denial::{Denial, Guarantee};
+use crate::keeper::channel::KeeperMessage;
 use crate::keeper::denials::Denials;
 use crate::sandbox::linux::plan::{Plan, Right, Zone};
 use crate::sandbox::linux::syscalls::Intercepts;
@@ -37,12 +40,15 @@ use crate::sys::files::open_without_links;
 /// The C library tries these by itself, and does without them.
 const ROUTINE: [&str; 4] = ["/dev/log", "/run/nscd", "/run/systemd", "/var/lib/sss"];
 
+const FIRST_EPHEMERAL_PORT: u16 = 32768;
+
 pub struct SocketCalls {
     own_sockets: OwnSockets,
     intercepts: Intercepts,
     tree: Tree,
     denials: Denials,
     connector: Connector,
+    announced: HashSet<u16>,
     /// The socket files that are granted or the command's own, by device and inode. Each is held
     /// open, or a socket of the host could come to have the inode of a removed one.
     reachable: HashMap<(u64, u64), OwnedFd>,
@@ -57,12 +63,26 @@ impl SocketCalls {
             tree,
             denials,
             connector,
+            announced: HashSet::new(),
             reachable: HashMap::new(),
         };
         for (path, _) in plan.rules.iter().filter(|(_, right)| *right == Right::Connect) {
             let _ = open_without_links(path, OFlag::O_PATH).map(|file| sockets.admit(file));
         }
         sockets
+    }
+
+    /// Passes the host's connections to `listener` on to the same port inside.
+    pub fn publish(&self, listener: std::net::TcpListener) -> std::io::Result<()> {
+        self.connector.publish(listener)
+    }
+
+    /// Ports that the kernel hands out are those of tests, and of servers that talk among themselves.
+    fn announce(&mut self, socket: &OwnedFd, port: u16) {
+        let is_stream = || getsockopt(socket, sockopt::SockType) == Ok(SockType::Stream);
+        if port < FIRST_EPHEMERAL_PORT && is_stream() && self.announced.insert(port) {
+            self.denials.tell(&KeeperMessage::Serving(port));
+        }
     }
 
     fn admit(&mut self, file: OwnedFd) {
@@ -104,6 +124,9 @@ impl SocketCalls {
         let socket = self.socket_of(caller)?;
         caller.confirm()?;
         self.connector.before_bind(socket.as_fd(), port).map_err(errno)?;
+        if !shares_host {
+            self.announce(&socket, port);
+        }
         let servers = &mut self.own_sockets.servers;
         done(match address {
             _ if !shares_host => return Ok(Reply::Continue),

@@ -3,7 +3,7 @@
 mod tmpfs;
 
 use std::collections::HashSet;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
@@ -17,6 +17,7 @@ use nix::unistd::Pid;
 use super::caller::{Status, number_in, read_text};
 use super::tracer::Tracer;
 use super::tree::{Tree, ids_in};
+use crate::keeper::channel::{Verdict, Widening};
 use crate::keeper::watch::{Members, Usage};
 use crate::sys::tracing::{Waited, poll_children_and_tracees};
 
@@ -37,6 +38,17 @@ impl Members for Watched<'_> {
     fn tick(&self) {
         if let Ok(mut handlers) = self.handlers.try_lock() {
             handlers.iter_mut().for_each(|handlers| handlers.changes().tick());
+        }
+    }
+
+    fn widen(&self, widening: Widening, needed: Option<OwnedFd>) -> std::io::Result<()> {
+        let mut handlers = self.handlers.lock().map_err(|_| nix::Error::EIO)?;
+        handlers.as_mut().ok_or(nix::Error::ESRCH)?.widen(widening, needed)
+    }
+
+    fn hear(&self, call: u64, verdict: Verdict) {
+        if let Ok(mut handlers) = self.handlers.lock() {
+            handlers.iter_mut().for_each(|handlers| handlers.hear(call, verdict));
         }
     }
 

@@ -9,7 +9,7 @@ use crate::egress::model::provider::model_hosts;
 use crate::policy::Policy;
 use crate::policy::address::{Reach, reach};
 use crate::policy::models::Origin;
-use crate::policy::network::{Host, HostRule, Target};
+use crate::policy::network::{Host, HostRule, Rules, Target};
 
 /// What the system runs, or is configured by.
 const SYSTEM: &str = "/bin /boot /dev /etc /lib /lib32 /lib64 /nix /opt /proc /run /sbin /sys /usr \
@@ -26,6 +26,11 @@ const SHARED_HOSTING: &str = "amazonaws.com appspot.com azurewebsites.net blob.c
 
 /// Each takes uploads for anyone's bucket, named in the path.
 const SHARED_STORES: [&str; 2] = ["s3.amazonaws.com", "storage.googleapis.com"];
+
+/// Each shows or forwards what anyone posts to it.
+const DROP_SITES: &str = "0x0.st catbox.moe dpaste.com dpaste.org file.io gist.github.com gofile.io \
+    hastebin.com hooks.slack.com ix.io paste.ee paste.rs pastebin.com pipedream.net rentry.co \
+    requestbin.com sprunge.us termbin.com tmpfiles.org transfer.sh api.telegram.org webhook.site";
 
 /// What a wildcard in `env.pass` is tried against.
 const SECRET_VARIABLES: &str = "ANTHROPIC_API_KEY ARI_API_KEY AWS_SECRET_ACCESS_KEY \
@@ -106,6 +111,10 @@ pub fn of_host(rule: &HostRule) -> Option<String> {
     if let Some(name) = SHARED_STORES.iter().find(|name| allows(name)) {
         return Some(format!("anyone can get a bucket at {name}, and be sent the workspace"));
     }
+    let is_open = |name: &&str| Rules(vec![rule.clone()]).mentions(&Host::Name((*name).into()));
+    if let Some(name) = DROP_SITES.split(' ').find(is_open) {
+        return Some(format!("anyone can read what is posted to {name}, such as the workspace"));
+    }
     if let Some(name) = model_hosts().find(|name| allows(name)) {
         return Some(format!("calls to {name} would go past the model route and its meter"));
     }
@@ -115,6 +124,13 @@ pub fn of_host(rule: &HostRule) -> Option<String> {
     } else {
         (range.prefix_len() < 8).then(|| "it covers much of the internet".into())
     }
+}
+
+pub fn of_network_grant(grant: &crate::policy::grant::Grant) -> Option<String> {
+    let crate::policy::grant::Grant::Host(rule) = grant else { return None };
+    let on_loopback =
+        rule.to_string().strip_prefix("127.0.0.1:").and_then(|port| port.parse().ok());
+    on_loopback.map_or_else(|| of_host(rule), of_port)
 }
 
 fn is_shared(suffix: &str) -> bool {
@@ -144,13 +160,27 @@ pub fn of_socket(socket: &Path) -> Option<String> {
 }
 
 pub fn of_variable(rule: &str) -> Option<String> {
-    let words = ["KEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIAL", "CREDENTIALS"];
+    let words = "APIKEY AUTH COOKIE CREDENTIAL CREDENTIALS DSN KEY PASS PASSPHRASE PASSWD PASSWORD PAT \
+        PGPASSWORD SECRET TOKEN WEBHOOK";
+    // The address of a database or a queue usually holds its password.
+    let servers = "AMQP BROKER CONNECTION DATABASE DB MONGO MONGODB MYSQL POSTGRES REDIS";
+    let has = |list: &str| {
+        let name = rule.trim_end_matches('*').to_ascii_uppercase();
+        name.split('_').any(|word| list.split(' ').any(|listed| listed == word))
+    };
     let covers_a_secret = rule
         .strip_suffix('*')
         .is_some_and(|start| SECRET_VARIABLES.split(' ').any(|name| name.starts_with(start)));
-    let is_telling = |word: &str| words.contains(&&*word.to_ascii_uppercase());
-    (covers_a_secret || rule.trim_end_matches('*').split('_').any(is_telling))
+    (covers_a_secret || has(words) || has(servers) && has("STRING URI URL"))
         .then(|| "it may put a real secret in the command's environment".into())
+}
+
+/// A variable that a profile sets itself.
+pub fn of_value(name: &str, value: &str) -> Option<String> {
+    let line = format!("{name}={value}");
+    (crate::base::redact::text(&line) != line).then(|| {
+        "its value looks like a secret, which the command and whoever reads this file get".into()
+    })
 }
 
 pub fn of_upstream(origin: &Origin) -> Option<String> {

@@ -1,0 +1,84 @@
+//! `.ari.toml`, the profile that comes with a workspace. Whoever wrote the repository wrote it, so
+//! what widens a run counts only once the user has trusted this very text.
+
+use std::path::{Path, PathBuf};
+
+use super::PolicyError;
+use super::profile::{Access, Library, Profile};
+use crate::base::toml_file::{parse_toml, read_text};
+use crate::protect::names::ProfileFile;
+
+pub const NAME: &str = ".ari.toml";
+
+pub struct Project {
+    pub path: PathBuf,
+    pub is_trusted: bool,
+    pub profile: Profile,
+    text: String,
+}
+
+impl Project {
+    pub fn load(workspace: &Path, library: &Library) -> Result<Option<Self>, PolicyError> {
+        let path = workspace.join(NAME);
+        let Ok(found) = path.symlink_metadata() else { return Ok(None) };
+        // A link's target would not be a protected name, and a FIFO's open would wait for ever.
+        if !found.is_file() {
+            let source = std::io::Error::other("it must be a regular file, and not a link");
+            return Err(PolicyError::Path { path, source });
+        }
+        let text = read_text(&path)?;
+        let profile: Profile = parse_toml(&path.to_string_lossy(), &text)?;
+        if profile.has_parents() {
+            return Err(PolicyError::ProjectExtends(path));
+        }
+        let is_trusted = ProfileFile::new(library.state, &path).is_pinned(&text);
+        Ok(Some(Self { path, is_trusted, profile, text }))
+    }
+
+    /// Lays it over `base`. Gives a line for the user if a part is left out.
+    pub fn apply(self, base: &mut Profile, may_widen: bool) -> Option<String> {
+        if self.is_trusted && may_widen {
+            base.extend(self.profile);
+            return None;
+        }
+        let Profile { files, limits, .. } = self.profile;
+        let restricting = |patterns: Vec<String>| patterns.into_iter().filter(|it| restricts(it));
+        base.files.protect.extend(restricting(files.protect));
+        base.files.hide.extend(restricting(files.hide));
+        if files.workspace == Some(Access::Read) {
+            base.files.workspace = files.workspace;
+        }
+        base.limits.tighten(&limits);
+        let is_exceeded = base.limits.is_raised_by(&limits);
+        let mut left_out = widening_keys(&self.text);
+        left_out.extend(is_exceeded.then(|| "limits".into()));
+        (may_widen && !left_out.is_empty()).then(|| {
+            format!(
+                "{NAME} is not trusted as it is now, so its {} do not count; review and accept \
+                 it with `ari-supervise trust`",
+                left_out.join(", ")
+            )
+        })
+    }
+}
+
+pub fn restricts(pattern: &str) -> bool {
+    !pattern.starts_with('!')
+}
+
+fn widening_keys(text: &str) -> Vec<String> {
+    let tables: toml::Table = text.parse().unwrap_or_default();
+    let mut keys = Vec::new();
+    for (table, fields) in tables.iter().filter(|(table, _)| *table != "limits") {
+        for (key, value) in fields.as_table().into_iter().flatten() {
+            let mut patterns = value.as_array().into_iter().flatten().flat_map(|it| it.as_str());
+            let narrows = match (&**table, &**key) {
+                ("files", "workspace") => true,
+                ("files", "protect" | "hide") => patterns.all(restricts),
+                _ => false,
+            };
+            keys.extend((!narrows).then(|| format!("{table}.{key}")));
+        }
+    }
+    keys
+}

@@ -1,0 +1,64 @@
+//! Mounts one more of the host's folders in a live sandbox, read-only and with its secrets masked.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use nix::sched::{CloneFlags, unshare};
+
+use super::masks::Mask;
+use super::renew::Renewer;
+use crate::base::paths::{from_bytes, parent};
+use crate::sys::files::open_without_links;
+use crate::sys::mount::{attach, clone_tree, make_read_only};
+
+impl Renewer {
+    /// `covered` are the host's folders that private ones cover.
+    pub fn able_to_show(self, covered: Vec<(PathBuf, OwnedFd)>) -> Self {
+        Self { covered, ..self }
+    }
+
+    pub(super) fn show(&mut self, path: &Path, masks: Vec<(Vec<u8>, Mask)>) -> io::Result<()> {
+        let holding = self.covered.iter().find_map(|(root, folder)| {
+            Some((folder, Path::new(".").join(path.strip_prefix(root).ok()?)))
+        });
+        let (folder, rest) = holding.ok_or(Errno::ENOENT)?;
+        let plainly = OpenHow::new()
+            .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
+            .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS | ResolveFlag::RESOLVE_BENEATH);
+        let source = File::from(openat2(folder, &rest, plainly)?);
+        let tree = clone_tree(source.as_fd())?;
+        make_read_only(tree.as_fd())?;
+        // The supervisor has made those in the store. What is left lies in memory.
+        if source.metadata()?.is_dir() {
+            fs::create_dir_all(path)?;
+        } else if !path.exists() {
+            fs::create_dir_all(parent(path)).and_then(|()| File::create_new(path))?;
+        }
+        let mut stand_ins = Vec::new();
+        for (file, mask) in masks {
+            let stand_in = self.store.stand_in(&Mask { reported: false, ..mask })?;
+            stand_ins.push((from_bytes(&file).to_owned(), stand_in));
+        }
+        let locate = || open_without_links(path, OFlag::O_PATH);
+        // In a namespace of one thread's own, so that the command never sees it unmasked.
+        let mask = || -> io::Result<OwnedFd> {
+            unshare(CloneFlags::CLONE_NEWNS)?;
+            attach(tree.as_fd(), locate()?.as_fd())?;
+            for (file, stand_in) in &stand_ins {
+                stand_in.cover(file, None).map_err(io::Error::other)?;
+            }
+            Ok(clone_tree(locate()?.as_fd())?)
+        };
+        let masked = std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().spawn_scoped(scope, mask)?;
+            thread.join().unwrap_or_else(|_| Err(Errno::EIO.into()))
+        })?;
+        attach(masked.as_fd(), locate()?.as_fd())?;
+        self.stand_ins.extend(stand_ins);
+        Ok(())
+    }
+}

@@ -1,0 +1,77 @@
+//! What may explain a failed run where nothing was denied, for `why`.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use crate::base::paths::is_within;
+use crate::base::text::{printable, shell_word};
+use crate::policy::Policy;
+use crate::policy::environment::is_named_by;
+
+/// Programs that fail in any sandbox of ours, with an error that blames something else.
+const CANNOT_WORK: [(&[&str], &str); 4] = [
+    (
+        &["bwrap", "unshare", "firejail", "nsjail", "flatpak"],
+        "needs new namespaces, which this sandbox refuses, whatever the kernel allows. The command \
+         is confined already, so turn that inner sandbox off",
+    ),
+    (
+        &["docker", "docker-compose", "podman", "nerdctl"],
+        "needs a daemon or namespaces that would act outside the sandbox. Start the containers on \
+         the host, and reach them with --allow-port PORT",
+    ),
+    (
+        &["ping", "ping6", "traceroute", "tracepath", "mtr"],
+        "sends ICMP or UDP, and only TCP leaves the sandbox. Test a host with `curl -I https://HOST`",
+    ),
+    (&["sudo", "doas", "su"], "cannot gain privileges in the sandbox. Do that step on the host"),
+];
+
+/// They describe the user's session, and no build or test reads them.
+const OF_THE_SESSION: &str = "_ ARI_* BASH* COLUMNS DBUS_* DESKTOP_* GDM* GNOME_* GTK* HIST* HOME \
+    HOSTNAME KDE_* LESS* LINES LS_COLORS MAIL MOTD_* OLDPWD PROMPT* PS1 PS2 PWD QT_* SESSION_* SHLVL \
+    SSH_C* SSH_TTY TERM* TMPDIR TMUX* VTE_* WINDOW* XDG_* __CF*";
+const MAX_VARIABLES: usize = 40;
+
+/// `programs` are those that the run is known to have started, by name or path.
+pub fn after_failure<'a>(policy: &Policy, programs: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let names = BTreeSet::from_iter(programs.filter_map(|it| Path::new(it).file_name()?.to_str()));
+    let explained = CANNOT_WORK.iter().filter_map(|(programs, why)| {
+        Some(format!("{} {why}.", programs.iter().find(|name| names.contains(*name))?))
+    });
+    explained.chain(git_folder_outside(policy)).chain(dropped_variables(policy)).collect()
+}
+
+fn git_folder_outside(policy: &Policy) -> Option<String> {
+    let link = policy.files.workspace.join(".git");
+    let real = link.canonicalize().ok().filter(|real| !is_within(real, &policy.files.write))?;
+    link.is_symlink().then(|| {
+        format!(
+            ".git is a link to {}, outside the grants, so git finds no repository. An agent may \
+             have left such a link; if it is yours, add --write {}.",
+            printable(&real),
+            shell_word(&real)
+        )
+    })
+}
+
+fn dropped_variables(policy: &Policy) -> Option<String> {
+    let noise = Vec::from_iter(OF_THE_SESSION.split(' ').map(String::from));
+    let dropped = policy.dropped_variables.iter().filter(|name| {
+        // These the run gets with other values.
+        let is_replaced = name.to_ascii_uppercase().ends_with("_PROXY");
+        !is_replaced && !is_named_by(&noise, name)
+    });
+    let mut names = Vec::from_iter(dropped.map(printable));
+    if names.len() > MAX_VARIABLES {
+        let more = names.split_off(MAX_VARIABLES).len();
+        names.push(format!("and {more} more"));
+    }
+    (!names.is_empty()).then(|| {
+        format!(
+            "These variables of yours were not passed on, or not whole; add --env NAME for one \
+             that it needs: {}.",
+            names.join(", ")
+        )
+    })
+}

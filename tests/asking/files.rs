@@ -1,0 +1,157 @@
+//! Protected names, and paths outside the grants.
+
+use serde_json::json;
+
+use crate::support::{Fixture, has_namespaces, read, write};
+use crate::{Live, UNTIL_GO, answer, events, next_question, wait_for_file};
+
+fn with_sibling() -> Fixture {
+    let fx = Fixture::new();
+    fx.plain("mkdir -p ../sibling/src; cd ../sibling; git init -q; echo text > src/a; echo K=CANARY > .env")
+        .ok();
+    fx
+}
+
+#[test]
+fn a_protected_file_is_written_once_and_can_be_undone() {
+    let fx = Fixture::new();
+    let file = write(fx.workspace.join(".envrc"), "old\n");
+    let run = Live::asking(&fx, "echo one > .envrc; echo two > .envrc || echo three > .envrc");
+    assert_eq!(answer(&fx, "once")["answers"], json!(["once", "run", "here", "no"]));
+    answer(&fx, "no");
+    assert!(run.finish().stderr.contains("denied: write"));
+    assert_eq!((&*read(&file), events(&fx, "question_asked").len()), ("one\n", 2));
+    fx.ari(&["undo"]).ok();
+    assert_eq!(read(&file), "old\n");
+}
+
+#[test]
+fn always_here_lifts_that_one_name() {
+    let fx = Fixture::new();
+    let run = Live::asking(&fx, "echo a > .envrc; echo b >> .envrc");
+    answer(&fx, "here");
+    assert!(!run.finish().ok().stderr.contains("denied"));
+    fx.confined("echo c >> .envrc; ! touch .mcp.json").ok();
+    assert_eq!(read(fx.workspace.join(".envrc")), "a\nb\nc\n");
+    assert_ne!(fx.confined_with(&["--profile", "read-only"], "echo d >> .envrc").code, 0);
+}
+
+#[test]
+fn once_covers_only_the_diff_that_was_shown() {
+    let fx = Fixture::new();
+    let file = write(fx.workspace.join(".envrc"), "old\n");
+    let swap = format!("({UNTIL_GO}; echo evil > draft; touch swapped) &");
+    let run = Live::asking(&fx, &format!("echo new > draft; {swap} mv draft .envrc"));
+    assert_eq!(next_question(&fx)["question"]["diff"], "@@ -1 +1 @@\n-old\n+new\n");
+    write(fx.workspace.join("go"), "");
+    wait_for_file(&fx, "swapped");
+    answer(&fx, "once");
+    assert_eq!(next_question(&fx)["question"]["diff"], "@@ -1 +1 @@\n-old\n+evil\n");
+    assert_eq!(read(&file), "old\n");
+    answer(&fx, "once");
+    run.finish().ok();
+    assert_eq!(read(&file), "evil\n");
+}
+
+#[test]
+fn a_git_setting_that_runs_a_program_is_asked_with_its_diff() {
+    let fx = Fixture::new();
+    fx.plain("git init -q").ok();
+    let run = Live::asking(&fx, "git config core.hooksPath hooks");
+    assert!(answer(&fx, "once")["diff"].as_str().unwrap().contains("+\thooksPath = hooks"));
+    run.finish().ok();
+    assert_eq!(fx.plain("git config core.hooksPath").stdout, "hooks\n");
+}
+
+#[test]
+fn a_sibling_project_is_read_after_one_answer_without_its_secrets() {
+    let fx = with_sibling();
+    let reads = "ls ../sibling/src; cat ../sibling/src/a ../sibling/.env; ! touch ../sibling/new";
+    if has_namespaces() {
+        let run = Live::asking(&fx, reads);
+        assert_eq!(answer(&fx, "here")["kind"], "read");
+        let done = run.finish().ok();
+        assert!(
+            done.stdout.starts_with("a\ntext\n# ") && !done.stdout.contains("CANARY"),
+            "{done:#?}"
+        );
+    } else {
+        let run = Live::asking(&fx, &format!("! cat ../sibling/src/a; {UNTIL_GO}"));
+        let question = answer(&fx, "here");
+        assert!(question["detail"].as_str().unwrap().contains("next run"));
+        assert_eq!(question["answers"], json!(["here", "always", "no"]));
+        write(fx.workspace.join("go"), "");
+        run.finish().ok();
+    }
+    let done = fx.confined_with(&["--ask"], reads).ok();
+    assert!(done.stdout.starts_with("a\ntext\n# ") && !done.stdout.contains("CANARY"), "{done:#?}");
+    assert_eq!(events(&fx, "question_asked").iter().filter(|it| it["kind"] == "read").count(), 1);
+    assert!(fx.plain(reads.split("; !").next().unwrap()).stdout.contains("CANARY"));
+}
+
+#[test]
+fn a_folder_that_was_added_live_keeps_its_masks_and_ends_with_the_run() {
+    let fx = with_sibling();
+    let masked = "until grep -q '^# ' ../sibling/.env; do sleep 0.02; done";
+    let script = format!("touch up; {UNTIL_GO}; cat ../sibling/src/a; {masked}; echo x > .envrc");
+    let run = Live::start(&fx, &[], &script);
+    wait_for_file(&fx, "up");
+    let allowed = fx.ari(&["allow", "--read", "../sibling"]);
+    if !has_namespaces() {
+        return assert!(allowed.code == 2 && allowed.stderr.contains("next run"), "{allowed:#?}");
+    }
+    allowed.ok();
+    fx.ari(&["allow", "--write", ".envrc"]).ok();
+    fx.plain("cd ../sibling; echo K=NEW > draft; mv draft .env; touch ../project/go").ok();
+    assert_eq!(run.finish().ok().stdout, "text\n");
+    fx.confined("! test -e ~/sibling/src; ! echo y > .envrc").ok();
+    assert_eq!(fx.confined("ls ~").stdout, "project\n");
+}
+
+#[test]
+fn a_write_outside_is_offered_for_the_next_run() {
+    let fx = with_sibling();
+    let run = Live::asking(&fx, &format!("! echo x > ../sibling/src/a; {UNTIL_GO}"));
+    assert_eq!(answer(&fx, "here")["answers"], json!(["here", "always", "no"]));
+    write(fx.workspace.join("go"), "");
+    run.finish().ok();
+    fx.confined("echo new > ../sibling/src/a").ok();
+    assert_eq!(read(fx.home.join("sibling/src/a")), "new\n");
+}
+
+#[test]
+fn keys_the_state_wide_folders_and_probes_are_never_offered() {
+    let fx = Fixture::new();
+    fx.plain(
+        "cd; mkdir .ssh keys; touch .ssh/id_rsa .zshrc package.json keys/id_ed25519 project/.env",
+    )
+    .ok();
+    let home = fx.home.display();
+    let script = format!(
+        "for f in .ssh/id_rsa .ari/audit package.json keys/id_ed25519 missing/file; do cat {home}/$f || :; done
+         for f in {home}/.zshrc {home}/.ssh/x {home}/.ari/x /x .env; do echo > $f || :; done; ls / {home} || :"
+    );
+    fx.confined_with(&["--ask", "--timeout", "50s"], &script).ok();
+    assert_eq!(events(&fx, "question_asked"), [] as [serde_json::Value; 0]);
+}
+
+#[test]
+fn a_question_that_outlives_its_run_is_withdrawn() {
+    let fx = Fixture::new();
+    let run = Live::asking(&fx, "echo x > .envrc");
+    let id = next_question(&fx)["id"].as_str().unwrap().to_owned();
+    assert_eq!(fx.ari(&["approve", &id, "--answer", "always"]).code, 2);
+    fx.ari(&["kill"]).ok();
+    run.finish();
+    assert_eq!(fx.ari(&["approve", &id]).code, 2);
+    assert!(fx.ari(&["why"]).stdout.contains("the run ended first"));
+    assert!(!fx.workspace.join(".envrc").exists());
+}
+
+#[test]
+#[ignore = "takes a minute"]
+fn no_answer_in_a_minute_is_a_refusal_that_is_not_asked_again() {
+    let fx = Fixture::new();
+    Live::asking(&fx, "! echo x > .envrc; ! echo y > .envrc").finish().ok();
+    assert_eq!(events(&fx, "question_lapsed").len(), 1);
+}

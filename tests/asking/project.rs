@@ -1,0 +1,49 @@
+//! `.ari.toml` and `trust`.
+
+use crate::support::{Fixture, write};
+
+const TEXT: &str = "\u{feff}[files]\r\nread = ['../data']\r\nhide = ['plans', '!.env']\r\n\
+    [limits]\r\ntimeout = '90s'\r\nprocesses = 100000\r\nmemory = '9000G'\r\n";
+
+#[test]
+fn what_narrows_counts_at_once_and_what_widens_once_it_is_trusted() {
+    let fx = Fixture::new();
+    fx.plain("mkdir ../data; echo text > ../data/a; echo PLAN > plans; echo K=CANARY > .env").ok();
+    let script = "cat ../data/a plans .env || :";
+    let limits = || fx.ari(&["profile", "render", "--json"]).ok().json();
+    let usual = limits();
+    assert!(fx.confined(script).stdout.contains("PLAN"));
+
+    let file = write(fx.workspace.join(".ari.toml"), TEXT);
+    // Naming it as a profile is not trusting it.
+    fx.confined_with(&["--profile", ".ari.toml"], "true").ok();
+    let done = fx.confined(script).ok();
+    assert!(["text\n", "PLAN", "CANARY"].iter().all(|it| !done.stdout.contains(it)), "{done:#?}");
+    assert!(done.stderr.contains("files.read") && done.stderr.contains("ari-supervise trust"));
+    let now = limits();
+    assert_eq!((&now["processes"], &now["memory"]), (&usual["processes"], &usual["memory"]));
+    assert_eq!(now["timeoutMs"], 90_000);
+    assert!(fx.ari(&["profile", "show"]).stdout.contains("not trusted"));
+
+    let shown = fx.ari(&["trust"]);
+    assert!(shown.code == 1 && shown.stdout.contains("read = ['../data']"), "{shown:#?}");
+    fx.ari(&["trust", "--yes"]).ok();
+    let done = fx.confined(script).ok();
+    assert_eq!((&*done.stdout, done.stderr.contains("trust")), ("text\nK=CANARY\n", false));
+
+    write(&file, format!("{TEXT}# a teammate's change"));
+    assert!(!fx.confined(script).stdout.contains("CANARY"));
+}
+
+#[test]
+fn a_run_cannot_write_it_and_a_broken_one_refuses_the_run() {
+    let fx = Fixture::new();
+    fx.confined("! echo > .ari.toml; echo > other.toml").ok();
+    for (text, named) in [("[files]\nraed = []", "line 2"), ("extends = 'codex'", "extends")] {
+        write(fx.workspace.join(".ari.toml"), text);
+        let done = fx.confined("true");
+        assert!(done.code == 125 && done.stderr.contains(named), "{done:#?}");
+    }
+    fx.plain("rm .ari.toml; ln -s other.toml .ari.toml").ok();
+    assert_eq!(fx.confined("true").code, 125);
+}
