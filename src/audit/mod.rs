@@ -34,7 +34,7 @@ pub use event::{Event, arguments, fingerprint};
 pub use export::Export;
 pub use fields::Fields;
 pub use format::{Format, write_row};
-pub use line::random_uuid;
+pub use line::{random_uuid, timestamp};
 pub use log::{Bookmark, Log};
 pub use period::{Period, parse as parse_time};
 pub use query::{Filter, Matches};

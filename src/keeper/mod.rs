@@ -11,7 +11,7 @@ pub mod loopback_listener;
 #[cfg(target_os = "macos")]
 pub mod macos;
 pub mod pty;
-pub mod start;
+mod start;
 pub mod terminal;
 pub mod watch;
 

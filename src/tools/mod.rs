@@ -36,6 +36,7 @@ mod template;
 mod totals;
 mod workspaces;
 
+pub use crate::audit::timestamp;
 pub use call::Outcome;
 pub use caller::Caller;
 pub use gate::{Elsewhere, Gate, GateError, IfDropped, Rules, for_the_chain, gather_text};
@@ -52,8 +53,4 @@ pub fn random_hex<const BYTES: usize>() -> std::io::Result<String> {
     let mut bytes = [0; BYTES];
     getrandom::fill(&mut bytes).map_err(std::io::Error::other)?;
     Ok(hex::encode(bytes))
-}
-
-pub fn timestamp(time: std::time::SystemTime) -> String {
-    humantime::format_rfc3339_millis(time).to_string()
 }

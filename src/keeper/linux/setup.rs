@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use nix::sched::CloneFlags;
 use nix::sys::resource::Resource;
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Gid, Pid, Uid};
 
@@ -45,7 +44,7 @@ use crate::sandbox::linux::landlock::{Domain, Domains};
 use crate::sandbox::linux::plan::Plan;
 use crate::sandbox::linux::{filter, layout, mounts, namespaces, privileges, syscalls};
 use crate::sandbox::{ApplyError, Step, caps, private};
-use crate::sys::process::{Disposition, exit_now, fork, set_disposition};
+use crate::sys::process::{exit_now, fork};
 
 const LAST_CALL_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -86,11 +85,7 @@ pub fn run(config: KeeperConfig<'_>, channel: Channel) -> ! {
 
 fn run_command(config: KeeperConfig<'_>, channel: &Arc<Channel>) -> Result<Ending, Box<dyn Error>> {
     let KeeperConfig { plan, mut streams, recorder, grant_lock, mut network, .. } = config;
-    let signal_mask =
-        SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).step("block signals")?;
-    // If it came ignored, children would vanish without a status.
-    set_disposition(Signal::SIGCHLD, Disposition::Default).step("reset SIGCHLD")?;
-    nix::unistd::setsid().step("leave the user's session")?;
+    let signal_mask = crate::keeper::start::detach()?;
     let first_umask = umask(Mode::S_IWGRP | Mode::S_IWOTH);
 
     let (mut mounted, mut masks, mut new_network) = (None, None, None);
