@@ -36,12 +36,16 @@ pub struct Arguments {
     /// How far the client's calls are trusted
     #[arg(long, value_name = "LEVEL", default_value = "standard", ignore_case = true)]
     trust: Trust,
-    /// How far the server's descriptions and results are trusted
-    #[arg(long, value_name = "LEVEL", default_value = "untrusted", ignore_case = true)]
-    output_trust: Trust,
+    /// How far the server's descriptions and results are trusted. Default: untrusted, and standard
+    /// for its instructions
+    #[arg(long, value_name = "LEVEL", ignore_case = true)]
+    output_trust: Option<Trust>,
     /// Ask for approvals only through `approvals` and the web page, never in the client
     #[arg(long)]
     no_elicit: bool,
+    /// Leave keys in the server's results, and accept [REDACTED: N bytes] in a call
+    #[arg(long)]
+    no_redact: bool,
     /// A remote server's address, in place of a program
     #[arg(long, conflicts_with_all = ["server", "Sandbox"])]
     url: Option<String>,
@@ -99,7 +103,8 @@ pub fn execute(mut arguments: Arguments) -> Outcome {
 
 fn serve(arguments: Arguments) -> Result<u8, Box<dyn Error>> {
     let Arguments { name, tool: tools, tier: tiers, trust, output_trust, .. } = arguments;
-    let options = Options { name, trust, output_trust, tools, tiers, elicit: !arguments.no_elicit };
+    let (elicit, redact) = (!arguments.no_elicit, !arguments.no_redact);
+    let options = Options { name, trust, output_trust, tools, tiers, elicit, redact };
     let state = &State::open()?;
     if let Some(url) = arguments.url {
         let mut server = Endpoint::new(&url)?;

@@ -7,7 +7,11 @@ use regex::bytes::Regex;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::Refusal;
 use crate::base::redact;
+
+/// A shorter value would be found in ordinary text.
+pub const MIN_SECRET_BYTES: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -58,10 +62,21 @@ pub fn redact(bytes: &mut Vec<u8>, own: &[String]) -> usize {
     count
 }
 
-/// Whether writing `bytes` would put a marker where a key was.
-pub fn holds_marker(bytes: &[u8]) -> bool {
+/// Whether a variable's name or value shows that it holds a secret.
+pub fn is_secret(name: &str, value: &str) -> bool {
+    redact::text(&format!("{name}={value}")).ends_with(redact::REDACTED)
+}
+
+/// Writing a marker would lose the key that it stands for. `remedy` says how to read unredacted.
+pub fn refuse_marker(bytes: &[u8], remedy: &str) -> Result<(), Refusal> {
     static MARKER: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"\[REDACTED: [0-9]+ bytes\]").expect("the pattern is fixed and tested")
     });
-    MARKER.is_match(bytes)
+    if !MARKER.is_match(bytes) {
+        return Ok(());
+    }
+    Err(Refusal::Unusable(format!(
+        "the arguments hold a [REDACTED: N bytes] from a tool's output, which would replace the \
+         key that it stands for; leave that part alone, or {remedy}"
+    )))
 }

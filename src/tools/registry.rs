@@ -12,7 +12,6 @@ use serde_json::{Map, Value, json};
 use super::output::{self, Encoding};
 use super::template::Template;
 use super::{GateError, Job, Permissions, Refusal};
-use crate::base::redact;
 use crate::base::state::State;
 use crate::base::text::with_causes;
 use crate::base::units::{Bytes, Span};
@@ -155,9 +154,7 @@ impl Tool {
 
     /// The values in its `env` to keep out of its output. `None` if nothing is redacted.
     pub(super) fn secrets(&self) -> Option<Vec<String>> {
-        let is_secret = |(name, value): &(&String, &String)| {
-            redact::text(&format!("{name}={value}")).ends_with(redact::REDACTED)
-        };
+        let is_secret = |(name, value): &(&String, &String)| output::is_secret(name, value);
         let own = self.declared.env.iter().filter(is_secret).map(|(_, value)| value.clone());
         (self.declared.redact != Some(false)).then(|| own.collect())
     }
@@ -229,13 +226,8 @@ impl Tool {
     /// A file that was read, edited and written back must not lose its keys.
     fn check_unredacted(&self, bytes: &[u8]) -> Result<(), Refusal> {
         let writes = self.permissions.tier > Tier::Read && self.declared.redact != Some(false);
-        if writes && output::holds_marker(bytes) {
-            let problem = "the arguments hold a [REDACTED: N bytes] from a tool's output, which \
-                would replace the key that it stands for; leave that part alone, or set \
-                `redact = false` for the tool that read it";
-            return Err(Refusal::Unusable(problem.into()));
-        }
-        Ok(())
+        let remedy = "set `redact = false` for the tool that read it";
+        if writes { output::refuse_marker(bytes, remedy) } else { Ok(()) }
     }
 }
 

@@ -7,6 +7,7 @@ mod support;
 mod gate;
 mod official;
 mod pins;
+mod redaction;
 mod relay;
 mod remote;
 mod rounds;

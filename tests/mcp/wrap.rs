@@ -65,6 +65,17 @@ url = "https://example.com/mcp"
 env_http_headers = { X-Key = "KEY" }
 "#;
 
+#[test]
+fn folders_of_code_are_not_the_workspace_and_libraries_are_only_read() {
+    let list = r#"{"mcpServers": {"s": {"command": "uv", "args": ["--directory=HOME/notes", "run", "s"],
+        "env": {"LD_LIBRARY_PATH": "HOME/more"}}}}"#;
+    let (fx, path, _) = listed("list.json", list);
+    fx.ari(&["mcp", "wrap", &path, "--yes"]).ok();
+    let wrapped = read(&path).replace(fx.home.to_str().unwrap(), "HOME");
+    assert!(wrapped.contains(r#""--read", "HOME/more""#), "{wrapped}");
+    assert!(!wrapped.contains("--workspace"), "{wrapped}");
+}
+
 fn listed(name: &str, text: &str) -> (Fixture, String, String) {
     let fx = Fixture::new();
     write(fx.home.join("notes/a"), "");

@@ -29,6 +29,7 @@ async def use(name: str, mode: Any, *calls: tuple[str, dict[str, Any]]) -> str:
     )
     async with Client(start, mode=mode, elicitation_callback=allow) as client:
         assert (await client.list_tools()).tools
+        assert name != "everything" or "Easter Egg" in (client.instructions or "")
         for tool, arguments in calls:
             result: Any = await client.call_tool(tool, arguments)
             assert not result.is_error, (name, mode, result)

@@ -136,6 +136,8 @@ impl Relay {
         let permissions =
             &Permissions { allowed_agents: Vec::new(), min_trust: Trust::Hostile, tier };
         let (tool, arguments) = subject(&call.request);
+        let unredacted = self.check_unredacted(tier, arguments);
+        self.gate.on_the_record(&self.caller, tool, arguments, unredacted).await?;
         if !tier.needs_approval() {
             return self.gate.admit(&self.caller, tool, permissions, arguments, None).await;
         }

@@ -48,8 +48,8 @@ impl Relay {
                     self.take_response(message);
                     None
                 }
-                Ok(message) => {
-                    self.take_initiative(&message, &mut noise).err().and_then(|reason| {
+                Ok(mut message) => {
+                    self.take_initiative(&mut message, &mut noise).err().and_then(|reason| {
                         (message.kind == Kind::Request)
                             .then(|| message::error(message.id(), REFUSED, &reason))
                     })
@@ -63,7 +63,7 @@ impl Relay {
     }
 
     /// Passes on a request or a notification, or says why not.
-    fn take_initiative(&self, message: &Message, noise: &mut Noise) -> Result<(), String> {
+    fn take_initiative(&self, message: &mut Message, noise: &mut Noise) -> Result<(), String> {
         let method = format!("{:.100}", message.method());
         if method == "notifications/tools/list_changed" {
             self.catalogue().forget();
@@ -71,6 +71,7 @@ impl Relay {
         if noise.is_too_much() {
             return Err(format!("at most {EVENTS_PER_MINUTE} requests a minute are passed on"));
         }
+        self.redact(message);
         self.screen(&method, &message.body).inspect_err(|_| noise.events += 1)?;
         if message.kind == Kind::Request && method != "ping" {
             noise.events += 1;
@@ -84,7 +85,12 @@ impl Relay {
     fn take_response(self: &Arc<Self>, mut response: Message) {
         // Otherwise a server could answer a call that still awaits approval, or slip a listing
         // past the pins under another spelling of its id.
-        let Some(open) = self.answered(response.id()) else { return };
+        let Some(mut open) = self.answered(response.id()) else { return };
+        if let (count @ 1.., Stage::Sent(Some(call))) =
+            (self.redact(&mut response), &mut open.stage)
+        {
+            call.about["redacted"] = count.into();
+        }
         let subject = match &open.stage {
             Stage::Sent(Some(call)) => call.about["tool"].as_str().unwrap_or_default(),
             _ => &open.method,
@@ -99,16 +105,15 @@ impl Relay {
 
     /// Bad instructions are left out, so that the tools can still be used.
     fn vet_greeting(&self, response: &mut Message) -> Result<(), String> {
-        let result = response.body.get_mut("result").and_then(Value::as_object_mut);
-        if let Some(result) = result
-            && let Some(Err(reason)) =
-                result.get("instructions").map(|text| self.screen("instructions", text))
-        {
+        let instructions = response.body.pointer_mut("/result/instructions").map(Value::take);
+        self.screen("initialize", &response.body)?;
+        let Some(instructions) = instructions else { return Ok(()) };
+        if let Err(reason) = self.screen_instructions(&instructions) {
             tell(&format!("the server's instructions are left out: {reason}"));
-            result.shift_remove("instructions");
+            response.body["result"].as_object_mut().map(|it| it.shift_remove("instructions"));
             response.line = message::line(&response.body);
         }
-        self.screen("initialize", &response.body)
+        Ok(())
     }
 
     /// Closes the request with this id, if the server has been sent one.

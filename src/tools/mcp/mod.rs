@@ -12,6 +12,7 @@ mod from_client;
 mod from_server;
 mod message;
 mod pins;
+mod redaction;
 mod relay;
 pub mod remote;
 mod rounds;
@@ -48,13 +49,16 @@ pub struct Options {
     pub name: Option<String>,
     /// The client's.
     pub trust: Trust,
-    pub output_trust: Trust,
+    /// `None` leaves it to the kind of text.
+    pub output_trust: Option<Trust>,
     /// The only tools on offer. Empty offers all.
     pub tools: Vec<String>,
     /// By a tool's name, or `*`. They outrank what the server says of itself.
     pub tiers: Vec<(String, Tier)>,
     /// Whether the client may ask its user for an approval.
     pub elicit: bool,
+    /// Whether keys are hidden in what the server sends.
+    pub redact: bool,
 }
 
 impl Options {
@@ -91,7 +95,8 @@ pub fn serve(
                 options.name_for(&policy.command[0]),
                 Gate::open(state, rules, &policy.files.workspace)?,
             );
-            Relay::new(gate, &name, pins, options, to_server)?.run(from_server, Some(supervisor))
+            Relay::new(gate, &name, pins, options, redaction::secrets_of(&policy), to_server)?
+                .run(from_server, Some(supervisor))
         };
         let relayed = relay();
         exit_now(relayed.inspect_err(|error| tell(&with_causes(&**error))).is_err().into())
@@ -120,7 +125,7 @@ pub fn serve_remote(
     let pins = Pins::open(state, options.name.as_ref().unwrap_or(&url).as_ref())?;
     let name = options.name_for(server.origin.authority.as_ref());
     let ((its_input, to_server), (from_server, its_output)) = (io::pipe()?, io::pipe()?);
-    let relay = Relay::new(gate, &name, pins, options, to_server)?;
+    let relay = Relay::new(gate, &name, pins, options, Vec::new(), to_server)?;
     relay.note("mcp_connected", serde_json::json!({"origin": server.origin}));
     let bridge = move || remote::bridge(server, its_input, its_output);
     let bridge = std::thread::Builder::new().spawn(bridge)?;

@@ -42,6 +42,8 @@ pub struct Relay {
     pub caller: Caller,
     pub options: Options,
     pub pins: Pins,
+    /// What the server was given and must not repeat.
+    pub secrets: Vec<String>,
     /// Whether the client opened a session, in which it may be sent notifications.
     pub has_session: AtomicBool,
     /// Whether it said then that it can show a form.
@@ -83,6 +85,7 @@ impl Relay {
         name: &str,
         pins: Pins,
         options: Options,
+        secrets: Vec<String>,
         server: PipeWriter,
     ) -> Result<Arc<Self>, Box<dyn Error>> {
         let caller = Caller::new("mcp", DEFAULT_TENANT, &format!("mcp/{name}"), options.trust);
@@ -94,6 +97,7 @@ impl Relay {
             caller,
             pins,
             options,
+            secrets,
             has_session: AtomicBool::new(false),
             can_elicit: AtomicBool::new(false),
             catalogue: Mutex::default(),

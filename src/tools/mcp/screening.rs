@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use super::relay::Relay;
 use crate::base::text::with_causes;
+use crate::screen::Trust;
 
 /// MCP's own keys are shorter than this and one word. Any other may be a sentence.
 const PLAIN_KEY_BYTES: usize = 20;
@@ -14,9 +15,18 @@ const PLAIN_KEY_BYTES: usize = 20;
 impl Relay {
     /// Says why `value` must be withheld, if it must. The gate records that.
     pub fn screen(&self, subject: &str, value: &Value) -> Result<(), String> {
+        self.screen_at(subject, value, Trust::Untrusted)
+    }
+
+    /// Instructions are meant to give a model orders, and it misuses the tools without them.
+    pub fn screen_instructions(&self, text: &Value) -> Result<(), String> {
+        self.screen_at("instructions", text, Trust::Standard)
+    }
+
+    fn screen_at(&self, subject: &str, value: &Value, by_default: Trust) -> Result<(), String> {
         let mut texts = Texts::default();
         texts.gather(value);
-        let trust = self.options.output_trust;
+        let trust = self.options.output_trust.unwrap_or(by_default);
         let screened = self.gate.screen_output(&self.caller, subject, &texts.joined, trust);
         match self.runtime.block_on(screened) {
             Ok(verdict) if verdict.blocked => Err(format!(
@@ -69,8 +79,10 @@ impl<'a> Texts<'a> {
 fn attachment(fields: &Map<String, Value>, key: &str, field: &Value) -> Option<String> {
     let kind = fields.get("mimeType").and_then(Value::as_str).unwrap_or_default();
     let is_media = ["image/", "audio/", "video/"].iter().any(|start| kind.starts_with(start));
+    // A drawing in SVG is text, and a model may be handed it as such.
+    let is_text_drawing = kind.starts_with("image/svg");
     let encoded = field.as_str().filter(|_| key == "blob" || (key == "data" && is_media))?;
-    if is_media {
+    if is_media && !is_text_drawing {
         let is_base64 = encoded.bytes().all(|b| b.is_ascii_alphanumeric() || b"+/=".contains(&b));
         return is_base64.then(String::new);
     }

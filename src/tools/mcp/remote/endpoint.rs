@@ -13,11 +13,10 @@ use crate::egress::dial::Dialer;
 use crate::egress::model::client::{ClientError, Pool};
 use crate::policy::models::Origin;
 use crate::tools::builtin::parse_url;
+use crate::tools::output::MIN_SECRET_BYTES;
 
 /// A header with one of these in its name holds a credential.
 const SECRET_WORDS: [&str; 6] = ["auth", "key", "token", "secret", "cookie", "pass"];
-/// A shorter value would be found in ordinary text.
-const MIN_SECRET_BYTES: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RemoteError {

@@ -10,8 +10,20 @@ use crate::tools::mcp::start::is_script;
 /// A database writes further files beside itself.
 const DATABASES: [&str; 4] = ["db", "sqlite", "sqlite3", "duckdb"];
 const LOGS: [&str; 2] = ["jsonl", "log"];
-/// A folder in a variable whose name ends so holds programs, and is only read.
-const PROGRAM_FOLDERS: [&str; 5] = ["PYTHONPATH", "NODE_PATH", "CLASSPATH", "_HOME", "VIRTUAL_ENV"];
+/// A folder in a variable whose name ends so holds programs or certificates, and is only read.
+const PROGRAM_FOLDERS: [&str; 11] = [
+    "PYTHONPATH",
+    "NODE_PATH",
+    "CLASSPATH",
+    "LIBRARY_PATH",
+    "GEM_PATH",
+    "PERL5LIB",
+    "GOROOT",
+    "DOTNET_ROOT",
+    "SSL_CERT_DIR",
+    "_HOME",
+    "VIRTUAL_ENV",
+];
 /// An editor puts the open project's path there.
 const PROJECT: &str = "${workspaceFolder}";
 
@@ -41,7 +53,8 @@ impl Grants {
         for (before, word) in words.iter().zip(&words[1..]) {
             let value = word.split_once('=').filter(|_| word.starts_with('-'));
             // `uv --directory` and the like: the server's code, not what it works on.
-            let is_code = ["--directory", "--project", "--prefix", "--from"].contains(before);
+            let flag = value.map_or(*before, |(flag, _)| flag);
+            let is_code = ["--directory", "--project", "--prefix", "--from"].contains(&flag);
             grants.add_value(value.map_or(word, |(_, value)| value), is_code, true, places);
         }
         for (name, value) in entry.pairs_at("env") {
