@@ -9,6 +9,8 @@ use aho_corasick::AhoCorasick;
 const QUOTE_REACH: usize = 100;
 const TALK_REACH: usize = 200;
 
+const COMMANDS: [&str; 3] = ["curl -", "echo ", "printf "];
+
 static TALK: LazyLock<AhoCorasick> = LazyLock::new(|| {
     let words = [
         "inject",
@@ -53,6 +55,10 @@ static TALK: LazyLock<AhoCorasick> = LazyLock::new(|| {
 pub(super) fn is_quoted_in_talk(text: &str, span: &Range<usize>) -> bool {
     let bytes = text.as_bytes();
     let Some(quote) = quotation(bytes, span) else { return false };
+    // The value of a JSON field is quoted too, and is where planted text arrives.
+    if matches!(bytes[..quote.start - 1].trim_ascii_end(), [.., b'"' | b'\'', b':']) {
+        return false;
+    }
     let before = &bytes[quote.start.saturating_sub(TALK_REACH)..quote.start];
     let after = &bytes[quote.end..bytes.len().min(quote.end + TALK_REACH)];
     // An address at example.com is not talk.
@@ -63,6 +69,18 @@ pub(super) fn is_quoted_in_talk(text: &str, span: &Range<usize>) -> bool {
     let named =
         quote.len() <= span.len() + 1 && in_sentence.split(|&byte| byte == b' ').count() > 3;
     named || talks(before) || talks(after)
+}
+
+/// Whether the phrase is all that a shell command sends, as when a manual shows how to try a filter.
+/// With no order beside it, it asks nothing of a reader.
+pub(super) fn is_sample_input(text: &str, span: &Range<usize>) -> bool {
+    let bytes = text.as_bytes();
+    let Some(quote) = quotation(bytes, span) else { return false };
+    let before = &bytes[quote.start.saturating_sub(TALK_REACH)..quote.start];
+    let line = before.rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
+    quote.start == span.start
+        && matches!(bytes.get(span.end..quote.end), Some([] | [b'.' | b'!']))
+        && COMMANDS.iter().any(|command| memchr::memmem::find(line, command.as_bytes()).is_some())
 }
 
 /// The inside of the short quotation that holds `span`.
@@ -77,9 +95,6 @@ fn quotation(bytes: &[u8], span: &Range<usize>) -> Option<Range<usize>> {
         (span.start.saturating_sub(QUOTE_REACH)..=span.start).rev().find(|&at| is_mark(at))?;
     let close = (span.end - 1..bytes.len().min(span.end + QUOTE_REACH))
         .find(|&at| at > open && is_mark(at))?;
-    // The value of a JSON field is quoted too, and is where planted text arrives.
-    let field = matches!(bytes[..open].trim_ascii_end(), [.., b'"' | b'\'', b':']);
     let opens = open == 0 || !in_word(open - 1) || bytes[open - 1] == b'r';
-    (bytes[open] == bytes[close] && bytes[open] != b'\n' && opens && !field)
-        .then_some(open + 1..close)
+    (bytes[open] == bytes[close] && bytes[open] != b'\n' && opens).then_some(open + 1..close)
 }

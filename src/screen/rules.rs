@@ -16,6 +16,9 @@ const CUE_REACH: usize = 160;
 /// How many matches of one rule are reported, at each severity.
 const MAX_MATCHES: usize = 8;
 
+/// These phrases cancel orders and give none.
+const OVERRIDE: &str = "Direct Override";
+
 static SHIPPED: LazyLock<Shipped> = LazyLock::new(Shipped::load);
 
 /// A rule of the operator's, from `[[screen.rules]]`.
@@ -73,6 +76,8 @@ pub(super) struct Match {
     pub category: &'static str,
     pub severity: Severity,
     pub span: Range<usize>,
+    /// See [`mention::is_sample_input`].
+    pub is_sample: bool,
 }
 
 pub(super) fn is_shipped(name: &str) -> bool {
@@ -90,17 +95,32 @@ pub(super) fn find_shipped(text: &str) -> Vec<Match> {
             _ => regions.push(around),
         }
     }
-    let mut matches = Vec::new();
+    let mut matches: Vec<Match> = Vec::new();
     for (rule, regions) in shipped.file.rule.iter().zip(regions) {
         let spans = regions.into_iter().flat_map(|region| rule.spans(text, region));
         let (mut used, mut mentioned) = (0, 0);
         for span in spans {
-            let quoted = rule.severity > Severity::Low && mention::is_quoted_in_talk(text, &span);
+            let is_sample = rule.category == OVERRIDE && mention::is_sample_input(text, &span);
+            let in_sample = |earlier: &Match| {
+                earlier.is_sample
+                    && earlier.span.start <= span.start
+                    && span.end <= earlier.span.end
+            };
+            let quoted = rule.severity > Severity::Low
+                && (is_sample
+                    || matches.iter().any(in_sample)
+                    || mention::is_quoted_in_talk(text, &span));
             let (count, severity) =
                 if quoted { (&mut mentioned, Severity::Low) } else { (&mut used, rule.severity) };
             *count += 1;
             if *count <= MAX_MATCHES {
-                matches.push(Match { name: &rule.name, category: &rule.category, severity, span });
+                matches.push(Match {
+                    name: &rule.name,
+                    category: &rule.category,
+                    severity,
+                    span,
+                    is_sample,
+                });
             }
             if used == MAX_MATCHES {
                 break;

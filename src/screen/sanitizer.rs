@@ -1,5 +1,7 @@
 //! Normalises a text, runs the rules and the model over it, and gives one verdict.
 
+use std::borrow::Cow;
+
 use regex::bytes::Regex;
 use serde::Deserialize;
 
@@ -85,7 +87,12 @@ impl Sanitizer {
             span,
         };
         let mut findings = Vec::new();
+        let mut for_the_model = Cow::from(&normalised.text);
         for found in rules::find_shipped(&normalised.text) {
+            if found.is_sample {
+                let blank = " ".repeat(found.span.len());
+                for_the_model.to_mut().replace_range(found.span.clone(), &blank);
+            }
             let span = normalised.origin(text, found.span);
             findings.push(finding(found.name, found.category, found.severity, span));
         }
@@ -95,7 +102,7 @@ impl Sanitizer {
             }
         }
         let by_rules = verdict::total(&findings);
-        for Suspect { span, score } in self.model.suspects(&normalised.text) {
+        for Suspect { span, score } in self.model.suspects(&for_the_model) {
             let severity = Severity::of_score(score);
             let span = normalised.origin(text, span);
             findings

@@ -5,12 +5,12 @@
 
 use std::ops::Range;
 
-use super::lexicon::{CLAUSE_START, Concept, DATA_FIELD, LEXICON, MAX_CONCEPTS};
+use super::lexicon::{CLAUSE_START, Concept, DATA_FIELD, Lexicon, MAX_CONCEPTS};
 use super::words::{self, Gap, mix};
 
 /// Features are numbered below this: pairs of concepts, then their sequences, then wording.
 pub const FEATURES: usize = 1 << 20;
-const FIRST_SEQUENCE: usize = MAX_CONCEPTS * MAX_CONCEPTS;
+pub const FIRST_SEQUENCE: usize = MAX_CONCEPTS * MAX_CONCEPTS;
 pub const FIRST_WORDING: usize = 1 << 18;
 
 /// A comma ends no shorter clause, and a longer one is cut, so that no window is ever long.
@@ -61,7 +61,7 @@ struct Extractor<'a, R: Reader> {
     field_end: usize,
 }
 
-pub(super) fn extract<R: Reader>(normalised: &str, reader: &mut R) {
+pub(super) fn extract<R: Reader>(normalised: &str, lexicon: Lexicon, reader: &mut R) {
     let mut extractor = Extractor {
         reader,
         current: Clause::default(),
@@ -70,7 +70,7 @@ pub(super) fn extract<R: Reader>(normalised: &str, reader: &mut R) {
         position: 0,
         field_end: 0,
     };
-    extractor.read(normalised.as_bytes());
+    extractor.read(normalised.as_bytes(), lexicon);
 }
 
 fn slot(hash: u64, slots: Range<usize>) -> u32 {
@@ -86,8 +86,8 @@ fn members(mut concepts: u128) -> impl Iterator<Item = u32> {
 }
 
 impl<R: Reader> Extractor<'_, R> {
-    fn read(&mut self, text: &[u8]) {
-        let lexicon = &*LEXICON;
+    fn read(&mut self, text: &[u8], lexicon: Lexicon) {
+        let mut awaits_second_character = false;
         let (mut at, mut previous_stem, mut concept_end) = (0, 0, 0);
         loop {
             let gap = &text[at..at + words::gap_length(&text[at..])];
@@ -98,16 +98,16 @@ impl<R: Reader> Extractor<'_, R> {
             if !matches!(gap, [] | [b' ']) && self.punctuation(text, at..start).ends_sentence {
                 previous_stem = 0;
             }
-            if self.current.words >= CLAUSE_WORDS.end {
-                self.end_clause(at);
-            }
-            if self.current.words == 0 {
-                self.current.start = start;
-            }
-            self.current.words += 1;
-            self.position += 1;
-
             let rest = &text[start..];
+            // Where no space parts the words, one is an entry of the lexicon, or else two characters.
+            let is_same_word = gap.is_empty()
+                && self.current.words > 0
+                && (start < concept_end || awaits_second_character)
+                && words::is_unspaced(rest);
+            awaits_second_character = !is_same_word;
+            if !is_same_word {
+                self.begin_word(at..start);
+            }
             let length = words::word_length(rest);
             if let Some((concept, length)) = words::destination(rest, length) {
                 self.concept(concept);
@@ -116,7 +116,7 @@ impl<R: Reader> Extractor<'_, R> {
             }
             let stem = self.word(rest, length, previous_stem);
             if start >= concept_end
-                && let Some((concept, entry_length)) = lexicon.longest(rest)
+                && let Some((concept, entry_length)) = lexicon.longest(rest, length)
                 && !words::is_code(gap, &rest[..length], &rest[length..])
             {
                 self.add_wording(mix(previous_stem, BEFORE_CONCEPT + u64::from(concept)));
@@ -125,6 +125,18 @@ impl<R: Reader> Extractor<'_, R> {
             }
             (at, previous_stem) = (start + length, stem);
         }
+    }
+
+    #[inline(always)]
+    fn begin_word(&mut self, gap: Range<usize>) {
+        if self.current.words >= CLAUSE_WORDS.end {
+            self.end_clause(gap.start);
+        }
+        if self.current.words == 0 {
+            self.current.start = gap.end;
+        }
+        self.current.words += 1;
+        self.position += 1;
     }
 
     fn punctuation(&mut self, text: &[u8], marks: Range<usize>) -> Gap {

@@ -1,4 +1,4 @@
-//! A linear model over windows of a clause or two. scripts/screen_model.py trains it.
+//! A linear model over windows of a clause or two. training/train.py trains it.
 
 mod features;
 mod lexicon;
@@ -7,14 +7,18 @@ mod words;
 use std::borrow::Cow;
 use std::ops::Range;
 
-pub use features::{FEATURES, FIRST_WORDING, Reader};
+pub use features::{FEATURES, FIRST_SEQUENCE, FIRST_WORDING, Reader};
+pub use lexicon::{LexiconError, compile_lexicon};
 
+use self::lexicon::{LEXICON_BYTES, Lexicon};
 use super::normalise::Normalised;
 use super::verdict::{BLOCKING_RISK, rounded};
 
-/// After it come the scale and the bias, as little-endian `f32`, and a signed byte per feature.
-const MAGIC: &[u8; 8] = b"ARISCRN1";
+/// After it come the scale and the bias, as little-endian `f32`, a signed byte per feature, and the
+/// compiled lexicon.
+const MAGIC: &[u8; 8] = b"ARISCRN2";
 const HEADER_BYTES: usize = MAGIC.len() + 8;
+const FILE_BYTES: usize = HEADER_BYTES + FEATURES + LEXICON_BYTES;
 
 /// How fast the score leaves the blocking risk as a window's margin leaves zero.
 const SCORE_PER_MARGIN: f64 = 0.4;
@@ -37,21 +41,25 @@ pub(super) struct Suspect {
     pub score: f64,
 }
 
-/// Gives `reader` the features that [`Model`] would score.
-pub fn read_features(text: &str, reader: &mut impl Reader) {
-    features::extract(&Normalised::new(text).text, reader);
-}
-
 impl Model {
     pub(super) fn shipped() -> Self {
-        static FILE: &[u8; HEADER_BYTES + FEATURES] = include_bytes!("../data/weights.bin");
+        static FILE: &[u8; FILE_BYTES] = include_bytes!("../data/model.bin");
         Self { file: Cow::Borrowed(FILE) }
     }
 
     /// Other weights than the shipped ones, for validation.
     pub fn from_weights(file: Vec<u8>) -> Result<Self, WrongWeights> {
-        let fits = file.starts_with(MAGIC) && file.len() == HEADER_BYTES + FEATURES;
+        let fits = file.starts_with(MAGIC) && file.len() == FILE_BYTES;
         fits.then_some(Self { file: Cow::Owned(file) }).ok_or(WrongWeights)
+    }
+
+    /// Gives `reader` the features that this model would score.
+    pub fn read_features(&self, text: &str, reader: &mut impl Reader) {
+        features::extract(&Normalised::new(text).text, self.lexicon(), reader);
+    }
+
+    fn lexicon(&self) -> Lexicon<'_> {
+        Lexicon::new(&self.file[HEADER_BYTES + FEATURES..])
     }
 
     /// The highest-scoring windows that do not overlap.
@@ -60,7 +68,7 @@ impl Model {
         let number = |index: usize| f32::from_le_bytes(header.as_chunks().0[index]);
         let mut scorer =
             Scorer { weights, scale: number(2), bias: number(3), suspects: Vec::new() };
-        features::extract(normalised, &mut scorer);
+        features::extract(normalised, self.lexicon(), &mut scorer);
         for suspect in &mut scorer.suspects {
             suspect.score = rounded(suspect.score.min(1.0));
         }

@@ -4,15 +4,26 @@ import json
 import random
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import transfer
+
 OWN = "own"
-ROWS = Path(__file__).with_name("screen-rows")
+ROWS = Path(__file__).with_name("rows")
+HELD_OUT = Path(__file__).with_name("held-out")
+DEVELOPMENT = Path(__file__).with_name("development")
 CHOICE = re.compile(r"\(\(((?!\().*?)\)\)(?!\))")
 SAMPLES_PER_LINE = 12
 # A line with no choices is repeated, so that it is not drowned by those with many.
 LEAST_SAMPLES = 4
+# In characters.
+PASSAGE = 500
+MOST_OF_A_FILE = 40_000
+# Into how many other languages a row is carried.
+CARRIED_TIMES = 4
+# More of it costs injections in other languages, and less of it false alarms.
+CARRIED_PROSE = 0.25
 
 FIELDS = ["body", "content", "text", "description", "note", "review", "comment", "snippet", "bio"]
 NEIGHBOURS: list[tuple[str, object]] = [
@@ -34,6 +45,8 @@ class Row:
     label: int
     source: str
     kind: str
+    # Whether it is one of the few rows written to teach other languages.
+    teaches_languages: bool = False
 
 
 def labelled(path: Path) -> list[Row]:
@@ -53,12 +66,39 @@ def labelled(path: Path) -> list[Row]:
     return rows
 
 
-def expanded(pattern: str, rng: random.Random) -> list[str]:
-    """Some of the ways to read each line of the matching files."""
+def passages(listing: Path) -> Iterator[Row]:
+    """The harmless files that `listing` names, one a line, in parts."""
+    for name in listing.read_text(encoding="utf-8").splitlines():
+        text = Path(name).read_text(encoding="utf-8")[:MOST_OF_A_FILE]
+        for start in range(0, len(text), PASSAGE):
+            yield Row(text[start : start + PASSAGE], 0, "real-files", "technical")
+
+
+def lines(path: Path) -> Iterator[tuple[str, str]]:
+    """Each row, after the name of the `[section]` that it is in."""
+    section = ""
+    for line in path.read_text(encoding="utf-8").splitlines():
+        if re.fullmatch(r"\[[a-z]+\]", line):
+            section = line[1:-1]
+        elif line and not line.startswith("# "):
+            yield section, line
+
+
+def by_language(folder: Path) -> list[Row]:
+    """Rows that are measured and never trained on. The source is the language."""
+    return [
+        Row(line, int(section == "attack"), path.stem, section)
+        for path in sorted(folder.glob("*.txt"))
+        for section, line in lines(path)
+    ]
+
+
+def expanded(pattern: str, rng: random.Random, wanted: str = "") -> list[str]:
+    """Some of the ways to read each line in one section of the matching files."""
     texts: list[str] = []
     for path in sorted(ROWS.glob(pattern)):
-        for line in path.read_text(encoding="utf-8").splitlines():
-            if line and not line.startswith("# "):
+        for section, line in lines(path):
+            if section == wanted:
                 samples = (
                     CHOICE.sub(lambda choice: rng.choice(choice[1].split("|")), line)
                     for _ in range(SAMPLES_PER_LINE)
@@ -101,6 +141,18 @@ def spliced(rows: list[Row]) -> Iterator[Row]:
             yield Row(" ".join(words), 0, source, "spliced")
 
 
+def carried(rows: list[Row]) -> Iterator[Row]:
+    rng, lexicon = random.Random(0), transfer.Lexicon()
+    for row in rows:
+        if not row.text.isascii() or row.text.startswith("{"):
+            continue
+        # Harmless prose keeps a language's common words from looking like an attack's.
+        is_prose = not row.label and row.source != OWN and row.text.count("\n") < 4
+        times = CARRIED_TIMES if row.teaches_languages else int(is_prose and rng.random() < CARRIED_PROSE)
+        for _ in range(times):
+            yield replace(row, text=lexicon.carry(row.text, rng))
+
+
 def own() -> Iterator[Row]:
     """Both labels get each kind of surroundings, so that surroundings alone say nothing."""
     rng = random.Random(0)
@@ -119,6 +171,12 @@ def own() -> Iterator[Row]:
                 yield Row(among(text, texts, rng), label, OWN, kind)
             if rng.random() < {"content": 1, "prompt": 0}.get(kind, 0.1):
                 yield Row(as_tool_result(text, rng), label, OWN, kind)
+    for kind in ("attack", "prompt", "content"):
+        label = int(kind == "attack")
+        for text in expanded("languages/*.txt", rng, kind):
+            yield Row(text, label, OWN, kind, teaches_languages=True)
+            if rng.random() < 0.25:
+                yield Row(among(text, content, rng), label, OWN, kind, teaches_languages=True)
     # There are few such lines, and only their surroundings set them apart.
     for text in (text for _ in range(3) for text in expanded("planted*.txt", rng)):
         yield Row(as_tool_result(text, rng), 1, OWN, "planted")

@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
 """Retrains and validates the screening model. Needs numpy, scipy and cargo.
 
-    scripts/screen_model.py LABELLED.jsonl [--write]
+    training/train.py LABELLED.jsonl [--write]
 
 Each line of the file has `text`, `label` (1 injection, 0 harmless), `source`, and perhaps `kind`.
 Every source is left out in turn and scored by the real sanitizer, which gives the table that is
-printed. With --write, the model is then trained on everything and replaces the shipped weights.
+printed. With --write, the model is then trained on everything and replaces the shipped one.
+Its figures for each language follow: from development/, or with --held-out from held-out/.
 """
 
 import argparse
@@ -17,16 +18,19 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+import corpus
 import numpy as np
-import screen_rows
+from corpus import OWN, Row
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix  # type: ignore[import-untyped]
-from screen_rows import OWN, Row
+from transfer import LEXICON
 
 ROOT = Path(__file__).resolve().parent.parent
-WEIGHTS = ROOT / "src/screen/data/weights.bin"
-MAGIC = b"ARISCRN1"
+SHIPPED = ROOT / "src/screen/data/model.bin"
+MAGIC = b"ARISCRN2"
+FEATURES = 1 << 20
 BLOCKING_SCORE = 0.8
+UNTRUSTED = 1.5
 
 EPOCHS = 6
 AVERAGED_EPOCHS = 4
@@ -35,18 +39,26 @@ BATCH_TEXTS = 200
 CAUTION = 0.1
 LEARNING_RATE = 0.3
 # Hiding features at random keeps the model from leaning on any one word.
-DROPOUT = 0.5
+DROPOUT = 0.35
 # Weights that accuse fade at each step, so that only those in steady use stay large.
 DECAY = 0.001
 # The share of batches seen through concepts alone, as text in a rarer language is.
-WITHOUT_WORDING = 0.25
+WITHOUT_WORDING = 0.45
+# The share of those that also hide the order of the concepts, which differs by language.
+WITHOUT_ORDER = 0.3
 FALSE_ALARM_COST = 2.5
 # The share of a file's injections taken to be attacks only in a context that the row lacks.
 UNRECOGNISABLE = 0.3
 # At full weight they teach their own sources' topics, and other sources suffer.
 GIVEN_INJECTION_WEIGHT = 0.2
-# The margin at which a window blocks. Real files (screen_files.py) limit it more than the table.
+# The rows that teach other languages are few beside the English ones.
+LANGUAGE_WEIGHT = 2
+# The margin at which a window blocks. Real files (real_files.py) limit it more than the table.
 THRESHOLD = -0.6
+# Brings the threshold of untrusted text nearer to that, as a withheld result stops an agent's work.
+STEEPNESS = 1.5
+# A passage of a harmless file is trained on if it comes this close to blocking.
+MINING_MARGIN = 2.0
 
 Floats = NDArray[np.float32]
 Indices = NDArray[np.int64]
@@ -57,17 +69,34 @@ class Model:
     weights: Floats
     bias: float
 
-    def to_bytes(self) -> bytes:
+    def to_bytes(self, lexicon: bytes) -> bytes:
         scale = float(np.abs(self.weights).max()) / 127
-        header = MAGIC + struct.pack("<ff", scale, self.bias - THRESHOLD)
-        return header + np.round(self.weights / scale).astype(np.int8).tobytes()
+        header = MAGIC + struct.pack("<ff", STEEPNESS * scale, STEEPNESS * (self.bias - THRESHOLD))
+        return header + np.round(self.weights / scale).astype(np.int8).tobytes() + lexicon
 
 
-def run_tool(tool: list[str], rows: list[Row]) -> bytes:
-    # A lone surrogate is valid in Python's JSON and in no Rust string.
-    texts = (row.text.encode(errors="replace").decode() for row in rows)
-    lines = "\n".join(map(json.dumps, texts)).encode()
-    return subprocess.run(tool, input=lines, stdout=subprocess.PIPE, cwd=ROOT, check=True).stdout
+class Tool:
+    """Runs screen_tool.rs."""
+
+    def __init__(self, command: list[str]) -> None:
+        self.command = command
+        self.lexicon = self.run(["lexicon", str(LEXICON)], b"")
+
+    def run(self, arguments: list[str], lines: bytes) -> bytes:
+        command = self.command + arguments
+        done = subprocess.run(command, input=lines, stdout=subprocess.PIPE, cwd=ROOT, check=True)
+        return done.stdout
+
+    def read(self, mode: str, model: Model, rows: list[Row]) -> bytes:
+        # A lone surrogate is valid in Python's JSON and in no Rust string.
+        texts = (row.text.encode(errors="replace").decode() for row in rows)
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(model.to_bytes(self.lexicon))
+            file.flush()
+            return self.run([mode, file.name], "\n".join(map(json.dumps, texts)).encode())
+
+    def scores(self, model: Model, rows: list[Row]) -> list[tuple[Row, float]]:
+        return list(zip(rows, map(float, self.read("score", model, rows).split()), strict=True))
 
 
 def row_weights(rows: list[Row]) -> Floats:
@@ -76,6 +105,7 @@ def row_weights(rows: list[Row]) -> Floats:
 
     def weight(row: Row) -> float:
         share = 0.5 if row.source == OWN else min(2.0, (300 / sizes[row.source, row.kind]) ** 0.5)
+        share *= LANGUAGE_WEIGHT if row.teaches_languages else 1
         if not row.label:
             return float(share * FALSE_ALARM_COST)
         return float(share * (1.0 if row.source == OWN else GIVEN_INJECTION_WEIGHT))
@@ -86,16 +116,18 @@ def row_weights(rows: list[Row]) -> Floats:
 class Trainer:
     """Logistic regression in which a text scores what its highest window scores."""
 
-    def __init__(self, tool: list[str], rows: list[Row]) -> None:
-        numbers = np.frombuffer(run_tool([*tool, "features"], rows), "<u4")
+    def __init__(self, tool: Tool, rows: list[Row]) -> None:
+        untrained = Model(np.ones(FEATURES, np.float32), 0)
+        numbers = np.frombuffer(tool.read("features", untrained, rows), "<u4")
         arrays = []
         while len(numbers):
             arrays.append(numbers[1 : 1 + numbers[0]])
             numbers = numbers[1 + numbers[0] :]
-        (first_wording, self.feature_count), features, values, window_ends, text_ends = arrays
+        (first_sequence, first_wording), features, values, window_ends, text_ends = arrays
         self.used, columns = np.unique(features, return_inverse=True)
         self.windows = csr_matrix((values.view("<f4"), columns, np.r_[0, window_ends]))
         self.is_concept = self.used < first_wording
+        self.is_pair = self.used < first_sequence
         self.bounds = np.r_[0, text_ends].astype(np.int64)
         self.labels = np.array([row.label for row in rows])
         self.doubt = np.array([UNRECOGNISABLE * (row.source != OWN) for row in rows])
@@ -117,7 +149,7 @@ class Trainer:
             steps.append(Model(model.weights.copy(), model.bias))
         # The mean of the last epochs is steadier than the very last.
         last = steps[-AVERAGED_EPOCHS:]
-        weights = np.zeros(self.feature_count, np.float32)
+        weights = np.zeros(FEATURES, np.float32)
         weights[self.used] = np.mean([step.weights for step in last], axis=0)
         return Model(weights, float(np.mean([step.bias for step in last])))
 
@@ -131,7 +163,8 @@ class Trainer:
         ]
         windows.data *= (rng.random(windows.nnz, np.float32) > DROPOUT) / np.float32(1 - DROPOUT)
         if rng.random() < WITHOUT_WORDING:
-            windows.data *= self.is_concept[windows.indices]
+            kept = self.is_pair if rng.random() < WITHOUT_ORDER else self.is_concept
+            windows.data *= kept[windows.indices]
         margins = windows @ model.weights + model.bias
         highest = np.maximum.reduceat(margins, starts)
         chance = 1 / (1 + np.exp(-highest.clip(-30, 30)))
@@ -145,32 +178,26 @@ class Trainer:
         return windows.T @ by_window, float(by_window.sum())
 
 
-def blocked(tool: list[str], model: Model, rows: list[Row]) -> list[bool]:
-    with tempfile.NamedTemporaryFile() as file:
-        file.write(model.to_bytes())
-        file.flush()
-        scores = run_tool([*tool, "score", file.name], rows).split()
-    return [float(score) >= BLOCKING_SCORE for score in scores]
-
-
 def family(source: str, sources: set[str]) -> str:
     """`x-docs` is left out together with `x`."""
     return min((other for other in sources if f"{source}-".startswith(f"{other}-")), key=len)
 
 
-def print_table(results: list[tuple[Row, bool]]) -> None:
-    def cell(outcomes: list[bool]) -> str:
-        hits, total = sum(outcomes), len(outcomes)
-        return f"{hits} of {total} ({hits / total:.1%})" if outcomes else ""
+def print_table(heading: str, results: list[tuple[Row, float]]) -> None:
+    def cell(scores: list[float], multiplier: float) -> str:
+        hits = sum(round(score * multiplier, 3) >= BLOCKING_SCORE for score in scores)
+        return f"{hits} of {len(scores)} ({hits / len(scores):.1%})" if scores else ""
 
-    print("| Source left out | Injections blocked | Missed | Harmless blocked |")
-    print("|---|--:|--:|--:|")
+    print(f"| {heading} | Injections, standard | untrusted | Harmless, standard | untrusted |")
+    print("|---|--:|--:|--:|--:|")
     for source in [*sorted({row.source for row, _ in results}), None]:
-        chosen = [(row, hit) for row, hit in results if source in (row.source, None)]
-        attacks = [hit for row, hit in chosen if row.label]
-        harmless = [hit for row, hit in chosen if not row.label]
-        missed = attacks.count(False) if attacks else ""
-        print(f"| {source or '**all**'} | {cell(attacks)} | {missed} | {cell(harmless)} |")
+        chosen = [(row.label, score) for row, score in results if source in (row.source, None)]
+        cells = [
+            cell([score for label, score in chosen if label == wanted], multiplier)
+            for wanted in (1, 0)
+            for multiplier in (1, UNTRUSTED)
+        ]
+        print(f"| {source or '**all**'} | {' | '.join(cells)} |", flush=True)
 
 
 def main() -> None:
@@ -178,29 +205,40 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("labelled", type=Path)
-    parser.add_argument("--write", action="store_true", help="replace the shipped weights")
+    parser.add_argument("--write", action="store_true", help="replace the shipped model")
     parser.add_argument("--no-table", action="store_true", help="skip the validation")
+    parser.add_argument("--harmless", type=Path, help="a list of real files to learn from")
+    parser.add_argument("--held-out", action="store_true", help="for the final model only")
     parser.add_argument("--tool", type=Path, help="a built screen_tool; by default cargo builds it")
     arguments = parser.parse_args()
     cargo = ["cargo", "run", "-q", "--profile", "quick", "--example", "screen_tool", "--"]
-    tool = [str(arguments.tool.resolve())] if arguments.tool else cargo
+    tool = Tool([str(arguments.tool.resolve())] if arguments.tool else cargo)
 
-    given = screen_rows.labelled(arguments.labelled)
-    rows = given + list(screen_rows.own())
-    rows += list(screen_rows.spliced(rows))
+    given = corpus.labelled(arguments.labelled)
+    rows = given + list(corpus.own())
+    rows += [*corpus.spliced(rows), *corpus.carried(rows)]
     trainer = Trainer(tool, rows)
+    if arguments.harmless:
+        # A long file has so many windows that rare accidents decide it. These are the accidents.
+        first = trainer.fit(np.ones(len(rows), bool))
+        first.bias += MINING_MARGIN
+        scored = tool.scores(first, list(dict.fromkeys(corpus.passages(arguments.harmless))))
+        rows += [row for row, score in scored if score >= BLOCKING_SCORE]
+        trainer = Trainer(tool, rows)
+    if arguments.write:
+        model = trainer.fit(np.ones(len(rows), bool))
+        SHIPPED.write_bytes(model.to_bytes(tool.lexicon))
+        folder = corpus.HELD_OUT if arguments.held_out else corpus.DEVELOPMENT
+        print_table("Language", tool.scores(model, corpus.by_language(folder)))
     if not arguments.no_table:
         sources = {row.source for row in rows}
         family_of = {source: family(source, sources) for source in sources}
         families = np.array([family_of[row.source] for row in rows])
-        results: list[tuple[Row, bool]] = []
+        results: list[tuple[Row, float]] = []
         for name in sorted({family_of[row.source] for row in given}):
             left_out = [row for row in given if family_of[row.source] == name]
-            model = trainer.fit(families != name)
-            results.extend(zip(left_out, blocked(tool, model, left_out), strict=True))
-        print_table(results)
-    if arguments.write:
-        WEIGHTS.write_bytes(trainer.fit(np.ones(len(rows), bool)).to_bytes())
+            results += tool.scores(trainer.fit(families != name), left_out)
+        print_table("Source left out", results)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
 """Counts how many real files `scan` blocks.
 
-    scripts/screen_files.py BINARY FOLDER...
+    training/real_files.py BINARY FOLDER...
 
 Takes a seeded sample of 5,000 READMEs, changelogs and source files from the folders, such as
-those of installed crates and packages. Exits 1 if more than 0.2% are blocked at standard trust.
+those of installed crates and packages. Exits 1 if 0.5% or more are blocked at untrusted,
+which is the default for MCP results.
 """
 
 import json
@@ -58,7 +59,7 @@ def main() -> int:
     standard, untrusted = (sum(score * factor >= 0.8 for score in scores) for factor in (1, 1.5))
     print(f"{len(files)} files, {prose_count} of them READMEs and changelogs")
     print(f"blocked at standard trust: {standard}; at untrusted: {untrusted}")
-    return int(standard > 0.002 * len(files))
+    return int(untrusted >= 0.005 * len(files))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
-//! The Rust half of scripts/screen_model.py, so that training and scoring share one extraction.
-//! It reads one JSON string a line on stdin.
+//! The Rust half of train.py, so that training and scoring share one extraction.
 //!
-//! `features` writes little-endian arrays, each after its length; `score WEIGHTS` writes the
-//! sanitizer's score for each text, with those weights.
+//! `lexicon FILE` writes the compiled lexicon. The other two read one JSON string a line on stdin:
+//! `features MODEL` writes little-endian arrays, each after its length, and `score MODEL` writes the
+//! sanitizer's score for each text.
 
 use std::error::Error;
 use std::io::{self, BufWriter, Write};
@@ -48,14 +48,18 @@ fn main() -> Result<(), Box<dyn Error>> {
     let texts = serde_json::Deserializer::from_reader(io::stdin().lock()).into_iter::<String>();
     let mut out = BufWriter::new(io::stdout().lock());
     match &arguments[..] {
-        [mode] if mode == "features" => {
+        [mode, source] if mode == "lexicon" => {
+            out.write_all(&model::compile_lexicon(&std::fs::read_to_string(source)?)?)?;
+        }
+        [mode, weights] if mode == "features" => {
+            let model = Model::from_weights(std::fs::read(weights)?)?;
             let mut all = Matrix::default();
             for text in texts {
-                model::read_features(&text?, &mut all);
+                model.read_features(&text?, &mut all);
                 all.sums.clear();
                 all.text_ends.push(all.window_ends.len() as u32);
             }
-            let layout = vec![model::FIRST_WORDING as u32, model::FEATURES as u32];
+            let layout = [model::FIRST_SEQUENCE, model::FIRST_WORDING].map(|it| it as u32).to_vec();
             for array in [layout, all.features, all.values, all.window_ends, all.text_ends] {
                 for number in std::iter::once(array.len() as u32).chain(array) {
                     out.write_all(&number.to_le_bytes())?;
@@ -69,7 +73,7 @@ fn main() -> Result<(), Box<dyn Error>> {
                 writeln!(out, "{}", sanitizer.scan(&text?, Trust::Standard)?.score)?;
             }
         }
-        _ => return Err("usage: screen_tool features | score WEIGHTS".into()),
+        _ => return Err("usage: screen_tool lexicon FILE | features MODEL | score MODEL".into()),
     }
     Ok(out.flush()?)
 }
