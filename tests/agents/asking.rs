@@ -38,13 +38,18 @@ fn each_need_is_one_answer(desk: &Desk, provider: &str, line: &str, landmark: &s
     for is_first in [true, false] {
         tmux.enter(&format!("clear; $ari run -- {line}"));
         for question in questions.iter().filter(|_| is_first) {
+            // For scripts/screen_to_svg.py.
+            let capture = |stage: &str| {
+                let path =
+                    std::env::var("ARI_TEST_SCREEN").ok().filter(|_| question.contains("json"));
+                path.map(|path| {
+                    write(format!("{path}.{stage}"), tmux.ask(&["capture-pane", "-p", "-e"]))
+                })
+            };
             tmux.wait_for(question);
+            capture("waiting");
             tmux.select("3 always here");
-            if let Some(path) =
-                std::env::var_os("ARI_TEST_SCREEN").filter(|_| question.contains("json"))
-            {
-                write(path, tmux.ask(&["capture-pane", "-p", "-e"]));
-            }
+            capture("open");
             tmux.answer("3 always here");
         }
         wait_until("the host reaches the server", || fx.plain("curl -fs localhost:3000").code == 0);

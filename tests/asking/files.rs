@@ -126,10 +126,11 @@ fn keys_the_state_wide_folders_and_probes_are_never_offered() {
         "cd; mkdir .ssh keys; touch .ssh/id_rsa .zshrc package.json keys/id_ed25519 project/.env",
     )
     .ok();
-    let home = fx.home.display();
+    let (home, leftover) = (fx.home.display(), tempfile::tempdir_in("/tmp").unwrap());
     let script = format!(
         "for f in .ssh/id_rsa .ari/audit package.json keys/id_ed25519 missing/file; do cat {home}/$f || :; done
-         for f in {home}/.zshrc {home}/.ssh/x {home}/.ari/x /x .env; do echo > $f || :; done; ls / {home} || :"
+         for f in {home}/.zshrc {home}/.ssh/x {home}/.ari/x /x .env; do echo > $f || :; done; ls / {home} {} || :",
+ leftover.path().display()
     );
     fx.confined_with(&["--ask", "--timeout", "50s"], &script).ok();
     assert_eq!(events(&fx, "question_asked"), [] as [serde_json::Value; 0]);

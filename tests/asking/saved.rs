@@ -52,3 +52,17 @@ fn a_file_is_not_taken_for_a_host_and_the_state_is_never_granted() {
     assert_eq!(fx.ari(&["allow", "--list", "--json"]).json()["here"], json!([]));
     fx.ari(&["allow", "docs.rs", "--save"]).ok();
 }
+
+#[test]
+fn hosts_that_the_first_release_saved_move_along() {
+    let fx = Fixture::new();
+    let saved = fx.ari(&["allow", "a.example", "--save", "--json"]).ok().json()["savedIn"].take();
+    let file = std::path::Path::new(saved.as_str().unwrap());
+    std::fs::remove_file(file).unwrap();
+    let old =
+        write(file.with_file_name("allowed-hosts.toml"), "version = 1\nhosts = ['b.example']");
+    fx.ari(&["allow", "c.example", "--save"]).ok();
+    let listed = fx.ari(&["allow", "--list", "--json"]).ok().json()["here"].take();
+    assert_eq!(listed, json!([{"host": "b.example"}, {"host": "c.example"}]));
+    assert!(!old.exists());
+}

@@ -153,3 +153,19 @@ fn the_kill_switch_stops_a_call_that_waits_for_its_turn() {
     running.into_iter().for_each(|call| _ = answer(call).output());
     assert_eq!(began(), 64);
 }
+
+#[test]
+fn a_runs_question_is_listed_and_only_an_operator_answers_it() {
+    let fx = Fixture::new();
+    let server = Server::start(&fx, "");
+    let flags = ["--ask", "--timeout", "100s"];
+    let mut run = fx.confined_command(&flags, "echo x > .envrc").spawn().unwrap();
+    let first = || server.operator.get("/api/approvals").ok()["questions"][0].clone();
+    wait_until("the question is listed", || !first().is_null());
+    let route = format!("POST /api/questions/{}/answer", first()["id"].as_str().unwrap());
+    assert_eq!(server.client(&[]).send(&route, r#"{"answer": "once"}"#).status, 403);
+    assert_eq!(server.operator.send(&route, r#"{"answer": "always"}"#).status, 400);
+    server.operator.send(&route, r#"{"answer": "once"}"#).ok();
+    assert!(run.wait().unwrap().success() && fx.workspace.join(".envrc").exists());
+    assert_eq!(events(&fx, "question_answered")[0]["actor"], "operator");
+}

@@ -94,7 +94,7 @@ impl Unread {
         let is_system = SYSTEM.iter().any(|folder| holds(folder.as_ref(), path));
         if is_system && !holds(&files.home, path)
             || holds(&files.state, &meant)
-            || !is_refused(path)
+            || !is_refused(path, names.view.is_private(path))
             || !names.is_on_host(&meant)
         {
             return None;
@@ -102,7 +102,9 @@ impl Unread {
         let is_ours = |folder: &Path| holds(folder, &files.workspace) || holds(folder, &files.home);
         let outside = Vec::from_iter(meant.ancestors().take_while(|above| !is_ours(above)));
         let name = outside.last()?.file_name()?;
-        let is_probe = name.as_encoded_bytes().starts_with(b".")
+        // Whoever looks into /tmp means the private one, where a program finds its own leftovers.
+        let is_probe = names.means_tmp(path)
+            || name.as_encoded_bytes().starts_with(b".")
             || PROBED.iter().any(|probed| name == OsStr::new(probed));
         // One grant for a whole project, or else for the nearest folder.
         let project = outside.iter().find(|folder| names.is_on_host(&folder.join(".git")));
@@ -115,9 +117,9 @@ impl Unread {
 }
 
 /// The keeper sees and reads what the command does. Opening a device could have an effect.
-fn is_refused(path: &Path) -> bool {
+fn is_refused(path: &Path, is_private: bool) -> bool {
     match path.metadata() {
-        Ok(found) if found.is_file() || found.is_dir() => {
+        Ok(found) if !is_private && (found.is_file() || found.is_dir()) => {
             let opened = File::options().read(true).custom_flags(O_NONBLOCK | O_NOCTTY).open(path);
             opened.is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
                 && nix::unistd::access(path, nix::unistd::AccessFlags::R_OK).is_ok()
