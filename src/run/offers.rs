@@ -69,7 +69,9 @@ pub(super) fn about_file(
                 "It is protected: {}.{unseen}\nAny yes but `once` allows every change to it.",
                 denial.reason
             );
-            let question = Question { diff, ..question(detail).granting(grant.clone()) };
+            // A rename that has a diff is how programs save a file.
+            let kind = if diff.is_some() { "write".into() } else { denial.action.clone() };
+            let question = Question { kind, diff, ..question(detail).granting(grant.clone()) };
             let is_local = path.starts_with(&files.workspace);
             question.without(if is_local { &[Answer::Always] } else { &[] })
         }
