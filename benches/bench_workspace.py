@@ -65,9 +65,8 @@ def install(home: Path) -> None:
     race("npm install, 50 packages", each_running(npm, home), ROUNDS, in_fresh_folder(home, "echo {} > package.json"))
 
 
-def build(home: Path) -> None:
-    """A generated C library: 60 units, -O2, two jobs."""
-    project = home / "build"
+def write_c_library(project: Path) -> None:
+    """60 generated units, built with -O2."""
     project.mkdir()
     for unit in range(60):
         functions = (
@@ -80,6 +79,11 @@ def build(home: Path) -> None:
     (project / "Makefile").write_text(
         "CFLAGS = -O2 -fPIC -MD\nlib.so: $(patsubst %.c,%.o,$(wildcard *.c))\n\t$(CC) -shared -o $@ $^\n"
     )
+
+
+def build(home: Path) -> None:
+    project = home / "build"
+    write_c_library(project)
     os.chdir(project)
     contenders = each_running(["make", "-s", "-j2"], home)
     race("Build 60 C files", contenders, ROUNDS, lambda: shell("rm -f *.o *.d *.so; sync", project))

@@ -26,6 +26,7 @@ pub mod selftest;
 pub mod service;
 #[allow(unsafe_code)]
 pub mod sys;
+pub mod timeline;
 pub mod tools;
 pub mod undo;
 #[cfg(feature = "weaken")]

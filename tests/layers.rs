@@ -15,7 +15,7 @@ const LAYERS: &[&[&str]] = &[
     &["tools"],
     &["inspect"],
     &["config"],
-    &["run"],
+    &["run", "timeline"],
     &["egress", "undo"],
     &["audit", "records"],
     &["approvals", "screen"],

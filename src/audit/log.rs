@@ -135,7 +135,7 @@ impl Log {
     }
 
     /// Puts the segments that were rotated out before the others.
-    pub(super) fn add_archive(&mut self) -> Result<(), AuditError> {
+    pub fn add_archive(&mut self) -> Result<(), AuditError> {
         if self.seal.is_some() {
             let mut archived = segments(&self.path.join(store::ARCHIVE_FOLDER))?;
             archived.retain(|part| part.first_event < Some(self.start));

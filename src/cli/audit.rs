@@ -16,6 +16,7 @@ use crate::base::state::State;
 use crate::base::text;
 use crate::base::text::printable;
 use crate::base::units::Bytes;
+use crate::timeline::{self, RecordState};
 
 /// How many events a terminal gets unasked.
 const RECENT_EVENTS: u64 = 10;
@@ -94,6 +95,9 @@ pub struct Verify {
     /// Fail unless the events start with their chain's first
     #[arg(long)]
     whole: bool,
+    /// Also check a copy of a run's record, runs/ID.jsonl, against its digest in the events
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
     /// Print the verdict as JSON
     #[arg(long)]
     json: bool,
@@ -195,6 +199,34 @@ fn tell_removed(verb: &str, removed: &Removed, json: bool) -> io::Result<()> {
 }
 
 impl Verify {
+    /// The named copy, or else with this host's chain all of its records.
+    fn check_records(&self, log: &Log) -> Result<Option<String>, Box<dyn Error>> {
+        if let Some(path) = &self.record {
+            return match timeline::check_copy(log, path)? {
+                RecordState::Intact => Ok(None),
+                RecordState::Changed => {
+                    Ok(Some(format!("But {} was changed after its run.", path.display())))
+                }
+                _ => Ok(Some(format!(
+                    "But it has no digest of a run's record like {}.",
+                    path.display()
+                ))),
+            };
+        }
+        if self.source.file.is_some() {
+            return Ok(None);
+        }
+        let changed = timeline::changed_records(&State::open()?, log)?;
+        let names: Vec<_> =
+            changed.iter().take(10).map(|run| format!("runs/{run}.jsonl")).collect();
+        Ok((!names.is_empty()).then(|| {
+            format!(
+                "But these records were changed after their runs; restore or remove them: {}.",
+                names.join(", ")
+            )
+        }))
+    }
+
     fn execute(self) -> Outcome {
         let checkpoint = self.checkpoint.as_deref().map(Checkpoint::load).transpose()?;
         let (checkpoint, key) = (checkpoint.as_ref(), self.key.as_ref());
@@ -208,6 +240,11 @@ impl Verify {
             .then(|| AuditError::NothingToVerify(log.path().to_owned()));
         if let Some(error) = &nothing {
             (verdict.valid, verdict.details) = (false, error.to_string());
+        }
+        if verdict.valid
+            && let Some(finding) = self.check_records(&log)?
+        {
+            (verdict.valid, verdict.details) = (false, format!("{} {finding}", verdict.details));
         }
         let mut out = io::stdout().lock();
         if self.json {
@@ -302,7 +339,7 @@ impl List {
 }
 
 /// Waits one interval. False once nobody reads stdout, so that `| head` ends on a quiet chain.
-fn reader_stays() -> io::Result<bool> {
+pub(super) fn reader_stays() -> io::Result<bool> {
     let stdout = io::stdout();
     match poll(&mut [PollFd::new(stdout.as_fd(), PollFlags::empty())], FOLLOW_INTERVAL_MS) {
         Err(nix::Error::EINTR) => Ok(true),

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use super::Outcome;
 use crate::base::state::State;
 use crate::undo;
-use crate::undo::Selection;
+use crate::undo::{Selection, TurnChoice, TurnName};
 
 #[derive(clap::Args)]
 pub struct Target {
@@ -36,6 +36,9 @@ impl Target {
 pub struct Arguments {
     #[command(flatten)]
     target: Target,
+    /// Only this turn, by its number in `show`, or the last that has not been undone
+    #[arg(long, value_name = "N|last")]
+    turn: Option<TurnName>,
     /// Show the changed lines, in git's patch format
     #[arg(short, long)]
     patch: bool,
@@ -52,7 +55,8 @@ pub struct Arguments {
 
 pub fn execute(arguments: Arguments) -> Outcome {
     let state = State::open()?;
-    let selection = arguments.target.select(&state)?;
+    let turn = arguments.turn.map(|name| TurnChoice { name, and_later: false });
+    let selection = Selection { turn, ..arguments.target.select(&state)? };
     if let Some(number) = arguments.kept {
         undo::write_version(&state, &selection, number, &mut io::stdout().lock())?;
         return Ok(ExitCode::SUCCESS);

@@ -8,6 +8,7 @@ mod diff;
 mod doctor;
 mod home;
 mod kill;
+mod mark;
 mod mcp;
 mod profile;
 mod ps;
@@ -16,6 +17,7 @@ mod scan;
 mod selftest;
 mod serve;
 mod service;
+mod show;
 mod token;
 mod trust;
 mod undo;
@@ -70,6 +72,10 @@ enum Command {
     /// Verify, read and export the audit chain
     #[command(subcommand)]
     Audit(audit::Audit),
+    /// Show what a run did: its turns, commands, changes, hosts and cost
+    Show(show::Arguments),
+    /// Start a turn of a live run, to which `undo --turn` can go back
+    Mark(mark::Arguments),
     /// Show what a run created, changed, moved and removed
     Diff(diff::Arguments),
     /// Put back what a run changed
@@ -120,6 +126,8 @@ impl Command {
             Self::Allow(arguments) => allow::execute(arguments),
             Self::Audit(command) => command.execute(),
             Self::Home(command) => command.execute(),
+            Self::Show(arguments) => show::execute(arguments),
+            Self::Mark(arguments) => mark::execute(arguments),
             Self::Diff(arguments) => diff::execute(arguments),
             Self::Undo(arguments) => undo::execute(arguments),
             Self::Profile(arguments) => profile::execute(*arguments),

@@ -8,12 +8,18 @@ use super::{FINDING, Outcome};
 use crate::base::state::State;
 use crate::screen::Trust;
 use crate::undo;
-use crate::undo::UndoOptions;
+use crate::undo::{Selection, TurnChoice, TurnName, UndoOptions};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
     target: Target,
+    /// Go back to just before this turn; a live run is paused meanwhile
+    #[arg(long, value_name = "N|last")]
+    turn: Option<TurnName>,
+    /// Take back that turn alone, and leave the later ones
+    #[arg(long, requires = "turn")]
+    only: bool,
     /// Say what would be restored, and change nothing
     #[arg(short = 'n', long)]
     dry_run: bool,
@@ -25,10 +31,11 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn execute(Arguments { target, dry_run, force, json }: Arguments) -> Outcome {
+pub fn execute(Arguments { target, turn, only, dry_run, force, json }: Arguments) -> Outcome {
     let state = State::open()?;
     let options = UndoOptions { force, dry_run, actor: "cli".to_owned(), trust: Trust::Operator };
-    let undone = undo::undo(&state, &target.select(&state)?, &options)?;
+    let turn = turn.map(|name| TurnChoice { name, and_later: !only });
+    let undone = undo::undo(&state, &Selection { turn, ..target.select(&state)? }, &options)?;
     let text = if json {
         crate::base::text::escape_json(&serde_json::to_string(&undone)?) + "\n"
     } else {

@@ -35,6 +35,8 @@ pub struct Gate {
     pub routes: Vec<Arc<Route>>,
     /// Made only for a run that has a route.
     pub screening: Option<Screening>,
+    pub prompts: Mutex<super::model::prompts::Prompts>,
+    pub on_prompt: std::sync::OnceLock<Box<dyn Fn() + Send + Sync>>,
     pub dialer: Dialer,
     pub budget: Budget,
     pub prices: Prices,

@@ -164,6 +164,8 @@ impl Egress {
             names: Mutex::default(),
             screening: screening.transpose()?,
             routes: routes.into_iter().map(Arc::new).collect(),
+            prompts: Mutex::default(),
+            on_prompt: Default::default(),
             dialer: Default::default(),
             budget,
             prices: setup.prices.clone(),
@@ -210,6 +212,11 @@ impl Egress {
     /// The keeper's part. After the fork, each side drops the other's.
     pub fn network_setup(&mut self) -> NetworkSetup {
         self.gateway.network_setup(self.keepers_end.clone(), std::mem::take(&mut self.published))
+    }
+
+    /// `hook` is called when a route sees a new message of the user's.
+    pub fn on_prompt(&self, hook: impl Fn() + Send + Sync + 'static) {
+        let _ = self.gate.on_prompt.set(Box::new(hook));
     }
 
     /// Takes what [`NetworkSetup::bind`] made.

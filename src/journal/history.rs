@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use super::authors::Stamp;
-use super::log::{After, Before, Content, FileId, Foreign, Record, Version};
+use super::log::{After, Before, Content, FileId, Foreign, Record, TakenBack, Version};
 use super::node::{Inode, Time};
 use crate::base::paths::{bytes, from_bytes};
 
@@ -39,6 +39,17 @@ pub struct History {
     pub seen: HashMap<OsString, Time>,
     pub foreign: HashMap<OsString, Foreign>,
     pub backups: HashMap<FileId, Content>,
+    /// Recorded files whose copies were dropped, because they had not changed.
+    pub dropped: HashMap<Inode, FileId>,
+    /// The turns before this one, oldest first.
+    pub earlier: Vec<History>,
+    /// When the turn began, unless that was with the run.
+    pub began: Option<Time>,
+    /// The turn changed nothing that counts.
+    pub is_idle: bool,
+    /// It was put together from turns, and is not what the log says.
+    pub is_merged: bool,
+    pub takes_back: Option<TakenBack>,
 }
 
 /// Whether one of the folders above `path` is in the set.
@@ -66,7 +77,18 @@ impl History {
             }
             Record::Rebuildable(path) => drop(self.rebuildable.insert(path)),
             Record::Built(path, count) => drop(self.built.insert(path, count)),
-            Record::Dropped(id) => drop(self.kept.remove(&id)),
+            Record::Dropped(id) => {
+                self.kept.remove(&id);
+                self.dropped.extend(self.inodes.get(id as usize).map(|inode| (*inode, id)));
+            }
+            Record::TurnEnded { at, is_idle } => {
+                let mut ended = std::mem::take(self);
+                self.earlier = std::mem::take(&mut ended.earlier);
+                self.inodes = std::mem::take(&mut ended.inodes);
+                self.began = Some(at);
+                self.earlier.push(Self { sealed: Some(at), is_idle, ..ended });
+            }
+            Record::TakesBack(turns) => self.takes_back = Some(turns),
             Record::Closed(time) => self.closed = Some(time),
             Record::Unwatched => self.was_unwatched = true,
             Record::Snapshot(time) => self.snapshot = Some(time),
@@ -117,6 +139,11 @@ impl History {
     /// Whether it is settled what `path` held at the start, be that nothing.
     pub fn knows(&self, path: &Path) -> bool {
         self.before.contains_key(path.as_os_str()) || is_below(&self.whole, path)
+    }
+
+    /// Whether this is a recorded file whose old bytes are in the workspace alone.
+    pub fn lacks_copy_of(&self, inode: Inode) -> bool {
+        self.unkept.contains_key(&inode) || self.dropped.contains_key(&inode)
     }
 
     pub fn after(&self, path: &Path) -> Option<&After> {

@@ -96,6 +96,25 @@ pub enum Record {
     Built(OsString, u64),
     /// The command had a file open whose other writers the keeper could not see.
     Unwatched,
+    /// Follows the list of what a turn left. The records after it are the next turn's, as if that
+    /// were a run of its own, but the numbers of files go on.
+    TurnEnded {
+        at: Time,
+        is_idle: bool,
+    },
+    /// In the journal of an undo of turns. The last counts.
+    TakesBack(TakenBack),
+}
+
+/// By the indexes of a run's parts, of which each turn has one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TakenBack {
+    pub first: usize,
+    pub last: usize,
+    /// How many parts had ended by then.
+    pub after: usize,
+    /// Every path went back.
+    pub is_complete: bool,
 }
 
 /// Appends a value behind its length.
@@ -187,7 +206,7 @@ impl Log {
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Content {
     Packed {
         offset: u64,
@@ -196,4 +215,6 @@ pub enum Content {
     Alone(FileId),
     /// In the snapshot, which goes once the changes are known.
     Cloned(FileId),
+    /// An earlier turn's own work, of which no copy could be made.
+    Missing,
 }

@@ -264,6 +264,13 @@ impl OpenFiles {
         self.wait_for_close(inode, Instant::now(), OpenFile::is_outlasted, claims);
     }
 
+    pub fn decide_all(&mut self, claims: &mut Claims) {
+        let since = Instant::now();
+        for inode in Vec::from_iter(self.files.keys().copied()) {
+            self.wait_for_close(inode, since, OpenFile::is_outlasted, claims);
+        }
+    }
+
     /// Once no process of the command is left, a writer that remains is the host.
     pub fn finish(&mut self, claims: &mut Claims) {
         self.catch_up(claims);

@@ -74,6 +74,10 @@ pub struct Recorder {
     hosts: Vec<PathBuf>,
     /// Git's indexes that the call in progress replaces.
     indexes: Vec<OsString>,
+    /// In this turn.
+    has_changed: bool,
+    /// The supervisor died at the end of a turn, so there is no telling what is on record.
+    is_cut_off: bool,
 }
 
 impl AsFd for Recorder {
@@ -111,6 +115,8 @@ impl Recorder {
             may_wait: false,
             hosts: Vec::new(),
             indexes: Vec::new(),
+            has_changed: false,
+            is_cut_off: false,
         }
     }
 
@@ -148,6 +154,28 @@ impl Recorder {
     pub fn tick(&mut self) {
         self.after(None);
         self.tracker.tick();
+    }
+
+    /// Call between two changes. A turn that changed nothing goes on, unless `always`.
+    pub fn end_turn(&mut self, always: bool) -> io::Result<()> {
+        self.after(None);
+        let Some(log) = &mut self.log else { return Ok(()) };
+        log.append(&Vec::from_iter(self.built.records()))?;
+        self.tracker.end_turn()?;
+        self.is_cut_off = true;
+        wire::send(
+            &self.socket,
+            &Request::EndTurn { has_changed: self.has_changed || always },
+            None,
+        )?;
+        let (reply, _): (Reply, _) = wire::receive(&self.socket)?;
+        self.is_cut_off = false;
+        if reply.has_ended_turn {
+            // Who wrote each file, and which folders are no build output, holds for the run.
+            (self.recorded, self.whole, self.unkept, self.timed) = Default::default();
+            (self.rebuildable, self.built, self.has_changed) = Default::default();
+        }
+        reply.failure.map_or(Ok(()), |(_, reason)| Err(io::Error::other(reason)))
     }
 
     /// [`Self::before`], for a call that may be able to wait. With a descriptor, a large copy is
@@ -194,6 +222,9 @@ impl Recorder {
     }
 
     fn record(&mut self, change: &Change) -> Result<(), Failure> {
+        if self.is_cut_off {
+            return Err(io::Error::from(Errno::EPIPE).into());
+        }
         match *change {
             Change::Open { entry, .. } if entry.stat.is_some() => {
                 self.keep(entry, PendingChange::Write, false)
@@ -225,6 +256,7 @@ impl Recorder {
             if !self.follows(entry)? {
                 continue;
             }
+            self.has_changed = true;
             if self.tracker.log.is_none() {
                 self.start_authors()?;
             }

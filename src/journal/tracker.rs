@@ -192,6 +192,15 @@ impl Tracker {
         let _ = self.flush();
     }
 
+    /// Settles who wrote what, but for the files that the command still has open.
+    pub fn end_turn(&mut self) -> io::Result<()> {
+        self.with_open_files(|open, claims| {
+            open.catch_up(claims);
+            open.decide_all(claims);
+        });
+        self.flush()
+    }
+
     pub fn finish(&mut self) {
         self.observe(None);
         self.with_open_files(OpenFiles::finish);

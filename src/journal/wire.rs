@@ -33,6 +33,10 @@ pub enum Request {
     WroteIndex(OsString),
     /// A new file has the inode of one whose bytes were not kept.
     Reused(Inode),
+    /// Unless the keeper `has_changed` something, only a write to an open file ends the turn.
+    EndTurn {
+        has_changed: bool,
+    },
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -46,6 +50,8 @@ pub struct Reply {
     pub is_hosts: bool,
     /// A copy is under way. Ask again when the descriptor that comes with this is readable.
     pub must_wait: bool,
+    /// The journal has begun a new turn, in which nothing is on record.
+    pub has_ended_turn: bool,
 }
 
 pub fn send(

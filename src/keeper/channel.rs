@@ -1,5 +1,6 @@
 //! What the supervisor and the keeper say to each other. Each ends the run when the other is gone.
 
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
@@ -30,6 +31,8 @@ pub enum SupervisorMessage {
     },
     /// SIGTERM for every process, the grace, then SIGKILL.
     Terminate,
+    /// Comes with a socket for [`answer_turn`].
+    NewTurn(NewTurn),
     /// Comes with a pipe, to which the keeper writes why this failed, and then with what it needs.
     Widen(Widening),
     /// To [`KeeperMessage::Ask`].
@@ -58,6 +61,30 @@ pub enum Verdict {
     Granted,
 }
 
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct NewTurn {
+    pub label: Option<String>,
+    /// Hold the command still until the socket's other end closes.
+    pub pause: bool,
+}
+
+/// An empty line, or the reason why no turn has begun.
+pub fn answer_turn(asker: &OwnedFd, outcome: &io::Result<()>) {
+    let reason = outcome.as_ref().err().map(ToString::to_string).unwrap_or_default();
+    let _ = nix::unistd::write(asker, format!("{reason}\n").as_bytes());
+}
+
+/// A program that a process of the command is about to execute.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Executed {
+    pub number: u64,
+    /// The number of the agent's own command that led to it.
+    pub under: Option<u64>,
+    pub program: OsString,
+    pub arguments: Vec<OsString>,
+    pub is_cut: bool,
+}
+
 /// From the keeper.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum KeeperMessage {
@@ -84,6 +111,9 @@ pub enum KeeperMessage {
     ChangeIds(super::linux::ids::IdChange),
     /// Files with a secret's name that the command wrote.
     OwnFiles(Vec<crate::protect::secrets::Stamp>),
+    Executed(Executed),
+    /// With the label of a `mark`.
+    TurnStarted(Option<String>),
     /// The command was stopped by this signal.
     Stopped(i32),
     /// No process of the command is left.

@@ -11,7 +11,10 @@ use nix::poll::{PollFd, PollFlags};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-use super::channel::{Channel, Ending, KeeperMessage, Limit, SupervisorMessage, Verdict, Widening};
+use super::channel::{
+    Channel, Ending, KeeperMessage, Limit, NewTurn, SupervisorMessage, Verdict, Widening,
+    answer_turn,
+};
 use super::pty::Pty;
 use crate::sandbox::caps::Caps;
 use crate::sys::process::poll_children;
@@ -57,6 +60,14 @@ pub trait Members {
     }
     /// The user has answered for a call that waits.
     fn hear(&self, _call: u64, _: Verdict) {}
+    fn start_turn(&self, _turn: NewTurn, asker: OwnedFd) {
+        let reason = "on macOS the keeper does not see changes as they come, so a run is one turn";
+        answer_turn(&asker, &Err(io::Error::other(reason)));
+    }
+    /// Whether the command's latest `SIGSTOP` was for an undo. True once for each.
+    fn was_paused(&self) -> bool {
+        false
+    }
 }
 
 pub struct Watch<'a> {
@@ -142,6 +153,7 @@ impl Watch<'_> {
                 progress.fault = Some(fault);
             } else if child == self.command && progress.status.is_none() {
                 match status.stopped_signal() {
+                    Some(libc::SIGSTOP) if self.members.was_paused() => {}
                     Some(signal) => _ = self.channel.send(&KeeperMessage::Stopped(signal), &[]),
                     None => progress.status = Some(status),
                 }
@@ -168,6 +180,11 @@ impl Watch<'_> {
             Ok(Some((SupervisorMessage::Resume { foreground }, _))) => {
                 let _ = self.pty.filter(|_| foreground).map(|pty| pty.bring_forward(self.command));
                 forward(Signal::SIGCONT);
+            }
+            Ok(Some((SupervisorMessage::NewTurn(turn), mut askers))) => {
+                if let Some(asker) = askers.pop() {
+                    self.members.start_turn(turn, asker);
+                }
             }
             Ok(Some((SupervisorMessage::Terminate, _))) => {
                 progress.killed = true;

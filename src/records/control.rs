@@ -16,6 +16,8 @@ use crate::policy::grant::Grant;
 const MAX_LINE: u64 = 16 << 10;
 /// The supervisor's loop waits this long for a request.
 const SENDER_PATIENCE: Duration = Duration::from_secs(1);
+/// The end of a turn may have to copy large files.
+const TURN_PATIENCE: Duration = Duration::from_secs(300);
 const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -23,6 +25,10 @@ const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
 pub enum Request {
     Kill,
     Allow(Grant),
+    /// Start a turn, with this label. The keeper answers.
+    Mark(Option<String>),
+    /// The same, and hold the command still until the connection closes.
+    Pause,
 }
 
 pub struct Control(UnixListener);
@@ -35,13 +41,22 @@ impl Control {
     }
 
     /// Serves one waiting client. If that fails, the client is the one to say so.
-    pub fn answer(&self, obey: impl FnOnce(Request) -> Result<(), String>) {
-        let _ = self.0.accept().and_then(|(client, _)| {
+    ///
+    /// A request for a turn is not for `obey`: it comes back with its connection.
+    pub fn answer(
+        &self,
+        obey: impl FnOnce(Request) -> Result<(), String>,
+    ) -> Option<(Request, UnixStream)> {
+        let served = self.0.accept().and_then(|(client, _)| {
             // On macOS it takes after the listener, and would not wait for the request.
             client.set_nonblocking(false)?;
             client.set_read_timeout(Some(SENDER_PATIENCE))?;
-            write_line(&client, &obey(read_line(&client)?))
+            match read_line(&client)? {
+                turn @ (Request::Mark(_) | Request::Pause) => Ok(Some((turn, client))),
+                request => write_line(&client, &obey(request)).map(|()| None),
+            }
         });
+        served.ok().flatten()
     }
 }
 
@@ -66,6 +81,50 @@ impl Run {
         exchange()
             .map_err(|source| RunError::Unreachable { run: self.start.run.clone(), source })?
             .map_err(RunError::Refused)
+    }
+}
+
+impl Run {
+    /// Returns once the turn has begun. A pause lasts as long as the connection.
+    pub fn start_turn(&self, request: &Request) -> Result<UnixStream, RunError> {
+        if !self.live {
+            return Err(RunError::Ended(self.start.run.clone()));
+        }
+        let exchange = || {
+            let supervisor = by_short_path(&self.path.with_extension("sock"), UnixStream::connect)?;
+            supervisor.set_read_timeout(Some(TURN_PATIENCE))?;
+            write_line(&supervisor, request)?;
+            wake(&supervisor);
+            let mut line = String::new();
+            BufReader::new((&supervisor).take(MAX_LINE)).read_line(&mut line)?;
+            Ok((line, supervisor))
+        };
+        let run = self.start.run.clone();
+        match exchange() {
+            Ok((line, connection)) if line == "\n" => Ok(connection),
+            Ok((line, _)) if line.is_empty() => Err(RunError::Refused(format!(
+                "run {run} did not start a turn: it is ending, or an earlier release started it"
+            ))),
+            Ok((line, _)) => {
+                Err(RunError::Refused(format!("cannot start a turn: {}", line.trim())))
+            }
+            Err(source) => Err(RunError::Unreachable { run, source }),
+        }
+    }
+}
+
+/// A supervisor that Ctrl-Z has stopped serves the waiting request, and then stops again.
+fn wake(_supervisor: &UnixStream) {
+    #[cfg(target_os = "linux")]
+    if let Ok(peer) =
+        nix::sys::socket::getsockopt(_supervisor, nix::sys::socket::sockopt::PeerCredentials)
+        && let Ok(status) = std::fs::read_to_string(format!("/proc/{}/status", peer.pid()))
+        && status.contains("\nState:\tT")
+    {
+        let _ = nix::sys::signal::kill(
+            nix::unistd::Pid::from_raw(peer.pid()),
+            nix::sys::signal::SIGCONT,
+        );
     }
 }
 

@@ -6,19 +6,23 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 use serde_json::Value;
+use sha2::{Digest as _, Sha256};
 
+use super::activity::{Command, CommandQuota, EndedTurn, Programs};
 use super::control::Control;
-use super::record::{Line, Moment, Opening};
+use super::record::{Digest, Line, Moment, Opening};
 use super::{Run, RunError, Start};
 use crate::approvals::Decided;
 use crate::base::denial::{Denial, DenialQuota};
 use crate::base::run_id::RunId;
 use crate::base::state::State;
 
+/// Past this, a turn's paths are only counted.
+const MAX_BYTES: u64 = 16 << 20;
 /// Older records go, unless their run is live or can still be undone.
 const RECORDS_KEPT: usize = 1000;
 /// A workspace's last few stay for a while too, however busy the others are.
@@ -33,6 +37,16 @@ pub struct LiveRecord {
     denials: Mutex<Denials>,
     /// Targets whose denial is not worth telling.
     overlooked: Vec<String>,
+    written: Mutex<Written>,
+    commands: Mutex<CommandQuota>,
+}
+
+#[derive(Default)]
+struct Written {
+    hasher: Sha256,
+    bytes: u64,
+    /// The last [`Line::Clock`].
+    clock: u64,
 }
 
 #[derive(Default)]
@@ -55,8 +69,9 @@ impl LiveRecord {
                 .or_else(|_| state.folder("runs").map_err(io::Error::other).and_then(|_| open()))?;
             file.lock()?;
             let control = Control::listen(&path.with_extension("sock"))?;
-            let (denials, overlooked) = Default::default();
-            let record = Self { file, path: path.clone(), control, denials, overlooked };
+            let (denials, overlooked, written, commands) = Default::default();
+            let record =
+                Self { file, path: path.clone(), control, denials, overlooked, written, commands };
             record.append(&Opening { start: start.clone(), moment: Moment::now() }).map(|()| record)
         };
         if start.run.is_one_in(256) {
@@ -103,6 +118,53 @@ impl LiveRecord {
         let _ = self.append(&Line::Hint(hint));
     }
 
+    pub fn command(&self, command: Command) {
+        let mut quota = self.quota();
+        if quota.admit(&command) {
+            let _ = self.append(&Line::Command(command));
+        } else if quota.programs.left_out.is_power_of_two() {
+            // A kill then leaves a count of the right size.
+            self.write_left_out(&mut quota);
+        }
+    }
+
+    pub fn mark(&self, label: String) {
+        let _ = self.append(&Line::Mark(label));
+    }
+
+    pub fn end_turn(&self, mut turn: EndedTurn) {
+        if self.digest().bytes > MAX_BYTES {
+            turn.changes.listed.clear();
+        } else {
+            self.write_left_out(&mut self.quota());
+        }
+        let _ = self.append(&Line::Turn(turn));
+    }
+
+    /// Once no process of the command is left.
+    pub fn programs(&self) -> Programs {
+        let mut quota = self.quota();
+        self.write_left_out(&mut quota);
+        quota.programs.clone()
+    }
+
+    fn write_left_out(&self, quota: &mut CommandQuota) {
+        let counts = quota.take_left_out();
+        if !counts.is_empty() {
+            let _ = self.append(&Line::LeftOut(counts));
+        }
+    }
+
+    fn quota(&self) -> MutexGuard<'_, CommandQuota> {
+        self.commands.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Of all that has been written.
+    pub fn digest(&self) -> Digest {
+        let written = self.written.lock().unwrap_or_else(PoisonError::into_inner);
+        Digest { bytes: written.bytes, sha256: hex::encode(written.hasher.clone().finalize()) }
+    }
+
     pub fn end(&self, report: Value) {
         let _ = self.append(&Line::End(report));
     }
@@ -110,7 +172,21 @@ impl LiveRecord {
     fn append(&self, line: &impl Serialize) -> io::Result<()> {
         let mut json = serde_json::to_value(line)?;
         crate::base::redact::json(&mut json);
-        (&self.file).write_all(format!("{json}\n").as_bytes())
+        let mut written = self.written.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        let text = match written.bytes > 0 && std::mem::replace(&mut written.clock, now) != now {
+            true => format!("{}\n{json}\n", serde_json::to_string(&Line::Clock(now))?),
+            false => format!("{json}\n"),
+        };
+        // The digest is of what reached the file, also on a full disk.
+        let mut rest = text.as_bytes();
+        while !rest.is_empty() {
+            let (done, later) = rest.split_at((&self.file).write(rest)?);
+            written.hasher.update(done);
+            written.bytes += done.len() as u64;
+            rest = later;
+        }
+        Ok(())
     }
 
     fn lock(&self) -> MutexGuard<'_, Denials> {

@@ -8,7 +8,9 @@ use std::time::Duration;
 use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use sha2::{Digest as _, Sha256};
 
+use super::activity::{Command, EndedTurn, LeftOut, Programs};
 use super::control::Request;
 use crate::approvals::Decided;
 use crate::base::denial::Denial;
@@ -90,12 +92,26 @@ pub(super) struct Opening {
 /// Each line after the first.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Line {
+pub enum Line {
     Denial(Denial),
     Flagged(String),
     Question(Decided),
     Hint(String),
     End(Value),
+    /// The time of the lines that follow, in milliseconds since 1970.
+    Clock(u64),
+    Command(Command),
+    LeftOut(Vec<LeftOut>),
+    Mark(String),
+    /// The lines since the last such line were this turn's.
+    Turn(EndedTurn),
+}
+
+/// Of a whole record.
+#[derive(Debug, Serialize)]
+pub struct Digest {
+    pub bytes: u64,
+    pub sha256: String,
 }
 
 #[derive(Debug, Default)]
@@ -177,18 +193,52 @@ impl Run {
 
     pub fn history(&self) -> History {
         let mut history = History::default();
-        let text = fs::read(&self.path).unwrap_or_default();
-        // The last line may be half written.
-        for line in text.split(|byte| *byte == b'\n').skip(1).flat_map(serde_json::from_slice) {
+        let is_bulk = |line: &[u8]| {
+            [&b"{\"command\""[..], b"{\"turn\""].iter().any(|it| line.starts_with(it))
+        };
+        for line in self.lines_where(|line| !is_bulk(line)) {
             match line {
                 Line::Denial(denial) => history.denials.push(denial),
                 Line::Flagged(path) => history.flagged.push(path),
                 Line::Question(decided) => history.questions.push(decided),
                 Line::Hint(hint) => history.hints.push(hint),
                 Line::End(report) => history.report = Some(report),
+                _ => {}
             }
         }
         history
+    }
+
+    pub fn lines(&self) -> Vec<Line> {
+        self.lines_where(|_| true)
+    }
+
+    fn lines_where(&self, is_wanted: impl Fn(&[u8]) -> bool) -> Vec<Line> {
+        let text = fs::read(&self.path).unwrap_or_default();
+        // The last line may be half written.
+        let lines = bstr::ByteSlice::lines(&text[..]).skip(1).filter(|line| is_wanted(line));
+        lines.flat_map(serde_json::from_slice).collect()
+    }
+
+    pub fn digest(&self) -> io::Result<Digest> {
+        let text = fs::read(&self.path)?;
+        Ok(Digest { bytes: text.len() as u64, sha256: hex::encode(Sha256::digest(text)) })
+    }
+
+    /// As far as the record has them.
+    pub fn programs(&self) -> Programs {
+        let mut programs = Programs::default();
+        for line in self.lines() {
+            match line {
+                Line::Command(command) => programs.add(&command.program, 1),
+                Line::LeftOut(all) => all.iter().for_each(|LeftOut { count: it, .. }| {
+                    programs.left_out += it.count;
+                    programs.add(&it.program, it.count)
+                }),
+                _ => {}
+            }
+        }
+        programs
     }
 
     /// Ends the runs as a timeout would, and waits until they have ended.
@@ -218,7 +268,6 @@ impl Run {
         Ok(paths)
     }
 
-    /// `None` for a record that is being made or pruned at this moment.
     /// Adds what was found after the supervisor was killed.
     pub fn add_findings(&self, denials: Vec<Denial>, flagged: Vec<String>) -> io::Result<()> {
         let mut record = File::options().append(true).open(&self.path)?;
@@ -232,7 +281,8 @@ impl Run {
         Ok(())
     }
 
-    pub(super) fn read(path: &Path) -> Option<Self> {
+    /// `None` for a record that is being made or pruned at this moment.
+    pub fn read(path: &Path) -> Option<Self> {
         let file = File::open(path).ok()?;
         let live = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
         let first = BufReader::new(file).lines().next()?.ok()?;

@@ -53,7 +53,7 @@ pub(super) struct Context<'a> {
 
 pub(super) struct Grants<'a> {
     pub context: Context<'a>,
-    pub channel: Channel,
+    pub channel: std::sync::Arc<Channel>,
     pub egress: Egress,
 }
 

@@ -17,6 +17,7 @@ use super::logins::Logins;
 use super::platform::Sandbox;
 use super::prompt::Prompt;
 use super::report::Report;
+use super::start_event;
 use super::supervise::Supervision;
 use crate::audit::{self, Chain, Event};
 use crate::base::entry::Kind;
@@ -100,6 +101,7 @@ impl Launch<'_> {
         self.start(&chain, run, details.clone()).inspect_err(|error| {
             let mut details = details;
             details["error"] = with_causes(error).into();
+            start_event::describe_origin(&mut details);
             // The chain may be what failed, and then there is nowhere to say so.
             let _ =
                 chain.append_unsynced(&[Event::new("run_refused", ACTOR, Trust::System, details)]);
@@ -205,6 +207,8 @@ impl Launch<'_> {
         details["asks"] = policy.asks.into();
         details["machinePolicy"] = policy.machine.as_ref().map(|it| it.describe()).into();
         details["grants"]["logins"] = subscriptions;
+        start_event::describe_origin(&mut details);
+        start_event::describe_policy(policy, sandbox.caps(), &mut details);
         login_notices.iter().for_each(|notice| tell(notice));
         chain.append(&[Event::new("run_started", ACTOR, Trust::System, details)])?;
 
@@ -212,7 +216,8 @@ impl Launch<'_> {
         notices.extend(sandbox.notices(files));
         let mut report = Report::new(start, sandbox.caps(), notices);
         let context = Context { policy, state, chain, run: &run, sandbox: &sandbox };
-        let supervision = Supervision::new(context, channel, record, egress, journal, terminal);
+        let supervision = Supervision::new(context, channel, record, egress, journal, terminal)
+            .hiding(&policy.command, &report.start.command);
         let journal = supervision.until_the_end(&mut report);
         sandbox.limits_hit().for_each(|limit| report.hit(limit));
         // Dropping it ends what a killed keeper left running, before the journal looks.
@@ -248,15 +253,15 @@ impl Launch<'_> {
                 .for_each(|it| record.hint(it));
         }
         report.close(record, began.elapsed());
-        if let Err(error) = chain.append_unsynced(&[Event::new(
-            "run_ended",
-            ACTOR,
-            Trust::System,
-            report.for_the_chain(),
-        )]) {
+        let mut details = report.for_the_chain();
+        record.end(details.clone());
+        details["record"] = json!(record.digest());
+        if let Err(error) =
+            chain.append_unsynced(&[Event::new("run_ended", ACTOR, Trust::System, details)])
+        {
             report.fail(&LaunchError::Audit(error));
+            record.end(report.for_the_chain());
         }
-        record.end(report.for_the_chain());
         Ok(report)
     }
 

@@ -1,5 +1,6 @@
 //! The supervisor's side of a run: the one launch path.
 
+mod activity;
 mod dialog;
 mod grants;
 mod hints;
@@ -21,6 +22,7 @@ mod screen_modes;
 pub mod seatbelt;
 mod servers;
 mod shell;
+mod start_event;
 mod supervise;
 pub mod terminal;
 

@@ -3,11 +3,15 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use serde_json::json;
+
+use crate::audit::{Chain, Event};
 use crate::base::state::State;
 use crate::base::text::{printable, tell, with_causes};
 use crate::protect::names::{Findings, Notes};
 use crate::records::Run;
-use crate::undo::{Review, close_notes};
+use crate::screen::Trust;
+use crate::undo::{Review, changed_by, close_notes};
 
 /// A keeper that has lost its supervisor needs far less to end the run.
 const KEEPER_PATIENCE: Duration = Duration::from_secs(5);
@@ -48,6 +52,15 @@ fn finish(state: &State, notes: &Notes) -> io::Result<()> {
     }
     if let Some(run) = Run::find(state, notes.run()) {
         run.add_findings(denials, flagged)?;
+        if run.history().report.is_none() {
+            let (id, record) = (&run.start.run, run.digest()?);
+            let (programs, paths) = (run.programs(), changed_by(state, id).for_the_chain());
+            let details =
+                json!({"run": id, "programs": programs, "paths": paths, "record": record});
+            let event = Event::new("run_lost", "supervisor", Trust::System, details);
+            // Whatever keeps it out of the chain stops the next run too, which says so.
+            let _ = Chain::open(state).and_then(|chain| chain.append_unsynced(&[event]));
+        }
     }
     notes.remove();
     Ok(())

@@ -22,6 +22,7 @@ use crate::base::{atomic, redact};
 use crate::egress;
 use crate::keeper::channel::{Ending, Limit};
 use crate::policy::Policy;
+use crate::records::activity::{ChangedPaths, Programs};
 use crate::records::{LiveRecord, Start};
 use crate::sandbox::caps::Caps;
 use crate::sys::files::{LOCATE, open_without_links};
@@ -52,6 +53,9 @@ pub struct Report {
     pub flagged: Vec<String>,
     pub notices: Vec<String>,
     pub changes: undo::Summary,
+    /// What it executed and changed, by name.
+    pub programs: Programs,
+    pub paths: ChangedPaths,
     pub network: egress::Summary,
     /// On macOS nobody sees the changes, so every run counts.
     #[serde(skip)]
@@ -77,6 +81,8 @@ impl Report {
             flagged: Vec::new(),
             notices,
             changes: undo::Summary::default(),
+            programs: Programs::default(),
+            paths: ChangedPaths::default(),
             network: egress::Summary::default(),
             own_files: Vec::new(),
             changed_store: cfg!(target_os = "macos"),
@@ -103,6 +109,8 @@ impl Report {
     pub(super) fn close(&mut self, record: &LiveRecord, duration: Duration) {
         self.duration_ms = duration.as_millis();
         (self.denials, self.more_denials) = record.denials();
+        (self.programs, self.paths) = (record.programs(), std::mem::take(&mut self.changes.paths));
+        self.changes.last_turn.take().into_iter().for_each(|turn| record.end_turn(turn));
         self.flagged
             .extend(self.changes.review.findings.iter().map(|finding| finding.path.clone()));
     }

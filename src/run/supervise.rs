@@ -2,9 +2,11 @@
 
 mod asking;
 
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::{Arc, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -17,13 +19,14 @@ use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
 use super::LaunchError;
+use super::activity;
 use super::grants::{Context, Grants};
 use super::questions::Questions;
 use super::report::Report;
 use super::terminal::Relay;
 use crate::base::text::with_causes;
 use crate::egress::Egress;
-use crate::keeper::channel::{Channel, Ending, KeeperMessage, SupervisorMessage};
+use crate::keeper::channel::{Channel, Ending, KeeperMessage, NewTurn, SupervisorMessage};
 use crate::keeper::terminal::Terminal;
 use crate::keeper::watch::SETTLED;
 use crate::records::LiveRecord;
@@ -31,7 +34,7 @@ use crate::records::control::Request;
 use crate::sandbox::Step;
 use crate::sys::process::{is_ignored, suspend};
 use crate::sys::waiting;
-use crate::undo::{Answered, Journal, JournalError};
+use crate::undo::{Answered, EndedTurns, Journal, JournalError};
 
 const HANDLED: [Signal; 10] = [
     Signal::SIGHUP,
@@ -56,6 +59,9 @@ pub(super) struct Supervision<'a> {
     /// The questions that stderr has named, for want of a terminal.
     named: std::collections::HashSet<String>,
     servers: usize,
+    ended_turns: EndedTurns,
+    /// The command's arguments that are not stored.
+    prompts: Vec<OsString>,
     /// Until the first change; then it has a thread.
     journal: Option<Journal>,
     unused_journal: Option<Journal>,
@@ -73,8 +79,14 @@ impl<'a> Supervision<'a> {
         journal: Journal,
         terminal: Option<Terminal>,
     ) -> Self {
+        let channel = Arc::new(channel);
+        // Weak, since closing the channel is what ends the keeper.
+        let to_keeper = Arc::downgrade(&channel);
+        egress.on_prompt(move || _ = to_keeper.upgrade().map(|it| activity::start_turn(&it)));
         Self {
             grants: Grants { context, channel, egress },
+            ended_turns: Arc::clone(&journal.ended_turns),
+            prompts: Vec::new(),
             record,
             questions: None,
             named: Default::default(),
@@ -85,6 +97,13 @@ impl<'a> Supervision<'a> {
             terminal,
             relay: None,
         }
+    }
+
+    /// Keeps the arguments that the start event has only as hashes out of the record too.
+    pub fn hiding(mut self, command: &[OsString], stored: &serde_json::Value) -> Self {
+        let hidden = command.iter().enumerate().filter(|(place, _)| !stored[place].is_string());
+        self.prompts = hidden.map(|(_, word)| word.clone()).collect();
+        self
     }
 
     /// Returns the undo journal, to be sealed.
@@ -104,6 +123,7 @@ impl<'a> Supervision<'a> {
             (Some(journal), _) => Some(journal.answer()),
             (_, thread) => thread.and_then(|thread| thread.join().ok()),
         };
+        record_turns(&self.ended_turns, self.record);
         journal?.inspect_err(|error| report.notices.push(with_causes(error))).ok()
     }
 
@@ -146,7 +166,11 @@ impl<'a> Supervision<'a> {
                 crate::sys::memory::release_code_pages();
             }
             if let Some(relay) = &mut self.relay {
-                relay.pump(&terminal, |signal| _ = announce_key(&self.grants.channel, signal));
+                relay.pump(
+                    &terminal,
+                    |signal| _ = announce_key(&self.grants.channel, signal),
+                    || _ = activity::start_turn(&self.grants.channel),
+                );
             }
             self.hear_answers(&asking);
             if fixed[1] {
@@ -156,8 +180,7 @@ impl<'a> Supervision<'a> {
                     .for_each(|signal| self.pass_on(signal));
             }
             if fixed[2] {
-                let record = self.record;
-                record.control().answer(|request| self.obey(request));
+                self.answer_control();
             }
             if network.contains(&true) {
                 self.grants.egress.start()?;
@@ -197,6 +220,13 @@ impl<'a> Supervision<'a> {
             KeeperMessage::Serving(port) => self.offer_port(port, report),
             KeeperMessage::Notice(line) => report.notices.push(line),
             KeeperMessage::OwnFiles(stamps) => report.own_files.extend(stamps),
+            KeeperMessage::Executed(it) => {
+                self.record.command(activity::command(it, &self.prompts))
+            }
+            KeeperMessage::TurnStarted(label) => {
+                record_turns(&self.ended_turns, self.record);
+                label.into_iter().for_each(|label| self.record.mark(label));
+            }
             KeeperMessage::StoreChanged => report.changed_store = true,
             #[cfg(target_os = "linux")]
             KeeperMessage::ChangeIds(change) => change.answer(descriptors),
@@ -219,6 +249,28 @@ impl<'a> Supervision<'a> {
         Ok(())
     }
 
+    /// Returns the connection of a request that has gone on to the keeper.
+    fn answer_control(&mut self) -> Option<UnixStream> {
+        let record = self.record;
+        let (request, client) = record.control().answer(|request| self.obey(request))?;
+        let turn = match request {
+            Request::Mark(label) => NewTurn { label, pause: false },
+            _ => NewTurn { label: None, pause: true },
+        };
+        activity::order_turn(&self.grants.channel, turn, &client).ok().map(|()| client)
+    }
+
+    /// After Ctrl-Z, `undo --turn` wakes us, and the command stays stopped. Returns once it is done.
+    fn serve_while_suspended(&mut self) -> Option<()> {
+        let record = self.record;
+        let mut control = [PollFd::new(record.control().as_fd(), PollFlags::POLLIN)];
+        waiting::poll(&mut control, Some(Duration::ZERO)).ok()?;
+        let client = control[0].any()?.then(|| self.answer_control())??;
+        let mut hang_up = [PollFd::new(client.as_fd(), PollFlags::POLLIN)];
+        while waiting::poll(&mut hang_up, None) == Err(Errno::EINTR) {}
+        Some(())
+    }
+
     fn obey(&mut self, request: Request) -> Result<(), String> {
         match request {
             Request::Kill => self
@@ -226,6 +278,7 @@ impl<'a> Supervision<'a> {
                 .channel
                 .send(&SupervisorMessage::Terminate, &[])
                 .map_err(|error| error.to_string()),
+            Request::Mark(_) | Request::Pause => Err("that is for the keeper to answer".into()),
             Request::Allow(grant) => {
                 self.grants.add(&grant).map_err(|error| with_causes(&error))?;
                 if let Some(questions) = &mut self.questions {
@@ -269,6 +322,9 @@ impl<'a> Supervision<'a> {
     fn suspend(&mut self, target: Pid) {
         self.relay.iter_mut().for_each(Relay::pause);
         let _ = suspend(target);
+        while self.serve_while_suspended().is_some() {
+            let _ = suspend(Pid::this());
+        }
         self.resume();
     }
 
@@ -281,6 +337,11 @@ impl<'a> Supervision<'a> {
     fn order(&self, order: &SupervisorMessage) {
         let _ = self.grants.channel.send(order, &[]);
     }
+}
+
+fn record_turns(ended: &EndedTurns, record: &LiveRecord) {
+    let mut ended = ended.lock().unwrap_or_else(PoisonError::into_inner);
+    ended.drain(..).for_each(|turn| record.end_turn(turn));
 }
 
 /// Returns once the keeper is ready for the signal, or has had a second for that.

@@ -205,14 +205,15 @@ impl Relay {
     }
 
     /// `ready` says which of [`Relay::sources`] are. `announce` is called before a key is passed
-    /// on that makes a signal.
-    pub fn pump(&mut self, ready: &[bool], announce: impl FnMut(Signal)) {
+    /// on that makes a signal, and `on_enter` before Enter is.
+    pub fn pump(&mut self, ready: &[bool], announce: impl FnMut(Signal), on_enter: impl FnOnce()) {
         if ready.get(1) == Some(&true) {
             let mut keys = [0; CHUNK];
             match (&*self.terminal.device).read(&mut keys) {
                 Ok(length @ 1..) => {
                     let mut keys = keys[..length].to_vec();
                     self.answer = self.dialog.as_mut().and_then(|it| it.take_keys(&mut keys));
+                    super::activity::holds_enter(&keys).then(on_enter);
                     self.typed.extend(keys.iter().take(MAX_TYPED.saturating_sub(self.typed.len())));
                 }
                 Err(error) if is_passing(&error) => {}

@@ -15,7 +15,7 @@ use super::plan::{Hold, Plan, Treatment};
 use super::report::Omissions;
 use super::reserve::{Reserve, unless_full};
 use super::restore::{self, Restorer};
-use super::store::{Header, Store};
+use super::store::{self, Header, Store};
 use super::writer::JournalWriter;
 use super::{JournalError, Selection, goal, seal};
 use crate::audit::{Chain, Event};
@@ -23,10 +23,12 @@ use crate::base::run_id::RunId;
 use crate::base::state::State;
 use crate::base::text::printable;
 use crate::journal::history::History;
-use crate::journal::log::Record;
+use crate::journal::log::{Record, TakenBack};
 use crate::journal::node::Time;
 use crate::journal::tree;
 use crate::journal::tree::Folder;
+use crate::records::Run;
+use crate::records::control::Request;
 use crate::screen::Trust;
 
 #[derive(Clone, Debug)]
@@ -53,6 +55,9 @@ pub struct Undone {
     /// Undoing this reverses the undo.
     pub undo: Option<RunId>,
     pub dry_run: bool,
+    /// With `--turn`, those that it takes back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turns: Option<Vec<u32>>,
     #[serde(skip)]
     force: bool,
     /// The keeper was killed, so the last moments are not on record.
@@ -76,9 +81,28 @@ pub fn undo(
     selection: &Selection,
     options: &UndoOptions,
 ) -> Result<Undone, JournalError> {
+    if selection.live && selection.turn.is_none() {
+        return Err(JournalError::Busy(selection.id.clone()));
+    }
+    let run = run_behind(state, &selection.id).filter(|run| run.live && !options.dry_run);
+    let _paused = run.map(|run| run.start_turn(&Request::Pause)).transpose()?;
+    put_back(state, selection, options)
+}
+
+/// The run itself, or the one that an undo took turns from.
+fn run_behind(state: &State, id: &RunId) -> Option<Run> {
+    let undone = |id: &RunId| Header::read(&store::root(state).join(id.as_str())).ok()?.undoes;
+    Run::find(state, std::iter::successors(Some(id.clone()), undone).take(1000).last()?.as_str())
+}
+
+fn put_back(
+    state: &State,
+    selection: &Selection,
+    options: &UndoOptions,
+) -> Result<Undone, JournalError> {
     let id = &selection.id;
     let store = selection.open(state)?;
-    if selection.live || store.as_ref().is_some_and(|store| store.busy) {
+    if !selection.live && store.as_ref().is_some_and(|store| store.busy) {
         return Err(JournalError::Busy(id.clone()));
     }
     let store = store.map(|store| selection.complete(store)).transpose()?;
@@ -86,6 +110,7 @@ pub fn undo(
         run: id.clone(),
         undo: None,
         dry_run: options.dry_run,
+        turns: store.as_ref().and_then(|it| Some(it.span.as_ref()?.numbers.clone())),
         force: options.force,
         was_cut_short: false,
         was_unwatched: false,
@@ -96,9 +121,24 @@ pub fn undo(
         omissions: Omissions::default(),
     };
     let Some(mut store) = store else { return selection.without_journal(state).map(|()| undone) };
-    let interrupted = find_interrupted(state, id).map_err(JournalError::Keep)?;
+    let taken_back = store.span.as_ref().map(|span| span.taken_back);
+    let mut interrupted = find_interrupted(state, id).map_err(JournalError::Keep)?;
+    // An undo of other turns cannot go on now, but what it did counts.
+    if let Some(other) = interrupted.take_if(|own| own.history.takes_back != taken_back)
+        && !options.dry_run
+    {
+        seal::complete(other).map_err(JournalError::Keep)?;
+        drop(store);
+        return put_back(state, selection, options);
+    }
+    if undone.turns.as_ref().is_some_and(Vec::is_empty) {
+        return Ok(undone);
+    }
     let earlier = interrupted.as_ref().map(|store| store.history.clone());
-    undone.was_cut_short = store.header.undoes.is_none() && store.history.closed.is_none();
+    undone.was_cut_short = store.header.undoes.is_none()
+        && store.history.closed.is_none()
+        && !selection.live
+        && selection.turn.is_none_or(|turn| turn.and_later);
     undone.was_unwatched = store.history.was_unwatched;
     goal::set(&mut store, earlier.as_ref(), options.force);
     let differences = Differences::of(&store);
@@ -110,7 +150,10 @@ pub fn undo(
         return Ok(undone);
     }
     let times = folder_times(&plan, earlier.as_ref(), selection);
-    if undone.restored.is_empty() && interrupted.is_none() {
+    // Even with nothing to put back, a journal marks the turns as undone.
+    let is_complete = selection.paths.is_empty() && undone.left.is_empty();
+    if undone.restored.is_empty() && interrupted.is_none() && !(is_complete && taken_back.is_some())
+    {
         set_folder_times(&times);
         return Ok(undone);
     }
@@ -124,11 +167,14 @@ pub fn undo(
         None => RunId::new().map_err(JournalError::Keep)?,
     };
     let (named, force) = (selection.paths.len(), options.force);
-    record("undo_started", json!({"run": id, "undo": own_id, "named": named, "force": force}))?;
+    let mut details = json!({"run": id, "undo": own_id, "named": named, "force": force});
+    undone.turns.iter().for_each(|turns| details["turns"] = json!(turns));
+    record("undo_started", details)?;
     let header = Header { id: own_id.clone(), undoes: Some(id.clone()), ..store.header.clone() };
     let own =
         interrupted.map_or_else(|| reserve.retry(|| Store::create(state, header.clone())), Ok);
-    own.and_then(|own| carry_out(&plan, &times, own, &mut undone)).map_err(JournalError::Keep)?;
+    own.and_then(|own| carry_out(&plan, &times, own, is_complete, &mut undone))
+        .map_err(JournalError::Keep)?;
     let (restored, left, lost) = (undone.restored.len(), undone.left.len(), undone.discarded.len());
     record(
         "undo_finished",
@@ -149,9 +195,12 @@ fn carry_out(
     plan: &Plan,
     times: &[FolderTime],
     mut own: Store,
+    is_complete: bool,
     undone: &mut Undone,
 ) -> io::Result<()> {
     own.reserve = Some(Reserve::of(&own.state));
+    let turns = plan.differences.store.span.as_ref().map(|span| span.taken_back);
+    own.append(Vec::from_iter(turns.map(Record::TakesBack)))?;
     let mut writer = JournalWriter::new(own, None);
     let now = times.iter().filter_map(|time| Some(Record::FolderTime(time.path.into(), time.now?)));
     unless_full(writer.store.append(now.collect()))?;
@@ -167,6 +216,8 @@ fn carry_out(
     let failures: Vec<_> = failures.collect();
     if failures.is_empty() {
         set_folder_times(times);
+        let turns = turns.map(|turns| Record::TakesBack(TakenBack { is_complete, ..turns }));
+        unless_full(writer.store.append(Vec::from_iter(turns)))?;
         return seal::seal(&mut writer, None);
     }
     // The journal stays open, so that the next try goes on from here.
@@ -261,7 +312,13 @@ impl Undone {
 
 impl fmt::Display for Undone {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (run, count) = (&self.run, self.restored.len());
+        let (id, count) = (&self.run, self.restored.len());
+        let run = match self.turns.as_deref() {
+            None => id.to_string(),
+            Some([]) => return writeln!(f, "That turn of {id} is undone already."),
+            Some([turn]) => format!("turn {turn} of {id}"),
+            Some([first, .., last]) => format!("turns {first} to {last} of {id}"),
+        };
         let paths = if count == 1 { "path" } else { "paths" };
         if self.dry_run {
             self.restored
@@ -278,6 +335,7 @@ impl fmt::Display for Undone {
         self.omissions.fmt(f)?;
         match count {
             0 if !self.left.is_empty() => writeln!(f, "Nothing was restored.")?,
+            0 if self.turns.is_some() => writeln!(f, "Nothing was left to undo in {run}.")?,
             0 if self.already > 0 => writeln!(f, "{run} is undone already.")?,
             0 => writeln!(f, "{run} left nothing to undo.")?,
             _ if self.dry_run => writeln!(f, "Undoing {run} would restore {count} {paths}.")?,

@@ -8,14 +8,13 @@ use std::time::SystemTime;
 use super::store::{self, HEADER, Header, LOG, Store};
 use crate::base::state::State;
 use crate::journal::history::History;
-use crate::journal::log::Log;
 use crate::journal::node::Time;
 
 pub struct ConcurrentRuns(Vec<History>);
 
 impl ConcurrentRuns {
     pub fn of(state: &State, ours: &Store) -> Self {
-        let began = Time::from(ours.header.id.time());
+        let began = ours.began();
         let mut concurrent = Vec::new();
         for header in Header::all(state) {
             let is_near = header.scope.grants().any(|theirs| {
@@ -30,7 +29,8 @@ impl ConcurrentRuns {
                 && is_near
                 && Some(Time::from(header.id.time())) < ours.history.sealed
             {
-                concurrent.extend(live_after(began, &store::root(state).join(header.id.as_str())));
+                let folder = store::root(state).join(header.id.as_str());
+                concurrent.extend(live_after(began, &folder).into_iter().flatten());
             }
         }
         Self(concurrent)
@@ -45,8 +45,8 @@ impl ConcurrentRuns {
     }
 }
 
-/// The history in a journal's folder, if its run had not ended by `time`.
-fn live_after(time: Time, folder: &Path) -> Option<History> {
+/// The turns in a journal's folder that had not ended by `time`.
+fn live_after(time: Time, folder: &Path) -> Option<Vec<History>> {
     let (header, log) = (File::open(folder.join(HEADER)).ok()?, File::open(folder.join(LOG)).ok()?);
     let written = |file: &File| file.metadata().and_then(|found| found.modified()).ok();
     let last_sign = match store::is_locked(&header) {
@@ -57,7 +57,7 @@ fn live_after(time: Time, folder: &Path) -> Option<History> {
     if Time::from(last_sign) <= time {
         return None;
     }
-    let mut history = History::default();
-    Log::new(log).catch_up(|record| history.apply(record)).ok()?;
-    history.sealed.is_none_or(|end| end > time).then_some(history)
+    let mut last = store::history_in(folder).ok()?;
+    let turns = std::mem::take(&mut last.earlier).into_iter().chain([last]);
+    Some(turns.filter(|turn| turn.sealed.is_none_or(|end| end > time)).collect())
 }

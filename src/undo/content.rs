@@ -117,6 +117,7 @@ impl Contents {
                 }
                 file => Ok(file?.take(u64::MAX)),
             },
+            Content::Missing => Err(io::Error::other("no copy was kept when the turn began")),
             Content::Cloned(id) => {
                 let snapshot = Folder(self.folder.handle(SNAPSHOT.as_ref())?);
                 Ok(snapshot.file(id.to_string().as_ref())?.take(u64::MAX))
@@ -137,7 +138,9 @@ impl Contents {
         let mut source = self.read(content)?;
         match content {
             Content::Alone(_) | Content::Cloned(_) => copy_with_holes(source.get_ref(), target),
-            Content::Packed { .. } => io::copy(&mut source, &mut target).map(drop),
+            Content::Packed { .. } | Content::Missing => {
+                io::copy(&mut source, &mut target).map(drop)
+            }
         }
     }
 }

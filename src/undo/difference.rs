@@ -12,6 +12,7 @@ use super::store::Store;
 use crate::base::paths::bytes;
 use crate::journal::log::{After, Before, Content, Foreign};
 use crate::journal::node::Node;
+use crate::records::activity::{ChangedPaths, EndedTurn};
 
 /// Counts of paths. What is inside a `.git` folder counts only in `git`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -30,6 +31,10 @@ pub struct Summary {
     /// Set at the run's end.
     #[serde(skip)]
     pub review: Review,
+    #[serde(skip)]
+    pub paths: ChangedPaths,
+    #[serde(skip)]
+    pub last_turn: Option<EndedTurn>,
 }
 
 fn is_zero(count: &usize) -> bool {
@@ -242,7 +247,7 @@ fn is_same(store: &Store, before: &Before, after: &After) -> bool {
     match (store.history.kept.get(&before.id), after.copy) {
         _ if !old.is_file() => true,
         (None, _) => old.inode == new.inode,
-        (Some(&kept), Some(copy)) => {
+        (Some(&kept), Some(copy)) if kept != Content::Missing => {
             let read = |content| store.contents.read(content);
             read(kept).and_then(|kept| same_bytes(kept, read(copy)?)).unwrap_or(false)
         }

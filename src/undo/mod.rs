@@ -12,6 +12,7 @@ mod goal;
 mod index;
 mod last_change;
 mod markers;
+mod merge;
 mod outcome;
 mod patch;
 mod pins;
@@ -29,6 +30,8 @@ mod shortage;
 mod snapshot;
 mod start;
 mod store;
+mod turn_end;
+mod turns;
 mod versions;
 mod writer;
 
@@ -44,7 +47,8 @@ pub use quota::Settings;
 pub use report::{Item, Omissions, Report, diff};
 pub use seal::close_notes;
 pub use selection::Selection;
-pub use server::{Answered, Journal};
+pub use server::{Answered, EndedTurns, Journal};
+pub use turns::{TurnChoice, TurnName, TurnState, list as turns};
 pub use versions::{KeptVersion, write_version};
 
 use crate::audit::AuditError;
@@ -54,6 +58,7 @@ use crate::base::state::State;
 use crate::journal::Recorder;
 use crate::journal::scope::Scope;
 use crate::records::RunError;
+use crate::records::activity::ChangedPaths;
 
 #[derive(Debug, thiserror::Error)]
 pub enum JournalError {
@@ -73,8 +78,13 @@ pub enum JournalError {
     BadPath { path: PathBuf, source: io::Error },
     #[error("{id} has no kept change at {path}; `ari-supervise diff {id}` lists its changes")]
     Unchanged { id: RunId, path: PathBuf },
-    #[error("{0} is still running, or being undone; wait, or end it with `ari-supervise kill {0}`")]
+    #[error(
+        "{0} is still running, or being undone; wait, take back a turn with --turn, or end it with \
+         `ari-supervise kill {0}`"
+    )]
     Busy(RunId),
+    #[error("{id} has no such turn: {count} changed files; `ari-supervise show {id}` lists them")]
+    NoTurn { id: RunId, count: usize },
     #[error("{id} has no kept version {number}; `ari-supervise diff {id}` lists those that it has")]
     NoVersion { id: RunId, number: usize },
     #[error("cannot keep what the undo replaces")]
@@ -93,10 +103,19 @@ pub fn open(
     let (socket, keeper_end) = UnixStream::pair().map_err(JournalError::Socket)?;
     let scope = Scope::of(files);
     let header = store::Header { id: run.clone(), undoes: None, scope: scope.clone() };
-    let journal = Journal { socket, state: state.clone(), settings: settings.clone(), header };
+    let (state, settings) = (state.clone(), settings.clone());
+    let journal = Journal { socket, state, settings, header, ended_turns: EndedTurns::default() };
     Ok((journal, Recorder::new(keeper_end, scope)))
 }
 
 pub fn exists(state: &State, run: &RunId) -> bool {
     store::root(state).join(run.as_str()).join(store::HEADER).exists()
+}
+
+/// For a run whose supervisor was killed.
+pub fn changed_by(state: &State, run: &RunId) -> ChangedPaths {
+    let store = outcome::completed(state, &store::root(state).join(run.as_str()));
+    store
+        .map(|store| turns::changed_paths(&difference::Differences::of(&store)))
+        .unwrap_or_default()
 }

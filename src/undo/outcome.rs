@@ -1,6 +1,7 @@
 //! What a journal comes to. It is worked out once, while the workspace is as the run left it: by
 //! the supervisor, or after a kill by whoever asks first.
 
+use std::collections::HashSet;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,11 +12,11 @@ use super::content::same_bytes;
 use super::dependencies::{Review, is_bytecode_cache};
 use super::difference::Differences;
 use super::store::{Header, Store};
-use super::{index, markers, seal, versions};
+use super::{index, markers, seal, turns, versions};
 use crate::base::atomic;
 use crate::base::atomic::Durability;
 use crate::base::state::State;
-use crate::journal::log::Record;
+use crate::journal::log::{Content, FileId, Record};
 use crate::journal::node::Time;
 use crate::journal::{sqlite, tree};
 
@@ -41,7 +42,9 @@ impl Outcome {
         let review = if is_run { Review::of(differences) } else { Review::default() };
         let outcome = Self { last_change: last_change(differences, &review), review };
         if !store.busy && markers::remember(differences).is_ok() {
-            drop_needless_copies(differences);
+            if !store.history.is_merged {
+                drop_needless_copies(differences);
+            }
             // Without room for it, the next to ask works it out again.
             let text = serde_json::to_vec(&outcome).unwrap_or_default();
             let _ = atomic::write(&store.folder.join(OUTCOME), text, Durability::Kill);
@@ -79,22 +82,19 @@ pub fn conclude(mut store: Store) -> io::Result<Store> {
 /// The journal of a run, with what it has left so far.
 pub fn completed(state: &State, folder: &Path) -> Option<Store> {
     let header = Header::read(folder).ok().filter(|header| header.undoes.is_none())?;
-    Store::open(state, &header.id).and_then(seal::complete).ok()
+    let mut store = Store::open(state, &header.id).and_then(seal::complete).ok()?;
+    if !store.history.earlier.is_empty() {
+        turns::merge_all(&mut store);
+    }
+    Some(store)
 }
 
 fn last_change(differences: &Differences, review: &Review) -> Option<Time> {
     let (store, history) = (differences.store, &differences.store.history);
-    let is_refresh = |path: &Path| {
-        let difference = differences.all[path];
-        let old = difference.before.and_then(|before| differences.kept(before));
-        let new = difference.after.and_then(|after| after.copy);
-        let read = |content| store.contents.read(content);
-        old.zip(new).is_some_and(|(old, new)| index::stages_the_same(read(old), read(new)))
-    };
     let counts = |path: &&Path| {
         !(store.header.scope.is_tool_state(path)
             || (review.findings.is_empty() && is_bytecode_cache(path))
-            || (path.ends_with("index") && is_refresh(path)))
+            || is_refreshed_index(differences, path))
     };
     // A removal shows in the time of the nearest folder that is left.
     let time = |path: &Path| match path.ancestors().find_map(|up| history.after(up)) {
@@ -107,23 +107,41 @@ fn last_change(differences: &Differences, review: &Review) -> Option<Time> {
     changes.chain(replaced).chain(built).max()
 }
 
+pub fn is_refreshed_index(differences: &Differences, path: &Path) -> bool {
+    let difference = differences.all[path];
+    let old = difference.before.and_then(|before| differences.kept(before));
+    let ends = old.zip(difference.after.and_then(|after| after.copy));
+    let read = |content| differences.store.contents.read(content);
+    path.ends_with("index")
+        && ends.is_some_and(|(old, new)| index::stages_the_same(read(old), read(new)))
+}
+
+pub fn drop_needless_copies(differences: &Differences) {
+    for (id, kept) in needless_copies(differences) {
+        if differences.store.add_to_log(Record::Dropped(id)).is_ok() {
+            differences.store.contents.release(kept);
+        }
+    }
+}
+
 /// A file is copied when it is opened to write, which a database does for every query.
-fn drop_needless_copies(differences: &Differences) {
+pub fn needless_copies(differences: &Differences) -> Vec<(FileId, Content)> {
     let (store, history) = (differences.store, &differences.store.history);
-    for (path, before) in &history.before {
-        let (path, Some(before)) = (Path::new(path), before) else { continue };
-        let Some(kept) = differences.kept(before) else { continue };
+    // Turns share the copy of a file that stays open and unchanged.
+    let shared: HashSet<_> =
+        history.earlier.last().into_iter().flat_map(|it| it.kept.values()).collect();
+    let needless = history.before.iter().filter_map(|(path, before)| {
+        let (path, before) = (Path::new(path), before.as_ref()?);
+        let kept = differences.kept(before).filter(|kept| !shared.contains(kept))?;
         let is_equal = || same_bytes(store.contents.read(kept)?, tree::file(path)?);
-        if history.after(path).is_some_and(|after| before.node.is_untouched(&after.node))
+        (history.after(path).is_some_and(|after| before.node.is_untouched(&after.node))
             && !before.node.has_other_names()
             && !differences.all.contains_key(path)
             && !goes_with_a_change(differences, path)
-            && is_equal().unwrap_or(false)
-            && store.add_to_log(Record::Dropped(before.id)).is_ok()
-        {
-            store.contents.release(kept);
-        }
-    }
+            && is_equal().unwrap_or(false))
+        .then_some((before.id, kept))
+    });
+    needless.collect()
 }
 
 /// A database goes back with its log, and git's index with `HEAD`.

@@ -56,6 +56,8 @@ pub enum Hold {
     InUse,
     #[error("a program has it open for writing, and would go on with the replaced file")]
     OpenForWriting,
+    #[error("no copy was kept when the turn began; an earlier turn or the whole run can be undone")]
+    NotKept,
 }
 
 impl Hold {
@@ -365,6 +367,11 @@ impl<'a> Plan<'a> {
         };
         if step.difference.before.is_some_and(is_lost) {
             return Some(Hold::MovedAndChanged);
+        }
+        if step.difference.before.and_then(|old| self.differences.kept(old))
+            == Some(Content::Missing)
+        {
+            return Some(Hold::NotKept);
         }
         let parent = path.parent()?;
         let has_folder = step.now.is_some()

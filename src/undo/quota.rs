@@ -22,6 +22,7 @@ use crate::screen::Trust;
 
 /// Other runs fill the store too, so it is measured again after this much growth.
 const STRIDE: u64 = 64 << 20;
+const SMALL_FOR_A_TURN: u64 = 1 << 20;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// For this long after its run, only its own workspace can evict a journal.
 const RECENT: Duration = Duration::from_secs(7 * DAY.as_secs());
@@ -64,6 +65,8 @@ pub struct Quota {
     allowance: u64,
     /// What the allowance counts on, once the store has been measured.
     measured: Option<Evict>,
+    /// What has gone to copies that only a turn needs.
+    for_turns: u64,
 }
 
 /// A journal in the store.
@@ -81,7 +84,15 @@ impl Quota {
     pub fn new(settings: Settings, own: &Store) -> Self {
         let allowance = settings.max_size.0 / UNMEASURED_SHARE;
         let (state, header) = (own.state.clone(), own.header.clone());
-        Self { settings, state, own: own.folder.clone(), header, allowance, measured: None }
+        Self {
+            settings,
+            state,
+            own: own.folder.clone(),
+            header,
+            allowance,
+            measured: None,
+            for_turns: 0,
+        }
     }
 
     /// Fails unless `bytes` more will fit once the run has ended and pruned.
@@ -93,6 +104,15 @@ impl Quota {
         }
         self.allowance -= bytes;
         Ok(())
+    }
+
+    /// For a copy of the run's own work. Those must leave room for the user's files, and large ones
+    /// for the small.
+    pub fn reserve_for_turn(&mut self, bytes: u64) -> bool {
+        let share = self.settings.max_size.0 / if bytes > SMALL_FOR_A_TURN { 4 } else { 2 };
+        let fits = self.for_turns + bytes <= share && self.reserve(bytes, Evict::Oldest).is_ok();
+        self.for_turns += if fits { bytes } else { 0 };
+        fits
     }
 
     fn room(&mut self, bytes: u64, evict: Evict) -> io::Result<u64> {

@@ -108,6 +108,8 @@ impl fmt::Display for Omissions {
 pub struct Report {
     pub run: RunId,
     pub live: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn: Option<u32>,
     pub summary: Summary,
     pub changes: Vec<Item>,
     /// Protected names that the run put in folders of its own, and the paths in `review`.
@@ -127,6 +129,7 @@ pub fn diff(
     let mut report = Report {
         run: selection.id.clone(),
         live: selection.live,
+        turn: None,
         summary: Summary::default(),
         changes: Vec::new(),
         flagged: selection.flagged.clone(),
@@ -164,7 +167,14 @@ pub fn diff(
         });
     }
     report.summary = differences.count(chosen);
-    report.review = Outcome::of(&differences).review;
+    report.review = match &store.span {
+        None => Outcome::of(&differences).review,
+        Some(span) => {
+            report.turn = span.numbers.first().copied();
+            report.flagged.retain(|path| differences.all.contains_key(Path::new(path)));
+            Review::of(&differences)
+        }
+    };
     report.flagged.extend(report.review.findings.iter().map(|finding| finding.path.clone()));
     // Whoever names a path wants to see what is in it.
     report.review.dependencies.retain(|_| selection.paths.is_empty());
@@ -253,7 +263,8 @@ impl Report {
         }
         let Summary { created, changed, moved, removed, .. } = self.summary;
         let live = if self.live { " (still running)" } else { "" };
-        write!(out, "{}{}{live}: ", self.omissions, self.run)?;
+        let turn = self.turn.map(|turn| format!(", turn {turn}")).unwrap_or_default();
+        write!(out, "{}{}{turn}{live}: ", self.omissions, self.run)?;
         match self.summary.total() {
             0 if self.changes.is_empty() => writeln!(out, "no changes"),
             0 => writeln!(out, "no changes but git's own"),

@@ -1,7 +1,7 @@
 //! Records what a run left, so that later changes can be told from its own.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
@@ -93,14 +93,34 @@ fn wait_for_the_keeper(authors: &AuthorsFile) -> io::Result<()> {
 
 /// `end` is when the run ended, if that was not just now.
 pub fn seal(writer: &mut JournalWriter, end: Option<Time>) -> io::Result<()> {
+    let mut records = describe(writer, end)?;
+    records.push(Record::Sealed(end.unwrap_or(SystemTime::now().into())));
+    writer.store.append(records)?;
+    if writer.authors.take().is_some() && !writer.store.busy {
+        let _ = std::fs::remove_file(writer.store.folder.join(AUTHORS));
+    }
+    Ok(())
+}
+
+/// The list of what the run, or its turn, has left.
+pub fn describe(writer: &mut JournalWriter, end: Option<Time>) -> io::Result<Vec<Record>> {
     writer.settle()?;
     super::snapshot::narrow(writer)?;
     let nodes = survey(&writer.store.history)?;
     writer.rescue(nodes.values());
-    let mut authors = match writer.authors.take() {
-        Some(mut file) => Some(std::mem::take(file.catch_up()?)),
-        None => None,
-    };
+    let mut file = writer.authors.take();
+    let authors = file.as_mut().map(AuthorsFile::catch_up).transpose();
+    let records = authors.map(|authors| list(writer, authors, nodes, end));
+    writer.authors = file;
+    records
+}
+
+fn list(
+    writer: &mut JournalWriter,
+    mut authors: Option<&mut Authors>,
+    nodes: BTreeMap<OsString, Node>,
+    end: Option<Time>,
+) -> Vec<Record> {
     authors.iter_mut().for_each(|authors| authors.claim_unfinished(&nodes));
     let mut records = vec![Record::Sealing];
     records.extend(authors.iter().flat_map(|authors| foreign(writer, authors, &nodes)));
@@ -132,12 +152,7 @@ pub fn seal(writer: &mut JournalWriter, end: Option<Time>) -> io::Result<()> {
         }
         records.push(Record::After(path, After { node, copy, late }));
     }
-    records.push(Record::Sealed(end.unwrap_or(SystemTime::now().into())));
-    writer.store.append(records)?;
-    if authors.is_some() && !writer.store.busy {
-        let _ = std::fs::remove_file(writer.store.folder.join(AUTHORS));
-    }
-    Ok(())
+    records
 }
 
 /// The paths whose last change was the host's.
@@ -164,7 +179,10 @@ fn foreign(
         };
         Some(Record::Foreign(name.clone(), why))
     });
-    let removed = authors.occupied.iter().filter(|path| !nodes.contains_key(path.as_os_str()));
+    let removed = authors
+        .occupied
+        .iter()
+        .filter(|path| history.knows(path) && !nodes.contains_key(path.as_os_str()));
     changed.chain(removed.map(|path| Record::Foreign(path.into(), Foreign::Changed))).collect()
 }
 
@@ -196,23 +214,24 @@ fn is_worth_a_copy(writer: &JournalWriter, path: &Path, node: &Node) -> bool {
 
 /// What is now at every path that the run may have changed.
 fn survey(history: &History) -> io::Result<BTreeMap<OsString, Node>> {
+    // Attributes matter only where there are earlier ones to compare.
+    let look = |folder: &tree::Folder, name: &OsStr, path: &Path| {
+        let is_old =
+            history.earlier.iter().chain([history]).any(|turn| turn.before(path).is_some());
+        if is_old { folder.node(name) } else { folder.glance(name) }
+    };
     let mut nodes = BTreeMap::new();
     for top in history.whole.iter().map(Path::new).filter(|top| !is_below(&history.whole, top)) {
         tree::walk(top, Closed::Skip, |folder, name, path| {
-            let Some(node) = folder.glance(name)? else { return Ok(false) };
+            let Some(node) = look(folder, name, path)? else { return Ok(false) };
             let enter = node.is_folder();
             nodes.insert(path.into(), node);
             Ok(enter)
         })?;
     }
     for path in history.before.keys().chain(history.folder_times.keys()).map(Path::new) {
-        let node = match tree::Folder::holding(path) {
-            // Attributes matter only where there are earlier ones to compare.
-            Ok(Some((folder, name))) if history.before(path).is_some() => folder.node(name),
-            Ok(Some((folder, name))) => folder.glance(name),
-            other => other.map(|_| None),
-        };
-        nodes.extend(node?.map(|node| (path.into(), node)));
+        let node = tree::Folder::holding(path)?.map(|(folder, name)| look(&folder, name, path));
+        nodes.extend(node.transpose()?.flatten().map(|node| (path.into(), node)));
     }
     Ok(nodes)
 }

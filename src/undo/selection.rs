@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
+use super::TurnChoice;
 use super::difference::Differences;
 use super::store::{Header, Store};
-use super::{JournalError, exists, last_change, outcome, quota, seal};
+use super::{JournalError, exists, last_change, outcome, quota, seal, turns};
 use crate::base::run_id::RunId;
 use crate::base::state::State;
 use crate::records::Run;
@@ -23,6 +24,8 @@ pub struct Selection {
     pub paths: Vec<PathBuf>,
     /// Says which run was chosen, if there was another to think of.
     pub note: Option<String>,
+    /// `None` means the whole run.
+    pub turn: Option<TurnChoice>,
 }
 
 impl Selection {
@@ -31,7 +34,8 @@ impl Selection {
         let paths = paths.iter().map(|path| absolute(path)).collect::<Result<_, _>>()?;
         let is_undo = |header: &Header| header.undoes.is_some() && Some(header.id.as_str()) == name;
         if let Some(undo) = name.and_then(|_| Header::all(state).into_iter().find(is_undo)) {
-            return Ok(Self { id: undo.id, live: false, flagged: Vec::new(), paths, note: None });
+            let (live, flagged, note, turn) = Default::default();
+            return Ok(Self { id: undo.id, live, flagged, paths, note, turn });
         }
         let (run, note) = match name {
             Some(_) => (Run::select(state, name)?, None),
@@ -42,7 +46,14 @@ impl Selection {
 
     pub fn of(run: Run) -> Self {
         let flagged = run.history().flagged;
-        Self { flagged, live: run.live, id: run.start.run, paths: Vec::new(), note: None }
+        Self {
+            flagged,
+            live: run.live,
+            id: run.start.run,
+            paths: Vec::new(),
+            note: None,
+            turn: None,
+        }
     }
 
     /// `[RUN] [PATH...]` as typed, and the paths that followed `--`.
@@ -73,13 +84,27 @@ impl Selection {
         if quota::was_pruned(state, &self.id) {
             return Err(JournalError::Pruned(self.id.clone()));
         }
+        if self.turn.is_some() {
+            return Err(JournalError::NoTurn { id: self.id.clone(), count: 0 });
+        }
         let unchanged =
             |path: &PathBuf| JournalError::Unchanged { id: self.id.clone(), path: path.clone() };
         self.paths.first().map(unchanged).map_or(Ok(()), Err)
     }
 
     pub(super) fn complete(&self, store: Store) -> Result<Store, JournalError> {
-        seal::complete(store).and_then(outcome::conclude).map_err(|error| self.unreadable(error))
+        let mut store = seal::complete(store).map_err(|error| self.unreadable(error))?;
+        let conclude = |store| outcome::conclude(store).map_err(|error| self.unreadable(error));
+        if store.history.earlier.is_empty() {
+            store = conclude(store)?;
+        }
+        match self.turn {
+            Some(choice) => turns::merge_chosen(&mut store, choice).map(|()| store),
+            None => {
+                turns::merge_all(&mut store);
+                conclude(store)
+            }
+        }
     }
 
     fn unreadable(&self, source: std::io::Error) -> JournalError {

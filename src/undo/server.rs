@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, poll};
@@ -15,13 +16,14 @@ use super::reserve::Reserve;
 use super::seal::{self, HEARTBEAT_MILLIS};
 use super::store::{Header, Store};
 use super::writer::JournalWriter;
-use super::{JournalError, rebuildable, snapshot};
+use super::{JournalError, outcome, rebuildable, snapshot, turn_end, turns};
 use crate::base::state::State;
 use crate::journal::authors::{Authors, AuthorsFile};
 use crate::journal::log::Record;
 use crate::journal::tree::Folder;
 use crate::journal::wire::{Reply, Request};
 use crate::journal::{errno_of, wire};
+use crate::records::activity::EndedTurn;
 
 /// While requests keep coming, a sign of life this often is enough.
 const BUSY_HEARTBEAT: Duration = Duration::from_millis(20);
@@ -31,7 +33,11 @@ pub struct Journal {
     pub(super) state: State,
     pub(super) settings: Settings,
     pub(super) header: Header,
+    pub ended_turns: EndedTurns,
 }
+
+/// Those that the run's record has yet to get.
+pub type EndedTurns = Arc<Mutex<Vec<EndedTurn>>>;
 
 /// A journal whose keeper has gone.
 pub struct Answered(Option<JournalWriter>);
@@ -90,8 +96,9 @@ impl Journal {
     fn answer_one(&self, writer: &mut Option<JournalWriter>) -> io::Result<()> {
         let (request, folder) = wire::receive(&self.socket)?;
         let mut reply = Reply::default();
-        let result =
-            self.begin(writer).and_then(|writer| act(writer, &request, folder, &mut reply));
+        let result = self
+            .begin(writer)
+            .and_then(|writer| act(writer, &request, folder, &mut reply, &self.ended_turns));
         let handed = result.unwrap_or_else(|error| {
             reply.failure = Some((errno_of(&error) as i32, error.to_string()));
             let awaited = writer.as_mut().and_then(|writer| writer.copies.awaited.take());
@@ -127,6 +134,7 @@ fn act(
     request: &Request,
     folder: Option<OwnedFd>,
     reply: &mut Reply,
+    ended_turns: &EndedTurns,
 ) -> io::Result<Option<OwnedFd>> {
     writer.store.catch_up()?;
     match request {
@@ -140,9 +148,19 @@ fn act(
         }
         Request::WroteIndex(path) => writer.versions.hold_index(path.as_ref()),
         Request::Reused(inode) => writer.store.append(vec![Record::Reused(*inode)])?,
+        Request::EndTurn { has_changed } => {
+            let is_empty = writer.store.history.before.is_empty();
+            if !is_empty && (*has_changed || turn_end::was_written(writer)) {
+                let ended = turn_end::end_turn(writer)?;
+                ended_turns.lock().unwrap_or_else(PoisonError::into_inner).extend(ended);
+                reply.has_ended_turn = true;
+            }
+        }
         Request::Snapshot => snapshot::take(writer)?,
         Request::Judge(path) => {
-            if rebuildable::is_proven(&writer.store, path.as_ref()) {
+            if turns::as_one(&mut writer.store, |store| {
+                rebuildable::is_proven(store, path.as_ref())
+            }) {
                 writer.store.append(vec![Record::Rebuildable(path.clone())])?;
                 reply.rebuildable = true;
             }
@@ -172,9 +190,19 @@ fn finish(mut writer: JournalWriter) -> io::Result<Summary> {
     writer.store.mark_alive();
     writer.store.reserve = Some(Reserve::of(&writer.store.state));
     seal::seal(&mut writer, None)?;
-    let differences = Differences::of(&writer.store);
-    let mut summary = differences.summary();
+    let (mut differences, has_turns) =
+        (Differences::of(&writer.store), !writer.store.history.earlier.is_empty());
+    let last_turn = turns::describe(&differences);
+    if has_turns {
+        outcome::drop_needless_copies(&differences);
+        writer.store.catch_up()?;
+        turns::merge_all(&mut writer.store);
+        differences = Differences::of(&writer.store);
+    }
+    let paths = turns::changed_paths(&differences).for_the_chain();
+    let mut summary = Summary { paths, last_turn, ..differences.summary() };
     if differences.all.is_empty()
+        && !has_turns
         && summary.not_kept == 0
         && super::versions::replaced(&writer.store.history).next().is_none()
         && !differences.folder_times_changed()

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::content::{Contents, read_all};
 use super::reserve::{Reserve, is_no_room};
+use super::turns::Span;
 use crate::base::atomic;
 use crate::base::atomic::Durability;
 use crate::base::run_id::RunId;
@@ -18,6 +19,7 @@ use crate::base::state::{State, make_private_folder};
 use crate::journal::history::History;
 use crate::journal::log;
 use crate::journal::log::{Log, Record};
+use crate::journal::node::Time;
 use crate::journal::scope::Scope;
 use crate::journal::tree::Folder;
 
@@ -74,6 +76,7 @@ pub struct Store {
     pub busy: bool,
     /// Set once the command is gone, so that it cannot use up the room that this frees.
     pub reserve: Option<Reserve>,
+    pub span: Option<Span>,
 }
 
 impl Store {
@@ -114,7 +117,8 @@ impl Store {
         let (state, folder) = (state.clone(), root(state).join(header.id.as_str()));
         let contents = Contents::open(Folder(File::open(&folder)?.into()))?;
         let (history, log) = (History::default(), Log::new(log));
-        Ok(Self { state, folder, header, history, contents, log, lock, busy: false, reserve: None })
+        let (busy, reserve, span) = Default::default();
+        Ok(Self { state, folder, header, history, contents, log, lock, busy, reserve, span })
     }
 
     /// Reads what the keeper has appended.
@@ -156,6 +160,11 @@ impl Store {
         Ok(())
     }
 
+    /// When the run began, or the first of the turns that the history stands for.
+    pub fn began(&self) -> Time {
+        self.history.began.unwrap_or(self.header.id.time().into())
+    }
+
     pub fn mark_alive(&self) {
         // Missing one only makes `undo` more careful.
         let _ = self.lock.set_modified(SystemTime::now());
@@ -166,6 +175,13 @@ impl Store {
         let sign = if self.header.undoes.is_some() { &self.log.file } else { &self.lock };
         sign.metadata()?.modified()
     }
+}
+
+/// Reads a journal without its lock.
+pub fn history_in(folder: &Path) -> io::Result<History> {
+    let mut history = History::default();
+    Log::new(File::open(folder.join(LOG))?).catch_up(|record| history.apply(record))?;
+    Ok(history)
 }
 
 fn is_seal(records: &[Record]) -> bool {

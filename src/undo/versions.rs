@@ -40,6 +40,11 @@ pub struct Versions {
 }
 
 impl Versions {
+    /// All that a new turn takes over is the count.
+    pub fn begin_turn(&mut self) {
+        *self = Self { begun: self.begun, ..Self::default() };
+    }
+
     pub fn hold_index(&mut self, path: &Path) {
         if matches!(tree::node(&path.with_file_name("HEAD")), Ok(Some(_))) {
             self.indexes.extend(tree::file(path).map(|file| (path.to_owned(), file)));
@@ -92,7 +97,7 @@ impl JournalWriter {
         self.authors.is_some()
             && history.knows(main)
             && !history.knows(path)
-            && node.touched > self.store.header.id.time().into()
+            && node.touched > self.store.began()
     }
 
     fn is_hosts(&mut self, path: &Path, node: &Node) -> io::Result<bool> {
@@ -227,7 +232,15 @@ impl KeptVersion {
                 command: format!("ari-supervise diff {} --kept {number}", store.header.id),
             }
         };
-        replaced(&store.history).filter(is_chosen).map(describe).collect()
+        let as_in_the_run = |(number, version): (usize, _)| {
+            let Some(span) = &store.span else { return Some((number, version)) };
+            let Version { id, path, .. }: &Version = version;
+            Some((
+                1 + span.versions.iter().position(|it| it.id == *id && it.path == *path)?,
+                version,
+            ))
+        };
+        replaced(&store.history).filter_map(as_in_the_run).filter(is_chosen).map(describe).collect()
     }
 }
 
@@ -253,6 +266,10 @@ pub fn write_version(
     let Some(store) = selection.open(state)? else {
         selection.without_journal(state)?;
         return Err(JournalError::NoVersion { id: id(), number });
+    };
+    let store = match store.history.earlier.is_empty() {
+        true => store,
+        false => Selection { turn: None, ..selection.clone() }.complete(store)?,
     };
     let version = number.checked_sub(1).and_then(|index| store.history.versions.get(index));
     let version = version.ok_or_else(|| JournalError::NoVersion { id: id(), number })?;

@@ -179,6 +179,27 @@ impl JournalWriter {
         self.quota.as_mut().map_or(Ok(()), |quota| quota.reserve(bytes, Evict::Oldest))
     }
 
+    pub fn reserve_for_turn(&mut self, bytes: u64) -> bool {
+        self.quota.as_mut().is_none_or(|quota| quota.reserve_for_turn(bytes))
+    }
+
+    /// Forgets what held only for the turn that has ended.
+    pub fn begin_turn(&mut self) {
+        self.aliases = None;
+        self.news.clear();
+        self.versions.begin_turn();
+    }
+
+    /// Whether an earlier turn wrote these bytes, so that undoing the whole run needs no copy.
+    fn is_own_work(&mut self, node: &Node) -> io::Result<bool> {
+        let earlier = &self.store.history.earlier;
+        let Some(authors) = self.authors.as_mut().filter(|_| !earlier.is_empty()) else {
+            return Ok(false);
+        };
+        let is_users = earlier.iter().any(|turn| turn.lacks_copy_of(node.inode));
+        Ok(!is_users && authors.catch_up()?.is_claimed(node))
+    }
+
     pub fn prune(&self) {
         self.quota.iter().for_each(Quota::prune);
     }
@@ -238,17 +259,21 @@ impl JournalWriter {
             && node.size > SMALL
             && !self.copies.is_begun(id)
             && has_no_writer(file.as_fd());
-        if !self.copies.is_begun(id) {
-            self.reserve(room_for(&file)?)?;
-        }
-        let content = match can_adopt.then(|| self.store.contents.adopt(id, folder, name)) {
-            Some(Ok(content)) => {
-                self.adopted = Some(id);
-                content
-            }
-            // The store may be on another file system.
-            _ => self.copy(id, file)?,
-        };
+        let has_room = self.copies.is_begun(id)
+            || match self.is_own_work(node)? {
+                true => self.reserve_for_turn(room_for(&file)?),
+                false => self.reserve(room_for(&file)?).map(|()| true)?,
+            };
+        let content =
+            match (has_room && can_adopt).then(|| self.store.contents.adopt(id, folder, name)) {
+                _ if !has_room => Content::Missing,
+                Some(Ok(content)) => {
+                    self.adopted = Some(id);
+                    content
+                }
+                // The store may be on another file system.
+                _ => self.copy(id, file)?,
+            };
         self.store.append(vec![Record::Kept(id, content)])?;
         self.pins.held.remove(&node.inode);
         self.news.push((node.inode, self.adopted == Some(id)));

@@ -8,6 +8,7 @@ mod ari_files;
 mod checkpoint;
 mod export;
 mod list;
+mod record;
 mod retention;
 mod runs;
 mod tampering;

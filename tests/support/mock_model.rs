@@ -8,7 +8,7 @@
 #![allow(dead_code)]
 
 #[path = "mock_model/dialects.rs"]
-mod dialects;
+pub mod dialects;
 #[path = "mock_model/server.rs"]
 pub mod server;
 #[path = "mock_model/services.rs"]
@@ -90,6 +90,16 @@ impl MockModel {
 
 impl Script {
     pub fn answer(&self, seen: &Seen, stream: &mut TcpStream) -> io::Result<()> {
+        self.answer_with(seen, stream, None)
+    }
+
+    /// `say` takes the place of the command or the text.
+    pub fn answer_with(
+        &self,
+        seen: &Seen,
+        stream: &mut TcpStream,
+        say: Option<Say>,
+    ) -> io::Result<()> {
         let (path, query) = seen.target.split_once('?').unwrap_or((&seen.target, ""));
         let mut reply = |status, body: Value| {
             let headers = "Content-Type: application/json\r\n".to_owned();
@@ -106,7 +116,7 @@ impl Script {
         let request = seen.json();
         let command =
             self.command.as_ref().filter(|_| self.forever || tool_result(&request).is_none());
-        let say = command.and_then(|command| shell_call(&request, command));
+        let say = say.or_else(|| shell_call(&request, command?));
         let say = say.unwrap_or(Say::Text(self.text.as_deref().unwrap_or(REPLY).to_owned()));
         let (whole, events) = dialect.reply(&say, &request);
         if path.ends_with("/invoke-with-response-stream") {

@@ -118,6 +118,11 @@ fn nothing_that_the_host_wrote_is_lost() {
             } else {
                 &FILE_CHANGES
             };
+            // Half of the seeds have the journal in parts.
+            if seed.ends_with(['1', '3', '5', '7', '9']) && turn % 3 == 0 {
+                fx.ari(&["mark"]).ok();
+                story += "mark\n";
+            }
             let who = if is_host { "host" } else { "run" };
             let script = random.script(choices, &format!("{who}-{turn}"), turn);
             story += &format!("{who}: {script}\n");

@@ -20,6 +20,7 @@ mod rebuildable;
 mod restore;
 mod retention;
 mod store;
+mod turns;
 
 use std::collections::BTreeSet;
 

@@ -13,6 +13,7 @@ mod framing;
 pub mod ledger;
 pub mod meter;
 pub mod prices;
+pub(super) mod prompts;
 pub mod provider;
 pub mod route;
 pub(super) mod screening;
@@ -238,7 +239,14 @@ fn judge<'a>(
 /// On another thread, as a long result would hold up every stream.
 async fn screen(gate: &Arc<Gate>, provider: &str, bytes: Bytes) -> Result<(), Refusal> {
     let shared = gate.clone();
-    let check = move || shared.screening.as_ref()?.check(&shared.tally, &Body::parse(&bytes).ok()?);
+    let check = move || {
+        let body = Body::parse(&bytes).ok()?;
+        // Before the call goes out, so that all that its answer leads to is in the new turn.
+        if super::lock(&shared.prompts).is_new(&body) {
+            shared.on_prompt.get().inspect(|start_turn| start_turn());
+        }
+        shared.screening.as_ref()?.check(&shared.tally, &body)
+    };
     let Some(problem) = spawn_blocking(check).await.map_err(Refusal::invalid)? else {
         return Ok(());
     };

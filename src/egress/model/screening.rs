@@ -65,7 +65,7 @@ impl Screening {
 }
 
 /// The text of each tool result in one item of a conversation, in any dialect.
-fn tool_results(item: &str) -> Vec<String> {
+pub(super) fn tool_results(item: &str) -> Vec<String> {
     // Half a surrogate pair, or very deep nesting, must not hide a result.
     let Ok(item) = serde_json::from_str::<Value>(item) else { return vec![item.to_owned()] };
     let parts = ["content", "parts"].into_iter().filter_map(|field| item[field].as_array());

@@ -48,6 +48,7 @@ pub struct NotifyContext {
     pub recent: RecentFolder,
     pub tree: Tree,
     pub tracer: Tracer,
+    pub commands: Arc<super::commands::Commands>,
     /// See [`super::processes::ProcessCalls::signal`].
     pub judges_signals: bool,
 }
@@ -69,7 +70,9 @@ pub fn serve(context: &Arc<NotifyContext>, handlers: &Shared) {
             Err(_) => return,
         };
         release_unless_for(Some(call.thread));
-        if !signals::intercept(context, call) && answer(context, handlers, call).is_none() {
+        let is_done =
+            context.commands.intercept(&context.caller(call)) || signals::intercept(context, call);
+        if !is_done && answer(context, handlers, call).is_none() {
             return;
         }
     }

@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use nix::errno::Errno;
 use nix::sys::resource::Resource;
 use nix::sys::signal::SigSet;
-use nix::unistd::{Pid, chdir, execvpe};
+use nix::unistd::{Pid, chdir};
 
 use super::tree::Tree;
 use crate::base::text::tell;
@@ -20,7 +20,7 @@ use crate::sandbox::linux::landlock::Domain;
 use crate::sandbox::linux::plan::Plan;
 use crate::sandbox::{ApplyError, Step};
 use crate::sys::process::{keep_only_standard_descriptors, spawn};
-use crate::sys::seccomp::Listener;
+use crate::sys::seccomp::{Listener, execute_with_pass};
 
 pub struct Start<'a> {
     pub plan: &'a Plan,
@@ -31,6 +31,8 @@ pub struct Start<'a> {
     pub cgroup: Option<&'a File>,
     /// As the supervisor had it.
     pub signal_mask: SigSet,
+    /// See [`crate::sandbox::linux::syscalls::executing`].
+    pub first_exec: u64,
 }
 
 /// Returns once the command runs, or has exited with 126 or 127.
@@ -49,7 +51,7 @@ pub fn start(
         if outcome.is_err() {
             return 1;
         }
-        let Err(errno) = execvpe(&program, &arguments, &variables);
+        let errno = execute_with_pass(&program, &arguments, &variables, start.first_exec);
         let hint = if errno == Errno::E2BIG {
             ""
         } else {

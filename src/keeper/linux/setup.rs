@@ -14,6 +14,7 @@ use nix::unistd::{Gid, Pid, Uid};
 use super::calls::{self, NotifyContext};
 use super::changes::{self, Changes, Parts};
 use super::command::{self, Start};
+use super::commands::Commands;
 use super::files::FileCalls;
 use super::grant_lock::GrantLock;
 use super::groups::Groups;
@@ -25,6 +26,7 @@ use super::sockets::SocketCalls;
 use super::terminals::Terminals;
 use super::tracer::Tracer;
 use super::tree::Tree;
+use super::turns::Turns;
 use super::unread::Unread;
 use super::usage::Watched;
 use crate::base::files::Files;
@@ -110,7 +112,9 @@ fn run_command(config: KeeperConfig<'_>, channel: &Arc<Channel>) -> Result<Endin
         network.cover_name_files(&plan.view.scratch).step("give the sandbox its own name files")?;
         masks = Some(config.survey.masks.apply(&plan.view.scratch, plan.intercepts.any)?);
     }
-    let table = syscalls::table_for(&plan.intercepts);
+    let first_exec = getrandom::u64().map_err(std::io::Error::other).step("get random bytes")?;
+    let mut table = syscalls::table_for(&plan.intercepts);
+    table.extend(syscalls::executing(first_exec).into_iter().filter(|_| plan.intercepts.any));
     #[cfg(feature = "weaken")]
     let table = crate::weaken::linux::system_calls(table);
     let filter = filter::compile(&table)
@@ -163,6 +167,7 @@ fn run_command(config: KeeperConfig<'_>, channel: &Arc<Channel>) -> Result<Endin
         pty: pty.as_ref(),
         cgroup: config.cgroup,
         signal_mask,
+        first_exec,
     };
     let (command, listener) = command::start(config.invocation, commands_domain, streams, &start)?;
     // The keeper truncates and copies for the command.
@@ -194,6 +199,15 @@ fn run_command(config: KeeperConfig<'_>, channel: &Arc<Channel>) -> Result<Endin
         plan.asks,
         intercepts.reads.then(|| Unread::new(config.files)),
     );
+    let commands =
+        Arc::new(Commands::new(Arc::clone(channel), command, &config.invocation.program));
+    let turns = Turns {
+        handlers: Arc::clone(&handlers),
+        commands: Arc::clone(&commands),
+        channel: Arc::clone(channel),
+        tree: tree.clone(),
+        has_paused: Arc::default(),
+    };
     if let Some((listener, answerer)) = listener.zip(answerer) {
         let context = NotifyContext {
             listener,
@@ -202,6 +216,7 @@ fn run_command(config: KeeperConfig<'_>, channel: &Arc<Channel>) -> Result<Endin
             recent: Default::default(),
             tree: tree.clone(),
             tracer: tracer.clone(),
+            commands,
             judges_signals: plan.intercepts.signals,
         };
         let handed = answerer.send((context, Arc::clone(&handlers)));
@@ -218,6 +233,7 @@ fn run_command(config: KeeperConfig<'_>, channel: &Arc<Channel>) -> Result<Endin
             root: plan.view.root.as_deref(),
             private: mounted.as_ref().map(|mounted| mounted.memory.as_fd()),
             handlers: &handlers,
+            turns,
         },
         channel,
         command,

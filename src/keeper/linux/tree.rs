@@ -52,6 +52,13 @@ impl Tree {
         members
     }
 
+    /// `visit` gets each process before its children are listed.
+    pub fn each_from_the_top(&self, mut visit: impl FnMut(Pid)) {
+        descendants(self.keeper, |process| _ = (!self.is_ours(process)).then(|| visit(process)));
+        // A kernel may have no lists of children.
+        self.members().into_iter().for_each(visit);
+    }
+
     /// Whether a thread is the command's.
     pub fn holds(&self, thread: Pid) -> nix::Result<bool> {
         let field = |process, name| {

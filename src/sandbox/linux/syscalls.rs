@@ -245,6 +245,16 @@ fn leading_to_signals() -> Vec<(i64, Rule)> {
     table
 }
 
+/// For the record of commands. The keeper cannot answer until the command has started, so that one
+/// `execve` shows a random `pass` in two arguments that the kernel ignores.
+pub fn executing(pass: u64) -> [(i64, Rule); 2] {
+    let any_of = vec![vec![Test::Is(3, pass as u32), Test::Is(4, (pass >> 32) as u32)]];
+    [
+        (SYS_execve, Rule::When { any_of, then: Action::Allow, otherwise: Action::Notify }),
+        (SYS_execveat, Rule::Always(Action::Notify)),
+    ]
+}
+
 /// These send a socket's packets by way of another host, or put off its `connect` until after the
 /// keeper has judged it.
 const REDIRECTING_OPTIONS: [(c_int, c_int); 4] = [

@@ -1,5 +1,6 @@
 //! Loading a seccomp filter, and answering the calls that it hands over.
 
+use std::ffi::{CStr, CString};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
@@ -122,6 +123,36 @@ impl Listener {
         };
         // SAFETY: ADDFD reads a `seccomp_notif_addfd`.
         unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request) }
+    }
+}
+
+/// `execvpe` for a program's path, with the halves of `pass` as a fourth and a fifth argument. The
+/// kernel ignores those, and a filter can test them.
+pub fn execute_with_pass(
+    program: &CStr,
+    arguments: &[CString],
+    variables: &[CString],
+    pass: u64,
+) -> Errno {
+    fn pointers<'a>(words: impl Iterator<Item = &'a CStr>) -> Vec<*const libc::c_char> {
+        words.map(CStr::as_ptr).chain([std::ptr::null()]).collect()
+    }
+    let variables = pointers(variables.iter().map(CString::as_c_str));
+    let execute = |program: &CStr, words: Vec<*const libc::c_char>| {
+        let (path, low, high) = (program.as_ptr(), pass & 0xffff_ffff, pass >> 32);
+        // SAFETY: both lists end in null, and all that they point at outlives the call.
+        unsafe {
+            libc::syscall(libc::SYS_execve, path, words.as_ptr(), variables.as_ptr(), low, high)
+        };
+        Errno::last()
+    };
+    let words = || arguments.iter().map(CString::as_c_str);
+    match execute(program, pointers(words())) {
+        // A script with no first line is the shell's.
+        Errno::ENOEXEC => {
+            execute(c"/bin/sh", pointers([c"/bin/sh", program].into_iter().chain(words().skip(1))))
+        }
+        errno => errno,
     }
 }
 

@@ -82,8 +82,8 @@ impl Scene {
     }
 
     fn selection(&self) -> Selection {
-        let (flagged, paths, note) = Default::default();
-        Selection { id: self.run.clone(), live: false, flagged, paths, note }
+        let (flagged, paths, note, turn) = Default::default();
+        Selection { id: self.run.clone(), live: false, flagged, paths, note, turn }
     }
 
     fn undo(&self) {

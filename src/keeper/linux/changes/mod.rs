@@ -115,6 +115,12 @@ impl Changes {
         self.recorder.tick();
     }
 
+    /// See [`Recorder::end_turn`].
+    pub fn end_turn(&mut self, always: bool) -> std::io::Result<()> {
+        self.settle();
+        self.recorder.end_turn(always)
+    }
+
     /// The zone of a path that may be changed. For any other, records the denial.
     pub fn writable(&mut self, action: &str, path: &Path) -> nix::Result<Zone> {
         let because = |reason| Denial::new(Guarantee::Files, action, path, reason);

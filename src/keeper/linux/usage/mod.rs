@@ -31,6 +31,7 @@ pub struct Watched<'a> {
     /// Without namespaces, the folder that holds them.
     pub root: Option<&'a Path>,
     pub handlers: &'a super::handlers::Shared,
+    pub turns: super::turns::Turns,
 }
 
 impl Members for Watched<'_> {
@@ -50,6 +51,14 @@ impl Members for Watched<'_> {
         if let Ok(mut handlers) = self.handlers.lock() {
             handlers.iter_mut().for_each(|handlers| handlers.hear(call, verdict));
         }
+    }
+
+    fn start_turn(&self, turn: crate::keeper::channel::NewTurn, asker: std::os::fd::OwnedFd) {
+        self.turns.start(turn, asker);
+    }
+
+    fn was_paused(&self) -> bool {
+        self.turns.has_paused.swap(false, std::sync::atomic::Ordering::SeqCst)
     }
 
     fn are_gone(&self) -> bool {
