@@ -36,7 +36,9 @@ def draw_row(line: str, top: float) -> str:
         if text.strip():
             style = f'fill="{BACKGROUND if reverse else colour}"' + ' font-weight="bold"' * bold
             place = f'x="{left:.1f}" y="{top + 13}" textLength="{width:.1f}"'
-            parts.append(f"<text {place} {style}>{escape(text)}</text>")
+            # Browsers would collapse a run of plain spaces.
+            shown = escape(text).replace(" ", "\N{NO-BREAK SPACE}")
+            parts.append(f"<text {place} {style}>{shown}</text>")
     return "".join(parts)
 
 
@@ -56,7 +58,7 @@ def main() -> None:
         top += height + MARGIN
     size = f'viewBox="0 0 {width} {top - MARGIN}" width="{width}"'
     font = 'font-family="DejaVu Sans Mono, Menlo, Consolas, monospace" font-size="13"'
-    print(f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font} xml:space="preserve">')
+    print(f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font}>')
     print(*screens, "</svg>", sep="\n")
 
 
