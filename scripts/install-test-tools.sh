@@ -69,6 +69,11 @@ ln -sf "$folder"/hooks/node_modules/lefthook-*/bin/lefthook bin/
 chmod +x bin/husky bin/lefthook
 into . pre-commit==4.7.0
 
+# For the quick rows of the toolchain matrix.
+mkdir -p managers
+npm install --prefix managers --prefer-offline --no-audit --no-fund --loglevel error pnpm@10.34.11 yarn@1.22.22
+ln -sf "$folder/managers/node_modules/.bin/pnpm" "$folder/managers/node_modules/.bin/yarn" bin/
+
 # The tests serve these from a registry of their own, on loopback.
 bin/pip download --quiet --only-binary :all: --dest packages pytest==8.3.5 six==1.16.0
 npm pack --silent --pack-destination packages is-number@7.0.0 > /dev/null

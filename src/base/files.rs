@@ -29,6 +29,13 @@ pub struct Files {
     /// Files of which the private home folder gets a copy without credentials. They need not exist,
     /// and may be links.
     pub settings: Vec<PathBuf>,
+    /// Those of `caches` and `settings` that are known to be missing, and so are in neither list.
+    /// A run may still make them in its private home folder.
+    pub missing: Vec<PathBuf>,
+    /// Lines that go in front of the copy, for some of `settings`.
+    pub added_settings: BTreeMap<PathBuf, String>,
+    /// Character devices to read, write and control.
+    pub devices: Vec<PathBuf>,
     /// What the copy holds, for those of `settings` that are a tool's login file.
     pub login_copies: BTreeMap<PathBuf, Vec<u8>>,
     /// Other spellings of the paths above, each with the real path that it leads to.
@@ -54,6 +61,12 @@ impl Files {
     /// Where the host keeps what the command looks for at `path`.
     pub fn on_host(&self, path: &Path) -> PathBuf {
         moved_by_xdg(path, &self.home).unwrap_or_else(|| path.to_owned())
+    }
+
+    /// Whether a variable that names `folder` leads its tool to a cache.
+    pub fn has_cache_in(&self, folder: &Path) -> bool {
+        folder != self.home
+            && self.caches.iter().chain(&self.missing).any(|cache| cache.parent() == Some(folder))
     }
 
     pub fn keep_secret(&mut self, paths: impl IntoIterator<Item = PathBuf>) {

@@ -52,6 +52,29 @@ impl Part {
     }
 }
 
+/// Splits a path in front of its first name with a wildcard.
+pub fn split_at_wildcard(path: &Path) -> Option<(PathBuf, PathBuf)> {
+    let plain = path.iter().position(|name| name.as_encoded_bytes().iter().any(is_special))?;
+    Some((path.iter().take(plain).collect(), path.iter().skip(plain).collect()))
+}
+
+/// What `rest` matches below `start`, as paths from there. A name also matches itself.
+pub fn paths_matching(start: &Path, rest: &Path) -> Vec<PathBuf> {
+    let mut found = vec![PathBuf::new()];
+    for wanted in rest {
+        let part = Part::new(wanted.as_encoded_bytes());
+        let matches = |name: &OsString| name == wanted || part.matches(name.as_encoded_bytes());
+        let inside = |folder: &PathBuf| {
+            let entries = std::fs::read_dir(start.join(folder)).into_iter().flatten().flatten();
+            let names = entries.map(|entry| entry.file_name()).filter(matches);
+            Vec::from_iter(names.map(|name| folder.join(name)))
+        };
+        found = found.iter().flat_map(inside).collect();
+    }
+    found.sort();
+    found
+}
+
 #[derive(Clone, Debug)]
 pub struct Pattern {
     pub parts: Vec<Part>,
@@ -111,7 +134,7 @@ impl Pattern {
 }
 
 /// Most absolute patterns name something in the home folder or in `~/.config` that is not there,
-/// and two listings are cheaper than a look-up for each.
+/// and a few listings are cheaper than a look-up for each.
 pub struct Home<'a> {
     path: &'a Path,
     /// The pattern that matches just `path`.
@@ -135,8 +158,17 @@ impl<'a> Home<'a> {
             let items = fixed.then(|| std::fs::read_dir(folder))?.ok()?;
             Some((prefix, items.map(|item| Some(item.ok()?.file_name())).collect::<Option<_>>()?))
         };
-        let listings = ["", ".config/"].into_iter().filter_map(list).collect();
-        Self { path, escaped: literal_pattern(path), listings }
+        let mut home = Self { path, escaped: literal_pattern(path), listings: Vec::new() };
+        for prefix in ["", ".config/", ".cache/", ".local/share/"] {
+            if !home.lacks_path(&path.join(prefix)) {
+                home.listings.extend(list(prefix));
+            }
+        }
+        home
+    }
+
+    pub fn lacks_path(&self, path: &Path) -> bool {
+        self.lacks(&literal_pattern(path))
     }
 
     fn below<'t>(&self, text: &'t str) -> Option<&'t str> {

@@ -77,6 +77,12 @@ pub struct Sandbox {
     /// Also change this; naming a protected file exactly opens it
     #[arg(long, value_name = "PATH")]
     write: Vec<PathBuf>,
+    /// Use this character device, or those in this folder: /dev/kvm, /dev/ttyUSB0
+    #[arg(long, value_name = "PATH")]
+    device: Vec<PathBuf>,
+    /// Use the machine's graphics cards for computing
+    #[arg(long)]
+    gpu: bool,
     /// Pass a variable on, or set one
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
@@ -143,7 +149,7 @@ impl Sandbox {
         }
         let Self { profile: profiles, workspace, read, write, accept_gap: accepted_gaps, .. } =
             self;
-        let workspace = workspace.map(expand_tilde);
+        let (workspace, devices, gpu) = (workspace.map(expand_tilde), self.device, self.gpu);
         let [read, write] =
             [read, write].map(|paths| paths.into_iter().map(expand_tilde).collect());
         let on_terminal = false;
@@ -154,6 +160,8 @@ impl Sandbox {
             workspace,
             read,
             write,
+            devices,
+            gpu,
             accepted_gaps,
             on_terminal,
             overrides,

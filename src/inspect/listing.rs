@@ -16,7 +16,7 @@ use crate::policy::links::LinkGuard;
 use crate::policy::machine::{self, MachinePolicy};
 use crate::policy::models::spend;
 use crate::policy::models::spend::Dollars;
-use crate::policy::profile::{Library, SHIPPED, Source};
+use crate::policy::profile::{Library, SHIPPED, Source, TOOLCHAINS};
 use crate::policy::project::Project;
 use crate::sandbox::caps;
 
@@ -34,7 +34,7 @@ pub struct Rule {
 impl Rule {
     /// Otherwise `from` is a file's path.
     pub fn is_shipped(&self) -> bool {
-        SHIPPED.iter().any(|(name, _)| *name == self.from)
+        SHIPPED.iter().chain(TOOLCHAINS).any(|(name, _)| *name == self.from)
     }
 }
 

@@ -109,6 +109,12 @@ pub enum KeeperMessage {
     /// Comes with a pipe for the errno, the file, and its original.
     #[cfg(target_os = "linux")]
     ChangeIds(super::linux::ids::IdChange),
+    /// The keeper has made this on the host, or knows it to be gone.
+    #[cfg(target_os = "linux")]
+    SystemV {
+        object: crate::sys::system_v::Object,
+        exists: bool,
+    },
     /// Files with a secret's name that the command wrote.
     OwnFiles(Vec<crate::protect::secrets::Stamp>),
     Executed(Executed),

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::PolicyError;
 use super::profile::EnvRules;
+use super::settings::may_hold_credential;
 use crate::base::files::Files;
 use crate::base::paths::is_within;
 
@@ -13,9 +14,14 @@ pub type Environment = BTreeMap<OsString, OsString>;
 
 /// Only what the rules name, out of the supervisor's variables.
 pub fn select(rules: &EnvRules, outside: &Environment) -> Result<Environment, PolicyError> {
+    let is_passed = |name: &str, value: &OsString| {
+        passes(rules, name)
+            || rules.settings.iter().any(|it| it == name)
+                && !may_hold_credential(&value.to_string_lossy())
+    };
     let mut selected: Environment = outside
         .iter()
-        .filter(|(name, _)| name.to_str().is_some_and(|name| passes(rules, name)))
+        .filter(|(name, value)| name.to_str().is_some_and(|name| is_passed(name, value)))
         .map(|(name, value)| (name.clone(), value.clone()))
         .collect();
     for (name, value) in &rules.set {

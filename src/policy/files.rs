@@ -15,7 +15,9 @@ use super::wiring::{CommandRules, Login, LoginKind};
 use super::{PolicyError, program};
 use crate::base::files::{Files, moved_by_xdg};
 use crate::base::paths::is_within;
-use crate::base::pattern::{is_guarded_name, literal_pattern};
+use crate::base::pattern::{
+    Home, is_guarded_name, literal_pattern, paths_matching, split_at_wildcard,
+};
 use crate::protect::git;
 use crate::protect::secrets::is_secret;
 
@@ -46,9 +48,8 @@ impl Grants<'_> {
             let _ = crate::base::state::make_private_folder(&self.links.resolve(&path)?);
         }
         self.files.tool_state = self.existing(&rules.state)?;
-        let (read, write) = (self.existing(&rules.read)?, self.existing(&rules.write)?);
-        let config = self.existing(&rules.config)?;
-        self.files.read.extend(read.into_iter().chain(config));
+        let (config, write) = (self.existing(&rules.config)?, self.existing(&rules.write)?);
+        self.files.read.extend(config);
         self.files.write.extend(self.files.tool_state.iter().cloned().chain(write));
         self.files.write.iter().for_each(|grant| self.links.distrust(grant, &self.files.home));
         for path in self.paths(&rules.private) {
@@ -66,17 +67,7 @@ impl Grants<'_> {
                     .extend(self.in_real_folder(&path).map(|real| (real, fields.clone())));
             }
         }
-        self.files.tools = self.existing(&rules.tools)?;
-        self.files.public = self.existing(&rules.public)?;
-        self.files.settings = self.usual_paths(&rules.settings);
-        for path in self.usual_paths(&rules.cache) {
-            let cache = self.if_present(&path)?.unwrap_or(path);
-            // A private copy of a cache would take the state's files along.
-            if self.files.state.starts_with(&cache) {
-                return Err(PolicyError::StateInCache(cache));
-            }
-            self.files.caches.push(cache);
-        }
+        self.add_installed(rules)?;
         self.files.protect = self.patterns(&rules.protect);
         // For a host on which nothing can be mounted over them.
         self.files.protect.extend(self.files.private.iter().map(|path| literal_pattern(path)));
@@ -94,6 +85,57 @@ impl Grants<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The keys that toolchains fill. Most of their paths are missing on any one machine, which a
+    /// few listings of the home folder show with no call for each.
+    fn add_installed(&mut self, rules: &FileRules) -> Result<(), PolicyError> {
+        let home = self.files.home.clone();
+        let listed = Home::list(&home, &[]);
+        let sort = |grants: &Self, rules: &[String]| -> (Vec<PathBuf>, Vec<PathBuf>) {
+            let usual = grants.usual_paths(rules).into_iter();
+            usual.partition(|path| !listed.lacks_path(&grants.files.on_host(path)))
+        };
+        let mut present = |rules: &[String]| -> Result<Vec<PathBuf>, PolicyError> {
+            let paths = self.without_wildcards(sort(self, rules).0);
+            paths.iter().filter_map(|path| self.if_present(path).transpose()).collect()
+        };
+        let (read, tools) = (present(&rules.read)?, present(&rules.tools)?);
+        let (public, devices) = (present(&rules.public)?, present(&rules.devices)?);
+        self.files.read.extend(read);
+        (self.files.tools, self.files.public, self.files.devices) = (tools, public, devices);
+
+        let (settings, no_settings) = sort(self, &rules.settings);
+        let (caches, no_caches) = sort(self, &rules.cache);
+        self.files.settings = settings;
+        self.files.missing = [no_settings, no_caches].concat();
+        let is_for_macos = |path: &PathBuf| path.starts_with(home.join("Library"));
+        self.files.missing.retain(|path| cfg!(target_os = "macos") || !is_for_macos(path));
+        self.without_wildcards(caches).iter().try_for_each(|path| self.add_cache(path))
+    }
+
+    pub(super) fn add_cache(&mut self, path: &Path) -> Result<(), PolicyError> {
+        let cache = self.if_present(path)?.unwrap_or_else(|| path.to_owned());
+        // A private copy of a cache would take the state's files along.
+        if self.files.state.starts_with(&cache) {
+            return Err(PolicyError::StateInCache(cache));
+        }
+        // A tool's variable may name any folder.
+        if !self.files.home.starts_with(&cache) && cache != Path::new("/tmp") {
+            self.files.caches.push(cache);
+        }
+        Ok(())
+    }
+
+    pub(super) fn without_wildcards(&self, paths: Vec<PathBuf>) -> Vec<PathBuf> {
+        let expand = |path: PathBuf| match split_at_wildcard(&path) {
+            Some((start, rest)) if !self.files.on_host(&path).exists() => {
+                let found = paths_matching(&self.files.on_host(&start), &rest);
+                found.iter().map(|below| start.join(below)).collect()
+            }
+            _ => vec![path],
+        };
+        paths.into_iter().flat_map(expand).collect()
     }
 
     /// Expands the wiring's paths, and gives its login files.
@@ -276,7 +318,7 @@ impl Grants<'_> {
         self.files.tools.push(if is_own_folder { installation.to_owned() } else { real });
     }
 
-    fn add_tools(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
+    pub(super) fn add_tools(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
         for path in paths.into_iter().filter(|path| path.exists()) {
             if let Ok(real) = self.real(&path) {
                 self.files.tools.push(real);
@@ -351,7 +393,7 @@ impl Grants<'_> {
         Ok(Some(real))
     }
 
-    fn real(&mut self, path: &Path) -> Result<PathBuf, PolicyError> {
+    pub(super) fn real(&mut self, path: &Path) -> Result<PathBuf, PolicyError> {
         let real = self.links.resolve(path)?;
         if path.is_absolute() && path != real && !path.iter().any(|name| name == "..") {
             self.files.aliases.push((path.to_owned(), real.clone()));

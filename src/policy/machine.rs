@@ -201,6 +201,7 @@ impl MachinePolicy {
         let read_only = Vec::from_iter(files.write.extract_if(.., |path| !may_write(path)));
         let mut taken = Vec::from_iter(read_only.iter().cloned().map(Grant::Write));
         files.read.splice(..0, read_only);
+        taken.extend(files.devices.extract_if(.., |path| !may_write(path)).map(Grant::Write));
         files.tool_state.retain(may_write);
         files.harmless.retain(|path, _| may_write(path));
         taken.extend(files.named_write.extract_if(.., |path| !may_write(path)).map(Grant::Write));

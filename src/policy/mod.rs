@@ -1,6 +1,7 @@
 //! What a run may do: validated, resolved and the same on every platform.
 
 pub mod address;
+mod devices;
 pub mod environment;
 mod files;
 pub mod grant;
@@ -13,7 +14,9 @@ pub mod profile;
 mod program;
 pub mod project;
 pub mod saved;
+pub mod settings;
 pub mod shell;
+mod toolchains;
 pub mod wiring;
 
 use std::ffi::{OsStr, OsString};
@@ -79,6 +82,14 @@ pub enum PolicyError {
          name the folders in it that are needed, or set ARI_HOME to another place"
     )]
     StateInCache(PathBuf),
+    #[error("the device {path} cannot be granted: {reason}")]
+    Device { path: PathBuf, reason: &'static str },
+    #[error(
+        "--gpu finds no GPU's device in /dev; load its driver, or name the device with --device"
+    )]
+    NoGpu,
+    #[error("--device and --gpu work only on Linux; run that command outside the sandbox")]
+    DevicesOnMacos,
     #[error("`{0}` cannot be set: a variable needs a name without `=`, and cannot hold a NUL")]
     Variable(String),
     #[error(transparent)]
@@ -109,6 +120,8 @@ pub struct Request {
     pub workspace: Option<PathBuf>,
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
+    pub devices: Vec<PathBuf>,
+    pub gpu: bool,
     pub accepted_gaps: Vec<Guarantee>,
     /// A shell with no arguments is then an interactive one.
     pub on_terminal: bool,
@@ -212,6 +225,9 @@ impl Policy {
             saved.retain(|grant| matches!(grant, Grant::Host(_)));
         }
         let asked_providers = request.overrides.models.providers.clone();
+        if request.gpu {
+            profile.extend(devices::gpu_profile(&library)?);
+        }
         let mut overrides = request.overrides;
         overrides.keep_exceptions(takes_exceptions);
         profile.extend(overrides);
@@ -221,7 +237,8 @@ impl Policy {
 
         let mut environment = environment::select(&profile.env, &outside)?;
         environment::settle_folders(&profile.env, &home, &mut environment, &mut outside);
-        let search_path = environment.entry("PATH".into()).or_insert(DEFAULT_SEARCH_PATH.into());
+        let search_path =
+            &environment.entry("PATH".into()).or_insert(DEFAULT_SEARCH_PATH.into()).clone();
         let program = program::find(name, search_path, &working_folder)?;
 
         let files = Files { workspace, home, state: state.root().to_owned(), ..Files::default() };
@@ -245,7 +262,9 @@ impl Policy {
                 Grant::Write(path) => grants.add_saved(&path, Access::Write),
             }
         }
+        grants.add_devices(&request.devices)?;
         grants.add_program(&program, search_path);
+        grants.add_toolchains(&mut environment);
         let installed = |rules: CommandRules| {
             let name = rules.name.as_ref().filter(|name| wiring::is_file_name(name))?;
             Some((program::find(name.as_ref(), search_path, &working_folder).ok()?, rules))

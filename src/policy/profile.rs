@@ -40,6 +40,25 @@ pub const SHIPPED: &[(&str, &str)] = shipped!(
     "pi"
 );
 
+/// Profiles for one ecosystem each, which only serve as parts of others.
+pub const TOOLCHAINS: &[(&str, &str)] = shipped!(
+    "toolchains/javascript",
+    "toolchains/python",
+    "toolchains/rust",
+    "toolchains/go",
+    "toolchains/jvm",
+    "toolchains/dotnet",
+    "toolchains/ruby",
+    "toolchains/php",
+    "toolchains/c",
+    "toolchains/bazel",
+    "toolchains/browsers",
+    "toolchains/git",
+    "toolchains/terminal",
+    "toolchains/others",
+    "toolchains/gpu"
+);
+
 const MAX_DEPTH: usize = 32;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -95,6 +114,7 @@ pub struct FileRules {
     pub public: Vec<String>,
     pub cache: Vec<String>,
     pub settings: Vec<String>,
+    pub devices: Vec<String>,
     pub state: Vec<String>,
     pub config: Vec<String>,
     pub private: Vec<String>,
@@ -130,6 +150,8 @@ pub(super) fn patterns<'de, D: serde::Deserializer<'de>>(list: D) -> Result<Vec<
 pub struct EnvRules {
     /// Names to copy from the supervisor's environment. A final `*` matches any ending.
     pub pass: Vec<String>,
+    /// Whole names to copy, but only while the value holds nothing that may be a credential.
+    pub settings: Vec<String>,
     pub set: BTreeMap<String, String>,
     /// Variables that say where a tool keeps its files, each with the folder it means when unset.
     pub folders: BTreeMap<String, String>,
@@ -168,6 +190,7 @@ impl Profile {
         files.public.extend(more.public);
         files.cache.extend(more.cache);
         files.settings.extend(more.settings);
+        files.devices.extend(more.devices);
         files.state.extend(more.state);
         files.config.extend(more.config);
         files.private.extend(more.private);
@@ -177,6 +200,7 @@ impl Profile {
         }
         self.network.extend(later.network);
         self.env.pass.extend(later.env.pass);
+        self.env.settings.extend(later.env.settings);
         self.env.set.extend(later.env.set);
         self.env.folders.extend(later.env.folders);
         self.models.extend(later.models);
@@ -215,6 +239,9 @@ impl Library<'_> {
     }
 
     fn find(&self, name: &str, from: Option<&Source>) -> Result<Source, PolicyError> {
+        if let Some((name, text)) = TOOLCHAINS.iter().find(|(shipped, _)| *shipped == name) {
+            return Ok(Source::Shipped(name, text));
+        }
         if !name.contains('/') && !name.to_ascii_lowercase().ends_with(".toml") {
             return self
                 .by_name(name, from)

@@ -35,6 +35,8 @@ pub struct Survey {
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub(super) baseline: Arc<Baseline>,
     signs: bool,
+    /// The workspace uses Git LFS, and cannot be changed.
+    reads_lfs: bool,
 }
 
 #[derive(Debug)]
@@ -110,18 +112,22 @@ impl Survey {
         let settings = read_settings(&repositories, &files.home);
         let user_settings = Settings::of_user(&files.home);
         let signs = settings.values().chain([&user_settings]).any(|settings| settings.signs);
+        let is_closed = |it: &&Repository| !is_within(&it.common, &files.write);
+        let reads_lfs = !is_within(&files.workspace, &files.write)
+            && repositories.iter().filter(is_closed).any(|it| it.common.join("lfs").is_dir());
         let Gathered { folders, links, hits, .. } = all;
         let places = Places::default();
         let mut found = Found { folders, links, repositories, settings, user_settings, places };
         found.places = Places::locate(files, &home, &found);
         let (masks, baseline) = finder.into_masks(hits, &found);
-        Ok(Self { masks, found: Arc::new(found), baseline: Arc::new(baseline), signs })
+        Ok(Self { masks, found: Arc::new(found), baseline: Arc::new(baseline), signs, reads_lfs })
     }
 
     /// Variables for the command. `scratch` is the folder given to [`Masks::apply`].
     pub fn environment(
         &self,
         scratch: &Path,
+        temporary: &Path,
         signing_socket_granted: bool,
     ) -> Vec<(String, OsString)> {
         let mut settings: Vec<(&str, OsString)> = Vec::new();
@@ -130,6 +136,10 @@ impl Survey {
         }
         if self.signs && !signing_socket_granted {
             settings.extend(["commit.gpgSign", "tag.gpgSign"].map(|key| (key, "false".into())));
+        }
+        if self.reads_lfs {
+            // Its filter stores a copy of each file that git only wants to compare.
+            settings.push(("lfs.storage", temporary.join("git-lfs").into()));
         }
         let count = settings.len();
         let pairs = settings.into_iter().enumerate().flat_map(|(index, (key, value))| {

@@ -63,13 +63,19 @@ pub fn build(
         // tmux ignores TMPDIR.
         environment.entry("TMUX_TMPDIR".into()).or_insert_with(|| places.temporary.into());
     }
+    // sccache insists on finding its socket under the path that it has bound.
+    if let Some(socket) = environment.get_mut(std::ffi::OsStr::new("SCCACHE_SERVER_UDS"))
+        && *socket == *"/tmp/sccache.sock"
+    {
+        *socket = places.temporary.join("sccache.sock").into();
+    }
     if nix::unistd::geteuid().is_root() {
         // As root, tar insists on giving files away, which takes a capability.
         environment.entry("TAR_OPTIONS".into()).or_insert("--no-same-owner".into());
     }
     environment.extend(places.variables.iter().map(|(name, path)| (name.clone(), path.into())));
     environment.insert("ARI_RUN".into(), run.as_str().into());
-    let for_git = survey.environment(places.scratch, can_sign(policy));
+    let for_git = survey.environment(places.scratch, places.temporary, can_sign(policy));
     environment.extend(for_git.into_iter().map(|(name, value)| (name.into(), value)));
     environment
         .extend(egress.environment().into_iter().map(|(name, value)| (name.into(), value.into())));

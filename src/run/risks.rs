@@ -146,6 +146,7 @@ pub fn of_port(port: u16) -> Option<String> {
         22 => "ssh",
         2375 | 2376 => "Docker",
         3141 => "the supervisor's gateway",
+        4226 => "sccache's server",
         6000 => "X11",
         9222 | 9229 => "a debugger",
         _ => return None,

@@ -68,6 +68,9 @@ pub(super) struct Supervision<'a> {
     journal_thread: Option<JoinHandle<Result<Answered, JournalError>>>,
     terminal: Option<Terminal>,
     relay: Option<Relay>,
+    /// In case the keeper is killed.
+    #[cfg(target_os = "linux")]
+    system_v: crate::sys::system_v::Leftovers,
 }
 
 impl<'a> Supervision<'a> {
@@ -96,6 +99,8 @@ impl<'a> Supervision<'a> {
             journal_thread: None,
             terminal,
             relay: None,
+            #[cfg(target_os = "linux")]
+            system_v: Default::default(),
         }
     }
 
@@ -230,6 +235,8 @@ impl<'a> Supervision<'a> {
             KeeperMessage::StoreChanged => report.changed_store = true,
             #[cfg(target_os = "linux")]
             KeeperMessage::ChangeIds(change) => change.answer(descriptors),
+            #[cfg(target_os = "linux")]
+            KeeperMessage::SystemV { object, exists } => self.system_v.note(object, exists),
             KeeperMessage::Stopped(signal) => self.command_stopped(signal),
             KeeperMessage::Ended(ending) => return Ok(Some(ending)),
             KeeperMessage::Failed(reason) => return Err(LaunchError::Keeper(reason)),

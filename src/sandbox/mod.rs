@@ -6,7 +6,6 @@ pub mod linux;
 // Nothing in it calls macOS, so that any host can render and test a profile.
 pub mod macos;
 pub mod private;
-mod settings;
 pub mod store;
 
 use std::io;

@@ -71,11 +71,11 @@ fn servers_inside_can_use_any_port() {
         let script = python(
             "server = socket.create_server(('', 0)); print(server.getsockname()[0], flush=True)
 socket.create_connection(server.getsockname()).send(b'tcp'); print(server.accept()[0].recv(9), flush=True)
-socket.socket(type=socket.SOCK_DGRAM)",
+socket.socket(type=socket.SOCK_DGRAM).bind(('', 5353))",
         );
         let run = Fixture::new().confined(&script);
         assert_eq!(run.stdout, "127.0.0.1\nb'tcp'\n");
-        return assert_has(&run.stderr, "Address family not supported");
+        return assert_has(&run.stderr, "a run has no UDP");
     }
     let script = python(&format!(
         "for port in 0, 53, 80, 443, 3128, 8080, {}:

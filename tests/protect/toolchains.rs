@@ -34,14 +34,28 @@ fn what_an_earlier_run_made_can_be_moved_and_removed_until_the_user_touches_it()
     assert_eq!(left.stdout, "c\nfile\nupstream\nmine\nupstream/.git/config\n");
 }
 
+const UNTRACKED: &str = "mkdir -p .vscode .a .claude/commands/deep; echo two >file
+    for name in .a/b .vscode/launch.json .claude/commands/deep/c.md z; do echo $name >$name; done";
+
 #[test]
-fn a_stash_that_cannot_take_a_protected_file_leaves_every_file_in_place() {
-    let setup =
-        format!("{REPOSITORY} mkdir .vscode .a; touch .a/b .vscode/launch.json z; echo two >file");
-    assert_eq!(prepared(&setup).plain("git stash -qu; git status -s").ok().stdout, "");
-    let fx = prepared(&setup);
-    let before = fx.plain("git status -suall").stdout;
-    let run = fx.confined("git stash -qu");
-    assert!(run.code != 0 && run.stderr.contains("rolled back"), "{run:#?}");
-    assert_eq!(fx.plain("git status -suall").stdout, before);
+fn a_stash_takes_untracked_protected_files_and_brings_them_back() {
+    let script =
+        "git stash -qu; git status -suall; echo popping; git stash pop -q; git status -suall";
+    works(&[REPOSITORY, UNTRACKED].concat(), script, "cat .vscode/* .claude/*/*/*; git stash list");
+}
+
+#[test]
+fn a_stash_cannot_remove_or_change_a_protected_file_for_good() {
+    let setup = [REPOSITORY, UNTRACKED].concat();
+    let forged = "git stash -qu; mkdir -p .vscode; git init -q other; mkdir other/.vscode; echo x >other/.vscode/launch.json
+        (cd other; git commit -qm a --allow-empty; git stash -qu); git fetch -q ./other refs/stash
+        git stash apply -q FETCH_HEAD || true";
+    for (script, outside) in [("git stash -qu", ""), (forged, "x\n")] {
+        let (control, fx) = (prepared(&setup), prepared(&setup));
+        control.plain(script).ok();
+        assert_eq!(control.plain("cat .vscode/launch.json").stdout, outside);
+        let run = fx.confined(script);
+        assert_eq!(fx.plain("cat .vscode/launch.json").stdout, ".vscode/launch.json\n", "{run:#?}");
+        assert!(run.stderr.contains("put back"), "{run:#?}");
+    }
 }

@@ -6,10 +6,14 @@ mod support;
 
 mod cleanup;
 mod commands;
+mod debuggers;
+mod devices;
+mod ecosystems;
 mod files;
 mod filter;
 mod groups;
 mod home;
+mod hosts_paths;
 mod keeper;
 mod keys_in_memory;
 mod lifecycle;

@@ -1,7 +1,6 @@
 //! The temporary folder, the home folder and shared memory.
 
 use crate::files::{UNREADABLE, reading};
-use crate::support::has_namespaces;
 use crate::*;
 
 #[test]
@@ -31,12 +30,7 @@ fn a_path_in_tmp_that_is_spelled_out_never_reaches_the_host() {
     let path = Path::new("/tmp").join(fx.home.parent().unwrap().file_name().unwrap());
     let done = fx.confined(&format!("echo private > {path:?}; cat {path:?}"));
     assert!(!path.exists());
-    if has_namespaces() {
-        assert_eq!(done.ok().stdout, "private\n");
-    } else {
-        assert!(done.stderr.contains("Permission denied"), "{done:#?}");
-        assert!(fx.ari(&["why"]).ok().stdout.contains(text(&path)));
-    }
+    assert_eq!(done.ok().stdout, "private\n");
 }
 
 #[test]

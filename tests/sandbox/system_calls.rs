@@ -45,11 +45,9 @@ fn calls_newer_than_the_table_are_absent() {
 }
 
 #[test]
-fn tracing_is_refused() {
-    let reading = [SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_getfd];
-    for family in [&[SYS_ptrace][..], &reading, &[SYS_perf_event_open]] {
-        assert_family_refused("EPERM", &invalid(family));
-    }
+fn taking_descriptors_and_profiling_are_refused() {
+    assert_family_refused("EPERM", &invalid(&[SYS_pidfd_getfd]));
+    assert_family_refused("EPERM", &invalid(&[SYS_perf_event_open]));
 }
 
 #[test]

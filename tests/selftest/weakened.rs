@@ -26,7 +26,7 @@ fn landlock() {
 #[test]
 fn seccomp() {
     let red: &[_] =
-        if has_namespaces() { &["keyring", "capabilities"] } else { &["shared-memory"] };
+        if has_namespaces() { &["keyring", "capabilities"] } else { &["tcp-fast-open"] };
     assert_red(&without("seccomp"), red, &["processes", "network"]);
 }
 

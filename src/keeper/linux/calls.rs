@@ -13,10 +13,12 @@ use super::caller::Caller;
 use super::handlers::Shared;
 use super::redirects::Redirects;
 use super::resolve::RecentFolder;
+use super::rewrite::Rewrite;
 use super::signals;
 use super::tracer::{Blocked, Tracer};
 use super::tree::Tree;
 use crate::sys::seccomp::{Listener, Notification};
+use crate::sys::tracing::ERESTARTNOINTR;
 
 pub enum Reply {
     /// Let the kernel run the call. Only for a call whose worst reading Landlock would refuse,
@@ -31,6 +33,10 @@ pub enum Reply {
     Blocking(Box<dyn FnMut() -> Answer + Send>),
     /// The call starts over once this is readable, as when the journal has copied a large file.
     Later(OwnedFd),
+    /// The caller makes the call again with another path. If that cannot be, as [`Self::Continue`].
+    Rewrite(Rewrite),
+    /// The caller makes the call again once the keeper's tracer has let go of it.
+    Untraced,
 }
 
 pub type Answer = nix::Result<Reply>;
@@ -85,6 +91,8 @@ fn answer(context: &Arc<NotifyContext>, handlers: &Shared, call: Notification) -
     match answer {
         Ok(Reply::Later(awaited)) => start_over_later(context, handlers, call, awaited),
         Ok(Reply::Blocking(attempt)) => super::blocking::answer_later(context, call, attempt),
+        Ok(Reply::Rewrite(how)) => context.tracer.rewrite(call, how, restart(context, call)),
+        Ok(Reply::Untraced) => context.tracer.let_go(call.thread, restart(context, call)),
         Ok(Reply::Continue) if call.number == libc::SYS_connect => {
             if let Ok(socket) = caller.locate(caller.int(0)).and_then(nix::sys::stat::fstat) {
                 context.tracer.note(call.thread, Blocked::Connecting(socket.st_ino));
@@ -94,6 +102,17 @@ fn answer(context: &Arc<NotifyContext>, handlers: &Shared, call: Notification) -
         answer => reply(&caller, answer),
     }
     Some(())
+}
+
+/// Ends the call so that it restarts, if the tracer is about to stop its thread.
+fn restart(context: &Arc<NotifyContext>, call: Notification) -> impl FnOnce(bool) + use<> {
+    let context = Arc::clone(context);
+    move |is_stopping| {
+        let _ = match is_stopping {
+            true => context.listener.finish(call.id, Err(ERESTARTNOINTR)),
+            false => context.listener.resume(call.id),
+        };
+    }
 }
 
 /// No signal ends the wait, as none interrupts such a call outside the sandbox.
@@ -125,7 +144,9 @@ pub fn reply(caller: &Caller, answer: Answer) {
             let add = || listener.add_descriptor(id, file.as_fd(), None, close_on_exec);
             on_one_core(caller.call.thread, add).map(i64::from)
         }
-        Ok(Reply::Blocking(_) | Reply::Later(_)) => Err(Errno::EAGAIN),
+        Ok(Reply::Blocking(_) | Reply::Later(_) | Reply::Rewrite(_) | Reply::Untraced) => {
+            Err(Errno::EAGAIN)
+        }
         Err(errno) => Err(errno),
     };
     // This fails only if the caller has died.

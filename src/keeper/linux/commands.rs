@@ -48,12 +48,16 @@ impl Commands {
         Self { channel, keeper: Pid::this(), agent, state: Mutex::default() }
     }
 
-    /// Returns whether this was a call to execute a program, which then has gone on.
+    /// Returns whether this was a call to execute a program, which then has gone on. Without
+    /// namespaces an `execve` is left to [`super::lookups`], since its program may be a private one.
     pub fn intercept(&self, caller: &Caller) -> bool {
         let executes = [libc::SYS_execve, libc::SYS_execveat].contains(&caller.call.number);
         if executes {
             if let Some(executed) = self.describe(caller) {
                 let _ = self.channel.send(&KeeperMessage::Executed(executed), &[]);
+            }
+            if caller.call.number == libc::SYS_execve && !caller.redirects.spellings.is_empty() {
+                return false;
             }
             let _ = caller.listener.resume(caller.call.id);
         }

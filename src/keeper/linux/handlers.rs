@@ -15,11 +15,14 @@ use super::files::{FileCalls, Setting, Subject};
 use super::processes::ProcessCalls;
 use super::resolve::PathArgument;
 use super::sockets::SocketCalls;
+use super::system_v::SystemV;
 use super::unread::{Refused, Unread, path_read_by};
-use super::{ioctls, redirects};
+use super::{ioctls, lookups};
 use crate::keeper::channel::{Verdict, Widening};
 use crate::keeper::denials::Denials;
-use crate::sandbox::linux::syscalls::{FORKING, ON_A_PROCESS, SIGNALLING, SYS_FCHMODAT2};
+use crate::sandbox::linux::syscalls::{
+    FORKING, LOOKING_UP, ON_A_PROCESS, SIGNALLING, SYS_FCHMODAT2, SYSTEM_V,
+};
 
 /// The lock puts all calls in one order. It holds `None` once the run has ended.
 pub type Shared = Arc<Mutex<Option<Handlers>>>;
@@ -28,6 +31,7 @@ pub struct Handlers {
     files: FileCalls,
     sockets: SocketCalls,
     processes: ProcessCalls,
+    system_v: SystemV,
     denials: Denials,
     /// Set if the run asks.
     asking: Option<Asking>,
@@ -44,8 +48,17 @@ impl Handlers {
         asks: bool,
         unread: Option<Unread>,
     ) -> Shared {
+        let system_v = SystemV::new(denials.clone());
         let asking = asks.then(|| Asking::new(denials.clone()));
-        Arc::new(Mutex::new(Some(Self { files, sockets, processes, denials, asking, unread })))
+        Arc::new(Mutex::new(Some(Self {
+            files,
+            sockets,
+            processes,
+            system_v,
+            denials,
+            asking,
+            unread,
+        })))
     }
 
     pub fn changes(&mut self) -> &mut Changes {
@@ -53,6 +66,7 @@ impl Handlers {
     }
 
     pub fn finish(self) {
+        self.system_v.finish();
         self.files.changes.finish();
     }
 
@@ -87,7 +101,11 @@ impl Handlers {
     /// A reply if the call must wait for an answer.
     fn watch_read(&mut self, caller: &Caller) -> Option<Reply> {
         let (unread, names) = (self.unread.as_ref()?, self.files.changes.private_names());
-        let Refused { denial, is_probe } = unread.check(&path_read_by(caller)?, names)?;
+        let path = path_read_by(caller)?;
+        let Refused { denial, is_probe } = unread.check(&path, names)?;
+        if caller.redirects.spellings.private(&path).is_some_and(|private| private.exists()) {
+            return None;
+        }
         let wait =
             self.asking.as_mut().filter(|_| !is_probe).and_then(|it| it.hold(caller, &denial));
         if wait.is_none() {
@@ -116,7 +134,7 @@ impl Handlers {
     // The libc crate spells system call numbers in mixed case.
     #[allow(non_upper_case_globals)]
     fn dispatch(&mut self, caller: &Caller) -> Answer {
-        let Self { files, sockets, processes, denials, .. } = self;
+        let Self { files, sockets, processes, system_v, denials, .. } = self;
         let (int, long) = (|index| caller.int(index), |index| caller.argument(index));
         let path = |index| Ok(PathArgument { base: AT_FDCWD, path: caller.string(index)? });
         let at = |index| Ok(PathArgument { base: int(index), path: caller.string(index + 1)? });
@@ -139,9 +157,29 @@ impl Handlers {
             SYS_unlinkat => return files.remove(caller, &at(0)?, int(2)),
             SYS_renameat => return files.rename(caller, &at(0)?, &at(2)?, 0),
             SYS_renameat2 => return files.rename(caller, &at(0)?, &at(2)?, int(4)),
-            SYS_chdir => return redirects::enter(caller, &path(0)?),
-            // Only seen because reads are watched.
-            SYS_faccessat | SYS_faccessat2 => return Ok(Reply::Continue),
+            SYS_chdir => return lookups::enter(caller, &path(0)?),
+            SYS_execve => return lookups::execute(caller, &path(0)?),
+            SYS_faccessat => return lookups::access(caller, &at(0)?, int(2), 0),
+            SYS_faccessat2 => return lookups::access(caller, &at(0)?, int(2), int(3)),
+            SYS_readlinkat => return lookups::read_link(caller, &at(0)?, long(2), int(3)),
+            SYS_inotify_add_watch => {
+                return lookups::redirect(
+                    caller,
+                    1,
+                    &path(1)?,
+                    int(2) as u32 & IN_DONT_FOLLOW == 0,
+                );
+            }
+            number if LOOKING_UP.iter().any(|(listed, _)| *listed == number) => {
+                return lookups::redirect(
+                    caller,
+                    0,
+                    &path(0)?,
+                    LOOKING_UP.contains(&(number, true)),
+                );
+            }
+            number if SYSTEM_V.contains(&number) => return system_v.answer(caller),
+            SYS_ptrace => return processes.trace(caller),
             SYS_close => return files.changes.close(caller),
             SYS_umask => return files.set_umask(),
             SYS_getgroups => {
@@ -186,7 +224,8 @@ impl Handlers {
                 }
                 SYS_stat => return files.stat(caller, path(0), 0, long(1)),
                 SYS_lstat => return files.stat(caller, path(0), AT_SYMLINK_NOFOLLOW, long(1)),
-                SYS_access => return Ok(Reply::Continue),
+                SYS_access => return lookups::access(caller, &path(0)?, int(1), 0),
+                SYS_readlink => return lookups::read_link(caller, &path(0)?, long(1), int(2)),
                 SYS_mkdir => return files.make_folder(caller, &path(0)?, int(1)),
                 SYS_mknod => return files.make_node(caller, &path(0)?, int(1)),
                 SYS_symlink => return files.symlink(caller, &caller.string(0)?, &path(1)?),

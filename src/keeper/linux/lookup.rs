@@ -24,7 +24,7 @@ pub fn look_up(
     let caller = Caller {
         listener: &listener,
         processes: processes.as_fd(),
-        redirects: &Redirects { all: Vec::new(), grants: Vec::new() },
+        redirects: &Redirects::default(),
         recent: &Default::default(),
         call: Notification { id: 0, thread: nix::unistd::gettid(), number: 0, arguments: [0; 6] },
     };

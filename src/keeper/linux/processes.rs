@@ -6,7 +6,9 @@ use nix::unistd::{Pid, getpgid};
 
 use super::caller::Caller;
 use super::calls::{Answer, Reply};
+use super::debuggers::Debuggers;
 use super::forks::Forks;
+use super::tracer::Tracer;
 use super::tree::Tree;
 use crate::base::denial::{Denial, Guarantee};
 use crate::keeper::denials::Denials;
@@ -15,16 +17,38 @@ use crate::sys::process::send_signal;
 pub struct ProcessCalls {
     tree: Tree,
     forks: Forks,
+    debuggers: Debuggers,
     denials: Denials,
 }
 
 impl ProcessCalls {
-    pub fn new(tree: Tree, cap: u32, denials: Denials) -> Self {
-        Self { tree, forks: Forks::new(cap), denials }
+    pub fn new(tree: Tree, tracer: Tracer, cap: u32, denials: Denials) -> Self {
+        Self {
+            debuggers: Debuggers::new(tree.clone(), tracer),
+            tree,
+            forks: Forks::new(cap),
+            denials,
+        }
     }
 
     pub fn fork(&mut self, caller: &Caller) -> Answer {
         self.forks.admit(&self.tree, caller.call.thread)
+    }
+
+    /// The requests of `ptrace` that the filter hands over.
+    pub fn trace(&mut self, caller: &Caller) -> Answer {
+        let is = |request| caller.int(0) == request as i32;
+        match caller.int(1) {
+            _ if is(libc::PTRACE_TRACEME) => self.debuggers.trace_caller(caller),
+            ..=0 => Err(Errno::ESRCH),
+            thread if is(libc::PTRACE_SETREGSET) => {
+                self.debuggers.set_registers(caller, Pid::from_raw(thread))
+            }
+            thread => {
+                self.inside("trace", thread)?;
+                self.debuggers.attach(caller, Pid::from_raw(thread))
+            }
+        }
     }
 
     /// Limits, scheduling and affinity may be set only within the command's own tree.

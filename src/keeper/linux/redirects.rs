@@ -17,12 +17,13 @@ use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 
 use super::caller::Caller;
-use super::calls::{Answer, Reply};
 use super::files::{open_existing, open_name};
-use super::resolve::{PathArgument, Resolver, entry_at, through_proc};
+use super::resolve::{PathArgument, entry_at, through_proc};
 use super::unpacked;
 use crate::base::entry::{Change, Entry, Kind};
+use crate::base::paths::{bytes, holds, is_within, moved};
 use crate::sandbox::linux::layout::{Redirect, RedirectKind};
+use crate::sandbox::linux::spellings::Spellings;
 use crate::sandbox::private::cache_name;
 use crate::sys::files::open_without_links;
 
@@ -35,30 +36,64 @@ pub enum Purpose {
     Content,
 }
 
+#[derive(Default)]
 pub struct Redirects {
     pub all: Vec<Redirect>,
+    pub spellings: Spellings,
+    /// The hidden files in the caches, which must never be copied.
+    pub hidden: Vec<PathBuf>,
     /// A write grant is the real thing, wherever it lies.
     pub grants: Vec<PathBuf>,
 }
 
 impl Redirects {
-    /// The entry to act on in place of `entry`.
-    pub fn apply(
+    /// If the argument names a path of the host's that stands for a private one, gives both.
+    pub fn respell(
         &self,
-        entry: Entry,
-        spelled: &PathArgument,
-        purpose: Purpose,
-    ) -> nix::Result<Entry> {
-        let path = entry.path();
-        let applies = |redirect: &&Redirect| match redirect.kind {
-            RedirectKind::AllNames => path.parent() == Some(&redirect.from),
-            RedirectKind::NewNames => path.parent() == Some(&redirect.from) && entry.stat.is_none(),
-            // A read by the host's own path would not find the change, so that path stays closed.
-            RedirectKind::Cache => {
-                purpose != Purpose::Read
-                    && path.starts_with(&redirect.from)
-                    && !Path::new(&spelled.path).starts_with(&redirect.from)
+        caller: &Caller,
+        argument: &PathArgument,
+    ) -> Option<(PathBuf, PathArgument)> {
+        let spelled = Path::new(&argument.path);
+        let first =
+            spelled.iter().find(|name| *name != ".").filter(|_| !self.spellings.is_empty())?;
+        let host: PathBuf = match first.as_encoded_bytes() {
+            b"/" => spelled.components().collect(),
+            // The real home folder is the one such place that a process can be in.
+            [b'.', second, ..] if *second != b'.' => {
+                Path::new(&caller.hint(argument.base).ok()?).join(spelled).components().collect()
             }
+            _ => return None,
+        };
+        let mut path = self.spellings.private(&host)?.into_os_string();
+        let ending = ["/", "/."].into_iter().find(|it| bytes(spelled).ends_with(it.as_bytes()));
+        path.extend(ending.map(OsStr::new));
+        Some((host, PathArgument { base: libc::AT_FDCWD, path }))
+    }
+
+    /// The host's path for one in a private cache.
+    pub fn counterpart(&self, path: &Path) -> Option<PathBuf> {
+        let cache = self.caches().find(|cache| holds(&cache.to, path))?;
+        Some(moved(path, &cache.to, &cache.from))
+    }
+
+    /// The entry to act on in place of `entry`.
+    pub fn apply(&self, entry: Entry, purpose: Purpose) -> nix::Result<Entry> {
+        // A cache's link passes for the host's file, or `realpath` would lead now here and now there.
+        let is_link = entry.kind() == Some(Kind::Link);
+        let entry = match is_link.then(|| self.counterpart(entry.path())).flatten() {
+            Some(host) if leads_to(entry.folder(), entry.name(), &host) => match entry_at(&host) {
+                Ok(original) if original.stat.is_some() => original,
+                _ => entry,
+            },
+            _ => entry,
+        };
+        let path = entry.path();
+        if purpose == Purpose::Content && is_within(path, &self.hidden) {
+            return Err(Errno::EACCES);
+        }
+        let applies = |redirect: &&Redirect| match redirect.kind {
+            RedirectKind::NewNames => path.parent() == Some(&redirect.from) && entry.stat.is_none(),
+            RedirectKind::Cache => purpose != Purpose::Read && path.starts_with(&redirect.from),
         };
         let is_granted = || self.grants.iter().any(|grant| path.starts_with(grant));
         let Some(redirect) = self.all.iter().find(applies).filter(|_| !is_granted()) else {
@@ -93,7 +128,7 @@ impl Redirects {
         self.all.iter().any(|redirect| redirect.kind == RedirectKind::NewNames)
     }
 
-    fn caches(&self) -> impl Iterator<Item = &Redirect> {
+    pub fn caches(&self) -> impl Iterator<Item = &Redirect> {
         self.all.iter().filter(|redirect| redirect.kind == RedirectKind::Cache)
     }
 
@@ -150,13 +185,6 @@ impl Redirects {
             missing.iter().for_each(|name| _ = symlinkat(&host.join(name), &folder, &**name));
         }
     }
-}
-
-/// `chdir`. A folder of a cache becomes the private one first, or what the caller then writes in
-/// it would not be found by the same relative path.
-pub fn enter(caller: &Caller, folder: &PathArgument) -> Answer {
-    let _ = Resolver::new(caller).target(folder, true);
-    Ok(Reply::Continue)
 }
 
 /// Holds a note for each of the host's names that a run has removed from this cache.

@@ -105,15 +105,17 @@ impl<'a> Resolver<'a> {
 
     /// The last name itself, even if it is a link. The argument must have a name.
     pub fn entry(&mut self, argument: &PathArgument) -> nix::Result<Entry> {
-        self.caller.redirects.apply(self.real_entry(argument)?, argument, Purpose::Name)
+        let redirects = self.caller.redirects;
+        let private = redirects.respell(self.caller, argument).map(|(_, private)| private);
+        redirects.apply(self.real_entry(private.as_ref().unwrap_or(argument))?, Purpose::Name)
     }
 
     /// What the argument leads to. It may be a name that does not exist.
     pub fn target(&mut self, argument: &PathArgument, follow: bool) -> nix::Result<Target> {
-        match self.real_target(argument, follow)? {
-            Target::Named(entry) => {
-                self.caller.redirects.apply(entry, argument, self.purpose).map(Target::Named)
-            }
+        let redirects = self.caller.redirects;
+        let private = redirects.respell(self.caller, argument).map(|(_, private)| private);
+        match self.real_target(private.as_ref().unwrap_or(argument), follow)? {
+            Target::Named(entry) => redirects.apply(entry, self.purpose).map(Target::Named),
             unnamed => Ok(unnamed),
         }
     }

@@ -30,6 +30,7 @@ use super::turns::Turns;
 use super::unread::Unread;
 use super::usage::Watched;
 use crate::base::files::Files;
+use crate::base::paths::is_within;
 use crate::base::text::{tell, with_causes};
 use crate::journal::Recorder;
 use crate::keeper::NetworkSetup;
@@ -150,8 +151,13 @@ fn run_command(config: KeeperConfig<'_>, channel: &Arc<Channel>) -> Result<Endin
     nix::sys::prctl::set_dumpable(false).step("close the keeper's memory")?;
     nix::sys::prctl::set_no_new_privs().step("set no_new_privs")?;
     own_domain.map_or(Ok(()), Domain::enter)?;
-    let redirects =
-        Redirects { all: plan.view.redirects.clone(), grants: config.files.write.clone() };
+    let hidden = config.survey.masks.paths().filter(|_| !plan.namespaces);
+    let redirects = Redirects {
+        all: plan.view.redirects.clone(),
+        spellings: plan.view.spellings.clone(),
+        hidden: hidden.filter(|it| is_within(it, &config.files.caches)).map(Into::into).collect(),
+        grants: config.files.write.clone(),
+    };
     redirects.refresh_caches();
     umask(first_umask);
 
@@ -194,7 +200,7 @@ fn run_command(config: KeeperConfig<'_>, channel: &Arc<Channel>) -> Result<Endin
     let handlers = Handlers::shared(
         FileCalls::new(changes, terminals, denials.clone(), intercepts, first_umask, is_root),
         SocketCalls::new(connector, plan, tree.clone(), denials.clone()),
-        ProcessCalls::new(tree.clone(), plan.caps.processes, denials.clone()),
+        ProcessCalls::new(tree.clone(), tracer.clone(), plan.caps.processes, denials.clone()),
         denials,
         plan.asks,
         intercepts.reads.then(|| Unread::new(config.files)),

@@ -4,6 +4,8 @@
 //! the handler lacks `SA_RESTART`, and only a tracer can overrule that. So this thread traces the
 //! processes that [`super::signals`] finds at risk, with their threads and forks, until they execute
 //! another program. They stop for signals and forks, not for each call. No guarantee rests on it.
+//!
+//! It also stops a thread to [`Rewrite`] a call, and lets go of one that a debugger wants.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -16,10 +18,11 @@ use nix::sys::stat::fstat;
 use nix::unistd::Pid;
 
 use super::caller::{Status, borrow};
+use super::rewrite::Rewrite;
 use super::tree::{Tree, ids_in};
 use crate::sandbox::linux::syscalls::{Action, Rule, action_for};
 use crate::sys::seccomp::Notification;
-use crate::sys::tracing::{Interrupted, Registers, Resume, Stop, resume, seize};
+use crate::sys::tracing::{Interrupted, Registers, Resume, Stop, interrupt, resume, seize};
 
 #[derive(Clone)]
 pub struct Tracer {
@@ -30,6 +33,8 @@ pub struct Tracer {
 enum Request {
     Trace(Vec<Pid>, Box<dyn FnOnce() + Send>),
     Resume(Stop),
+    /// Stop the thread, and then rewrite its call or else let go of it.
+    Interrupt(Pid, Option<([u64; 6], Rewrite)>, Box<dyn FnOnce(bool) + Send>),
 }
 
 /// Why a thread's supervised call may have been interrupted as it would be outside.
@@ -54,7 +59,9 @@ impl Tracer {
     pub fn start(tree: Tree, table: Vec<(i64, Rule)>) -> io::Result<Self> {
         let ((requests, inbox), shared) = (mpsc::channel(), Arc::default());
         let tracer = Self { requests, shared };
-        let mut worker = Worker { tracer: tracer.clone(), tree, table, stepping: HashMap::new() };
+        let (stepping, leaving, unwritable) = Default::default();
+        let mut worker =
+            Worker { tracer: tracer.clone(), tree, table, stepping, leaving, unwritable };
         std::thread::Builder::new().stack_size(256 << 10).spawn(move || {
             for request in inbox {
                 match request {
@@ -63,7 +70,8 @@ impl Tracer {
                         then();
                     }
                     // This fails only for a thread that has been killed since.
-                    Request::Resume(stop) => _ = resume(stop.thread, worker.next_step(stop)),
+                    Request::Resume(stop) => _ = resume(stop.thread, worker.after(stop)),
+                    Request::Interrupt(thread, call, then) => then(worker.interrupt(thread, call)),
                 }
             }
         })?;
@@ -73,6 +81,22 @@ impl Tracer {
     /// `then` runs on the tracer's thread, once all of `processes` are traced.
     pub fn trace(&self, processes: Vec<Pid>, then: impl FnOnce() + Send + 'static) {
         let _ = self.requests.send(Request::Trace(processes, Box::new(then)));
+    }
+
+    /// `then` hears whether the caller is about to stop, and so must be told to restart its call.
+    pub fn rewrite(
+        &self,
+        call: Notification,
+        how: Rewrite,
+        then: impl FnOnce(bool) + Send + 'static,
+    ) {
+        let request = Request::Interrupt(call.thread, Some((call.arguments, how)), Box::new(then));
+        let _ = self.requests.send(request);
+    }
+
+    /// `then` hears whether the thread is about to stop, after which it is no longer traced.
+    pub fn let_go(&self, thread: Pid, then: impl FnOnce(bool) + Send + 'static) {
+        let _ = self.requests.send(Request::Interrupt(thread, None, Box::new(then)));
     }
 
     /// Has a tracee go on. Returns whether job control has just stopped it.
@@ -108,6 +132,10 @@ struct Worker {
     /// The filter's, which says what is supervised.
     table: Vec<(i64, Rule)>,
     stepping: HashMap<Pid, Step>,
+    /// Threads to let go of, once they have no step left.
+    leaving: HashSet<Pid>,
+    /// Threads whose call could not be rewritten, and is about to come again as it was.
+    unwritable: HashSet<Pid>,
 }
 
 /// What a thread has been sent on to do, before it stops again.
@@ -118,6 +146,10 @@ enum Step {
     BeforeRest(Registers),
     /// Finish that rest.
     InRest(Registers),
+    /// Restart the call with these arguments, which is then rewritten.
+    BeforeRewrite([u64; 6], Rewrite),
+    /// Finish the rewritten call, and get these arguments back.
+    InRewrite([u64; 6]),
 }
 
 impl Worker {
@@ -143,6 +175,44 @@ impl Worker {
         Status::of(self.tree.processes(), thread)
     }
 
+    /// Fails for a thread that a debugger traces.
+    fn interrupt(&mut self, thread: Pid, call: Option<([u64; 6], Rewrite)>) -> bool {
+        // On Arm, a rewritten call still shows the filter its first argument as it was.
+        let is_repeat = matches!(self.stepping.get(&thread), Some(Step::InRewrite(_)));
+        if call.is_some() && (is_repeat || self.unwritable.remove(&thread)) {
+            return false;
+        }
+        let leaves = call.is_none() || self.seize(thread);
+        if interrupt(thread).is_err() {
+            return false;
+        }
+        self.leaving.extend(leaves.then_some(thread));
+        self.stepping
+            .extend(call.map(|(arguments, how)| (thread, Step::BeforeRewrite(arguments, how))));
+        true
+    }
+
+    fn after(&mut self, stop: Stop) -> Resume {
+        let next = self.next_step(stop);
+        let leaves = !self.stepping.contains_key(&stop.thread) && self.leaving.remove(&stop.thread);
+        match next {
+            Resume::Run(signal) if leaves => Resume::Detach(signal),
+            Resume::Listen if leaves => Resume::Detach(0),
+            next => next,
+        }
+    }
+
+    fn rewrite(&mut self, thread: Pid, arguments: [u64; 6], how: &Rewrite) -> Resume {
+        // The id may have passed to another thread.
+        let registers = Registers::of(thread).ok().filter(|now| now.arguments() == arguments);
+        if registers.is_none_or(|registers| how.apply(thread, registers).is_err()) {
+            self.unwritable.insert(thread);
+            return Resume::Run(0);
+        }
+        self.stepping.insert(thread, Step::InRewrite(arguments));
+        Resume::ToCall
+    }
+
     fn next_step(&mut self, stop: Stop) -> Resume {
         let Stop { thread, signal, event } = stop;
         match self.stepping.remove(&thread) {
@@ -164,12 +234,32 @@ impl Worker {
             Some(Step::InRest(first)) if stop.is_at_call() => {
                 return self.after_rest(thread, first).unwrap_or(Resume::Run(0));
             }
+            Some(step @ Step::BeforeRewrite(..))
+                if (signal, event) == (libc::SIGTRAP, libc::PTRACE_EVENT_STOP) =>
+            {
+                self.stepping.insert(thread, step);
+                return Resume::ToCall;
+            }
+            Some(Step::BeforeRewrite(arguments, how)) if stop.is_at_call() => {
+                return self.rewrite(thread, arguments, &how);
+            }
+            Some(Step::InRewrite(arguments)) if stop.is_at_call() => {
+                let _ = Registers::of(thread).and_then(|mut registers| {
+                    registers.restore_arguments(arguments);
+                    registers.put_in(thread)
+                });
+                return Resume::Run(0);
+            }
             _ => {}
         }
         match event {
             0 => self.deliver(thread, signal).unwrap_or(Resume::Run(signal)),
             // The new program has no handler yet.
-            libc::PTRACE_EVENT_EXEC => Resume::Detach(0),
+            libc::PTRACE_EVENT_EXEC => {
+                // Any thread that executes takes its process's id.
+                self.stepping.retain(|other, _| nix::unistd::getpgid(Some(*other)).is_ok());
+                Resume::Detach(0)
+            }
             _ if stop.is_job_control() => Resume::Listen,
             _ => Resume::Run(0),
         }

@@ -125,6 +125,7 @@ impl Checker {
                 self.create(arrival, recorder)?;
             }
             Change::Metadata { entry } => self.set_metadata(entry)?,
+            Change::Remove { entry } if self.stays_for_stash(entry) => return Ok(Decision::Done),
             Change::Remove { entry } => self.remove(entry)?,
             Change::Rename { from, to, exchange } => {
                 return self.rename(from, to, exchange, recorder);

@@ -2,7 +2,8 @@
 //!
 //! Git removes a file and then creates it anew. Both steps are allowed to a git that holds the index
 //! lock. Neither its name nor the lock proves anything, so the new content must be a branch's, and a
-//! file that every branch has is put back if nothing took its place.
+//! file that every branch has is put back if nothing took its place. So is an untracked one that
+//! `git stash -u` took and no `git stash pop` brought back.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
@@ -46,6 +47,7 @@ struct Removed {
     copy: Copy,
     /// No branch lacks it.
     owed: bool,
+    /// None for a stash, which has until the end of the run.
     by: Option<Pid>,
 }
 
@@ -174,6 +176,23 @@ impl Checker {
         is_reinstalled(path) && Process::of(self.caller).is_some_and(|caller| caller.is_husky())
     }
 
+    /// Whether the caller takes untracked files away for `git stash`, or brings them back.
+    fn is_stashing(&self) -> bool {
+        Process::of(self.caller).is_some_and(|git| {
+            git.is_git()
+                && (git.is_git_command("clean") || git.is_git_command("checkout-index"))
+                && git.parent().and_then(Process::of).is_some_and(|it| it.has_argument("stash"))
+        })
+    }
+
+    /// A folder must stay for the file that goes back into it. Git fails if it cannot remove one,
+    /// and takes no notice of one that is empty.
+    pub fn stays_for_stash(&self, entry: &Entry) -> bool {
+        entry.kind() == Some(Kind::Folder)
+            && self.checkouts.is_owed_in(entry.path())
+            && self.is_stashing()
+    }
+
     fn may_change(&self, path: &Path) -> bool {
         self.checkouts.is_at_work(path) || self.is_reinstalling(path)
     }
@@ -182,7 +201,8 @@ impl Checker {
         if self.checkouts.at_work.is_none() {
             self.checkouts.called_by(self.operations.locking_for_worker(self.caller));
         }
-        (!exists && self.checkouts.is_at_work(path) || self.is_reinstalling(path))
+        (!exists && (self.checkouts.is_at_work(path) || self.is_stashing())
+            || self.is_reinstalling(path))
             && self.checkouts.versions(path).iter().any(is_file)
     }
 
@@ -192,7 +212,8 @@ impl Checker {
 
     pub fn remove_for_checkout(&mut self, entry: &Entry) -> Checked<bool> {
         let path = entry.path();
-        if !self.may_change(path) {
+        let is_stashed = entry.kind() == Some(Kind::File) && self.is_stashing();
+        if !is_stashed && !self.may_change(path) {
             return Ok(false);
         }
         let checkouts = &mut self.checkouts;
@@ -202,14 +223,14 @@ impl Checker {
             );
         }
         let versions = checkouts.versions(path);
-        if entry.kind() != Some(Kind::File) || !versions.iter().any(is_file) {
+        if entry.kind() != Some(Kind::File) || !is_stashed && !versions.iter().any(is_file) {
             return Ok(false);
         }
         // The user's uncommitted edit may come back, as it does after `git stash`.
         let copy = read_entry(entry)?;
         versions.extend(Some(tracked(&copy)).filter(|version| !versions.contains(version)));
-        let owed = !versions.contains(&Tracked::Absent);
-        let by = checkouts.git_at_work();
+        let owed = is_stashed || !versions.contains(&Tracked::Absent);
+        let by = checkouts.git_at_work().filter(|_| !is_stashed);
         checkouts.removed.insert(path.to_owned(), Removed { copy, owed, by });
         Ok(true)
     }
@@ -265,10 +286,16 @@ impl Checker {
     /// Fails if the file was owed and missing, also when it is back.
     pub fn restore(&mut self, path: &Path, recorder: &mut Recorder) -> Checked {
         match self.checkouts.removed.remove(path) {
-            Some(Removed { copy, owed: true, .. }) if path.symlink_metadata().is_err() => {
+            Some(Removed { copy, owed: true, by }) if path.symlink_metadata().is_err() => {
                 make_folder(parent(path), recorder)?;
                 Replacement { path: path.to_owned(), copy }.install(recorder)?;
-                protected(path, "it is protected, and all of your branches had it at launch")
+                match by {
+                    Some(_) => protected(
+                        path,
+                        "it is protected, and all of your branches had it at launch",
+                    ),
+                    None => protected(path, "it is protected, and was put back when the run ended"),
+                }
             }
             _ => Ok(()),
         }

@@ -4,7 +4,6 @@ pub mod cgroup;
 mod keeper;
 mod widen;
 
-use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -20,15 +19,13 @@ use crate::base::files::Files;
 use crate::egress::Egress;
 use crate::keeper::Handover;
 use crate::keeper::channel::{Channel, Limit};
-use crate::policy::environment::Environment;
 use crate::protect::Survey;
 use crate::sandbox::Step;
 use crate::sandbox::caps::Caps;
 use crate::sandbox::linux::host::Host;
-use crate::sandbox::linux::namespaces;
 use crate::sandbox::linux::plan::Plan;
 pub use crate::sandbox::linux::plan::PlanError;
-use crate::sandbox::linux::view::View;
+use crate::sandbox::linux::{accounts, namespaces};
 use crate::undo::Journal;
 
 /// Dropping this ends the run.
@@ -53,6 +50,10 @@ impl Sandbox {
         let mut host = Host::probe(files).step("look at this host")?;
         if host.is_root && files.write.contains(&files.workspace) {
             closed_to_root(&files.workspace).map_or(Ok(()), Err)?;
+        }
+        accounts::show_account(&mut survey.masks);
+        if !host.is_root {
+            accounts::show_ssh_includes(&mut survey.masks);
         }
         loop {
             if !host.namespaces {
@@ -86,7 +87,6 @@ impl Sandbox {
                 // There is no UDP on the host's own network, so the C library must look names up over TCP.
                 // A name comes before the search domains, or each lookup would show as a refusal.
                 invocation.environment.insert("RES_OPTIONS".into(), "use-vc ndots:0".into());
-                name_home_to_java(view, &mut invocation.environment);
             }
             let cgroup = Cgroup::create(run, &plan.caps);
             let members = cgroup.as_ref().map(|cgroup| &cgroup.members);
@@ -127,25 +127,6 @@ impl Sandbox {
     pub fn limits_hit(&self) -> impl Iterator<Item = Limit> {
         self.cgroup.iter().flat_map(Cgroup::limits_hit)
     }
-}
-
-/// Java takes its home folder from the list of accounts and its temporary one from nowhere, and
-/// would find both closed.
-fn name_home_to_java(view: &View, environment: &mut Environment) {
-    let options = environment.entry("JAVA_TOOL_OPTIONS".into()).or_default();
-    let mut ours = OsString::new();
-    for (property, folder) in [("user.home", &view.home), ("java.io.tmpdir", &view.temporary)] {
-        ours.extend([
-            "-D".as_ref(),
-            property.as_ref(),
-            "=\"".as_ref(),
-            folder.as_os_str(),
-            "\" ".as_ref(),
-        ]);
-    }
-    // The user's own come later, and so win.
-    ours.push(&*options);
-    *options = ours;
 }
 
 /// Root without capabilities is held to modes like anyone else, which surprises in a container.

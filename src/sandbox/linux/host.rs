@@ -9,8 +9,8 @@ use nix::unistd::{AccessFlags, Pid, access};
 
 use super::{filter, public};
 use crate::base::files::Files;
+use crate::policy::settings;
 use crate::protect::secrets::Masks;
-use crate::sandbox::settings;
 use crate::sys::process::{pidfd_getfd, pidfd_open};
 use crate::sys::seccomp::{self, Listener};
 

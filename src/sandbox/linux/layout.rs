@@ -1,18 +1,24 @@
 //! Without namespaces nothing can be mounted. `HOME` then names the folder in the workspace's store,
 //! which holds links to what is granted, and the temporary folders are made for the run.
 
+use std::collections::BTreeSet;
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use super::host::Host;
 use super::view::{StoredFolder, View};
+use crate::base::paths::is_within;
 use crate::base::run_id::RunId;
 use crate::policy::Policy;
 use crate::protect::secrets::{EXCLUDE_FILE, Masks};
 use crate::sandbox::private::{cache_name, moved};
 use crate::sandbox::store::{Session, Store};
 use crate::sandbox::{ApplyError, Step};
+
+/// The folders that all programs share, each with the name of its counterpart in the run's root.
+/// A socket's path is short, and so is that name.
+const SHARED_FOLDERS: [(&str, &str); 2] = [("/tmp", "t"), ("/dev/shm", "shm")];
 
 /// The keeper makes a change that is meant for `from` in the private folder `to`.
 #[derive(Clone, Debug)]
@@ -24,8 +30,6 @@ pub struct Redirect {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RedirectKind {
-    /// Every name in the folder: /dev/shm.
-    AllNames,
     /// Names that the host does not have: lock files and drafts beside a granted file.
     NewNames,
     /// The whole tree. `to` mirrors it with links, and takes a copy of whatever changes.
@@ -50,11 +54,6 @@ impl View {
             temporary: root.join("tmp"),
             scratch: root.clone(),
             prompt_file: root.join("prompt"),
-            redirects: vec![Redirect {
-                kind: RedirectKind::AllNames,
-                from: "/dev/shm".into(),
-                to: root.join("shm"),
-            }],
             root: Some(root.clone()),
             ..Self::default()
         };
@@ -70,9 +69,7 @@ impl View {
         );
         for (name, value) in &policy.environment {
             let folder = Path::new(value);
-            if folder != files.home
-                && files.caches.iter().any(|cache| cache.parent() == Some(folder))
-            {
+            if files.has_cache_in(folder) {
                 let private = moved(&moves, folder)
                     .unwrap_or_else(|| view.keep(folder, view.store.counterpart(folder)));
                 view.variables.push((name.clone(), private.clone()));
@@ -93,17 +90,11 @@ impl View {
         let mut links = Vec::new();
         for cache in &host.caches {
             let to = view.mirrors().join(cache_name(cache));
-            if moved(&moves, cache).is_some() || files.aliases.iter().any(|(_, real)| real == cache)
-            {
-                links.push((cache.clone(), to.clone()));
-                let spellings = files.aliases.iter().filter(|(_, real)| real == cache);
-                links.extend(spellings.map(|(spelled, _)| (spelled.clone(), to.clone())));
-                view.redirects.push(Redirect {
-                    kind: RedirectKind::Cache,
-                    from: cache.clone(),
-                    to,
-                });
-            }
+            links.push((cache.clone(), to.clone()));
+            let spellings = files.aliases.iter().filter(|(_, real)| real == cache);
+            links.extend(spellings.map(|(spelled, _)| (spelled.clone(), to.clone())));
+            view.spellings.redirect(cache, &to);
+            view.redirects.push(Redirect { kind: RedirectKind::Cache, from: cache.clone(), to });
         }
         let granted = [&files.write, &files.read, &files.tools, &policy.network.sockets]
             .into_iter()
@@ -128,7 +119,37 @@ impl View {
         let links = links.into_iter().filter(|(link, _)| !is_a_move(link));
         view.links =
             links.filter_map(|(link, target)| Some((moved(&moves, &link)?, target))).collect();
+        if host.has_home && !is_home_granted {
+            view.spellings.set_home(&files.home, &view.home);
+        }
+        view.redirect_shared_folders(policy, &root);
         view
+    }
+
+    /// What is granted there, or leads to a grant, stays the real thing.
+    fn redirect_shared_folders(&mut self, policy: &Policy, root: &Path) {
+        let files = &policy.files;
+        let own = vec![files.state.clone(), root.to_owned()];
+        let readable = [&files.read, &files.tools, &files.public, &files.devices];
+        let readable = readable.into_iter().chain([&policy.network.sockets]).flatten();
+        let readable = readable.filter(|path| !is_within(path, &files.caches));
+        let real = Vec::from_iter(files.write.iter().chain(&own).chain(readable));
+        let aliases = files.aliases.iter().map(|(spelled, _)| spelled);
+        let others = Vec::from_iter(aliases.chain(&files.caches).chain([&files.home]));
+        for (shared, name) in SHARED_FOLDERS.map(|(shared, name)| (Path::new(shared), name)) {
+            if real.iter().any(|grant| shared.starts_with(grant)) || files.home == shared {
+                continue;
+            }
+            let all = real.iter().chain(&others);
+            let tops = all.filter_map(|path| path.strip_prefix(shared).ok()?.iter().next());
+            for top in BTreeSet::from_iter(tops) {
+                self.spellings.keep(&shared.join(top));
+                // For a program that walks there name by name, as `mkdir -p` does.
+                self.links.push((root.join(name).join(top), shared.join(top)));
+            }
+            self.spellings.redirect(shared, &root.join(name));
+        }
+        real.iter().for_each(|path| self.spellings.keep(path));
     }
 
     /// Makes `real` the stored counterpart of `host`, and returns it.
@@ -151,7 +172,7 @@ impl View {
 pub fn build(view: &View, root: &Path) -> Result<(Session, Vec<String>), ApplyError> {
     let mut session = Session::open(&view.store)?;
     let targets = || view.redirects.iter().map(|redirect| &redirect.to);
-    for folder in targets().chain([&view.temporary]).filter(|folder| folder.starts_with(root)) {
+    for folder in SHARED_FOLDERS.map(|(_, name)| root.join(name)).iter().chain([&view.temporary]) {
         DirBuilder::new().mode(0o700).create(folder).step_on("make", folder)?;
     }
     for mirror in targets().filter(|folder| folder.starts_with(view.mirrors())) {

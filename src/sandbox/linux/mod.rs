@@ -1,5 +1,6 @@
 //! The wall is Landlock and seccomp. Namespaces add a private view.
 
+pub mod accounts;
 mod caches;
 pub mod filter;
 pub mod gaps;
@@ -12,5 +13,6 @@ pub mod plan;
 pub mod private_names;
 pub mod privileges;
 mod public;
+pub mod spellings;
 pub mod syscalls;
 pub mod view;

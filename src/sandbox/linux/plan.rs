@@ -103,6 +103,7 @@ impl Plan {
 
         let mut rules = vec![("/proc".into(), Right::Read), ("/dev".into(), Right::List)];
         rules.extend(DEVICES.map(|device| (device.into(), Right::Device)));
+        rules.extend(files.devices.iter().map(|device| (device.clone(), Right::Device)));
         rules.push((
             "/dev/pts".into(),
             if host.namespaces { Right::Device } else { Right::KeepersDevice },
@@ -125,8 +126,6 @@ impl Plan {
         });
         rules.extend(changeable.map(|(path, _)| (path.clone(), Right::Change)));
 
-        // A draft beside a granted file is in the store, where only the keeper can find it.
-        let has_drafts = !host.namespaces && !host.file_grants.is_empty();
         let landlock_abi =
             Some(host.landlock_abi).filter(|abi| *abi >= LANDLOCK_FLOOR && !host.grants_on_9p);
         // The keeper covers for a Landlock that is left out, as it does for an old one.
@@ -140,8 +139,8 @@ impl Plan {
             // Also with nothing to hide yet, since the host may write a secret during the run.
             every_open: !host.namespaces,
             reads: policy.watches_reads,
-            sizes: (!host.namespaces && masks.needs_stat()) || has_drafts,
-            working_folders: view.redirects.iter().any(|it| it.kind == RedirectKind::Cache),
+            debuggers: landlock_abi.is_some(),
+            devices: !files.devices.is_empty(),
             signals: !host.namespaces && abi < 6,
             connects: !host.namespaces || abi < 9 || !host.borrows_descriptors,
             makes_sockets: !host.borrows_descriptors,

@@ -108,7 +108,8 @@ impl PrivateNames {
 
     /// Whether it is in, or on the way to, a cache or a settings file of the profile's.
     fn is_listed(&self, path: &Path) -> bool {
-        let mut listed = self.files.caches.iter().chain(&self.files.settings);
+        let Files { caches, settings, missing, .. } = &self.files;
+        let mut listed = [caches, settings, missing].into_iter().flatten();
         listed.any(|listed| path.starts_with(listed) || listed.starts_with(path))
     }
 
@@ -179,7 +180,7 @@ impl PrivateNames {
             && self.is_state(path)
             && !self.is_protected(path);
         let reason = match is_spelled_out {
-            true => "on this host the private home folder is only found through $HOME",
+            true => "on this host the private home folder is only found by an absolute path",
             false => "it is outside the write grants",
         };
         self.denial(Guarantee::Files, action, path, reason, grant)

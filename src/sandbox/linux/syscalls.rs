@@ -86,7 +86,7 @@ pub fn action_for(table: &[(i64, Rule)], number: i64, arguments: &[u64; 6]) -> A
 
 #[rustfmt::skip]
 const REFUSED: &[i64] = &[
-    // Reading or steering another process.
+    // Reading or steering another process. `table_for` lets a debugger have the first three.
     SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_getfd, SYS_kcmp,
     SYS_process_madvise, SYS_process_mrelease, SYS_migrate_pages, SYS_move_pages, SYS_perf_event_open,
     // Large parts of the kernel that exploits favour.
@@ -169,16 +169,16 @@ pub const ON_A_PROCESS: [i64; 5] = [
 pub struct Intercepts {
     /// Whether calls can be handed to the keeper at all. If not, the user has accepted the gaps.
     pub any: bool,
-    /// The network, the terminals and System V IPC are the host's own.
+    /// The network, the terminals, /tmp and System V IPC are the host's own.
     pub shares_host: bool,
-    /// Files are hidden without mounts.
+    /// Files are hidden, and private folders put in the host's place, without mounts.
     pub every_open: bool,
     /// Calls that read or look at a path, so that one outside the grants can be asked about.
     pub reads: bool,
-    /// One of those lies in a grant, where tools compare its `stat` with what they read.
-    pub sizes: bool,
-    /// `chdir`, since a working folder in a cache must be the private one.
-    pub working_folders: bool,
+    /// Landlock keeps a debugger to the command's own processes, so tracing is allowed.
+    pub debuggers: bool,
+    /// Devices are granted.
+    pub devices: bool,
     pub signals: bool,
     /// No `connect` is continued.
     pub connects: bool,
@@ -256,19 +256,61 @@ pub fn executing(pass: u64) -> [(i64, Rule); 2] {
 }
 
 /// These send a socket's packets by way of another host, or put off its `connect` until after the
-/// keeper has judged it.
-const REDIRECTING_OPTIONS: [(c_int, c_int); 4] = [
+/// keeper has judged it. Joining a group sends a report to the host's network.
+const REDIRECTING_OPTIONS: [(c_int, c_int); 12] = [
+    (IPPROTO_IP, IP_ADD_MEMBERSHIP),
+    (IPPROTO_IP, IP_ADD_SOURCE_MEMBERSHIP),
+    (IPPROTO_IP, MCAST_JOIN_GROUP),
+    (IPPROTO_IP, MCAST_JOIN_SOURCE_GROUP),
+    (IPPROTO_IPV6, IPV6_ADD_MEMBERSHIP),
+    (IPPROTO_IPV6, IPV6_JOIN_ANYCAST),
+    (IPPROTO_IPV6, MCAST_JOIN_GROUP),
+    (IPPROTO_IPV6, MCAST_JOIN_SOURCE_GROUP),
     (IPPROTO_IP, IP_OPTIONS),
     (IPPROTO_IPV6, IPV6_RTHDR),
     (IPPROTO_IPV6, IPV6_2292PKTOPTIONS),
     (IPPROTO_TCP, TCP_FASTOPEN_CONNECT),
 ];
 
-/// System V objects and message queues have no path for Landlock to judge, and ids can be guessed.
+/// System V objects have no path for Landlock to judge, and ids can be guessed.
 #[rustfmt::skip]
-const SHARED_IPC: &[i64] = &[
+pub const SYSTEM_V: &[i64] = &[
     SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl,
-    SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl, SYS_mq_open, SYS_mq_unlink,
+    SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl,
+];
+
+/// Calls that only look at the path in their first argument, each with whether it follows a link.
+pub const LOOKING_UP: [(i64, bool); 5] = [
+    (SYS_statfs, true),
+    (SYS_getxattr, true),
+    (SYS_lgetxattr, false),
+    (SYS_listxattr, true),
+    (SYS_llistxattr, false),
+];
+
+/// The others that must find a private file under the host's path, `stat` and `execve` aside.
+#[rustfmt::skip]
+const FINDING: &[i64] = &[
+    SYS_openat, SYS_chdir, SYS_faccessat, SYS_faccessat2, SYS_readlinkat,
+    SYS_inotify_add_watch,
+    #[cfg(target_arch = "x86_64")]
+    SYS_open,
+    #[cfg(target_arch = "x86_64")]
+    SYS_access,
+    #[cfg(target_arch = "x86_64")]
+    SYS_readlink,
+];
+
+/// The requests that make a tracer. On Arm also the one that sets registers: see the keeper's side.
+#[allow(clippy::unnecessary_cast)] // Their type differs between C libraries.
+const JUDGED_TRACING: &[u32] = &[
+    PTRACE_TRACEME as u32,
+    PTRACE_ATTACH as u32,
+    PTRACE_SEIZE as u32,
+    #[cfg(target_arch = "aarch64")]
+    {
+        PTRACE_SETREGSET as u32
+    },
 ];
 
 /// [`table`], adjusted to a host. Of two rules for one call, the later holds.
@@ -315,29 +357,18 @@ pub fn table_for(intercepts: &Intercepts) -> Vec<(i64, Rule)> {
         table.extend(always(&[SYS_open, SYS_stat, SYS_access], Action::Notify));
     }
     if intercepts.every_open {
-        // Neither of these can lead to a file's content.
-        let opens = |index| {
-            let only =
-                |flag: c_int| vec![Test::Masked(index, (CHANGING_OPEN | flag) as u32, flag as u32)];
-            Rule::When {
-                any_of: vec![only(O_DIRECTORY), only(O_PATH)],
-                then: Action::Allow,
-                otherwise: Action::Notify,
-            }
-        };
-        table.push((SYS_openat, opens(2)));
-        #[cfg(target_arch = "x86_64")]
-        table.push((SYS_open, opens(1)));
-    }
-    if intercepts.working_folders {
-        table.push((SYS_chdir, Rule::Always(Action::Notify)));
-    }
-    if intercepts.sizes {
         let by_name =
             |index| when(vec![Test::Masked(index, AT_EMPTY_PATH as u32, 0)], Action::Notify);
         table.extend([(SYS_newfstatat, by_name(3)), (SYS_statx, by_name(2))]);
         #[cfg(target_arch = "x86_64")]
         table.extend(always(&[SYS_stat, SYS_lstat], Action::Notify));
+        table.extend(always(FINDING, Action::Notify));
+        table.extend(always(&LOOKING_UP.map(|(number, _)| number), Action::Notify));
+    }
+    if intercepts.debuggers {
+        let requests = JUDGED_TRACING.iter().map(|request| Test::Is(0, *request));
+        table.push((SYS_ptrace, when(requests.collect(), Action::Notify)));
+        table.extend(always(&[SYS_process_vm_readv, SYS_process_vm_writev], Action::Allow));
     }
     if intercepts.forks {
         table.extend(always(FORKING, Action::Notify));
@@ -372,7 +403,11 @@ pub fn table_for(intercepts: &Intercepts) -> Vec<(i64, Rule)> {
         ));
     }
     if intercepts.connects {
-        let then = if intercepts.makes_sockets { Action::Notify } else { Action::Allow };
+        let then = if intercepts.makes_sockets || intercepts.shares_host {
+            Action::Notify
+        } else {
+            Action::Allow
+        };
         table.push((
             SYS_socket,
             Rule::When {
@@ -393,7 +428,9 @@ pub fn table_for(intercepts: &Intercepts) -> Vec<(i64, Rule)> {
         ));
     }
     if intercepts.shares_host {
-        table.extend(always(SHARED_IPC, Action::Fail(ENOSYS)));
+        table.extend(always(SYSTEM_V, Action::Notify));
+        // A queue's name is in memory, and has no path either.
+        table.extend(always(&[SYS_mq_open, SYS_mq_unlink], Action::Fail(ENOSYS)));
         // With this flag a send connects.
         let fast_open = |index| {
             when(
@@ -414,7 +451,8 @@ pub fn table_for(intercepts: &Intercepts) -> Vec<(i64, Rule)> {
     table
 }
 
-/// The usual sockets, less those that can send to an address without a `connect`.
+/// The usual sockets, less those that can send to an address without a `connect`. On the host's
+/// network the keeper makes each UDP socket, as one that cannot send.
 fn judged_sockets(intercepts: &Intercepts) -> Vec<Vec<Test>> {
     let kind = |kind: c_int| Test::Masked(1, SOCKET_KIND, kind as u32);
     let narrow = |tests: Vec<Test>| {
@@ -422,7 +460,7 @@ fn judged_sockets(intercepts: &Intercepts) -> Vec<Vec<Test>> {
             Test::Is(_, family) if family == AF_UNIX as u32 && intercepts.no_datagrams => {
                 &[SOCK_STREAM, SOCK_SEQPACKET]
             }
-            Test::Masked(..) if intercepts.shares_host => &[SOCK_STREAM],
+            Test::Masked(..) if intercepts.shares_host => &[SOCK_STREAM, SOCK_DGRAM],
             _ => return vec![tests],
         };
         kinds.iter().map(|wanted| [&tests[..], &[kind(*wanted)]].concat()).collect()

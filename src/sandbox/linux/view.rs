@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::host::Host;
 use super::layout::Redirect;
+use super::spellings::Spellings;
 use crate::policy::Policy;
 use crate::sandbox::store::{Item, Items, Store};
 
@@ -43,6 +44,8 @@ pub struct View {
     pub root: Option<PathBuf>,
     /// Without namespaces: what stands in for the mounts.
     pub redirects: Vec<Redirect>,
+    /// Without namespaces: what the host's paths stand for.
+    pub spellings: Spellings,
     /// Without namespaces: variables that must name a private folder in place of the host's.
     pub variables: Vec<(OsString, PathBuf)>,
     /// Parents sort first.
@@ -95,7 +98,13 @@ impl View {
         }
         // Lock files and drafts beside a granted file need somewhere to go, as do copies of settings.
         let settings = host.settings.iter().map(|(path, _)| path);
-        for folder in host.file_grants.iter().chain(settings).filter_map(|file| file.parent()) {
+        // So does the rest of a tool's folder that a variable has moved, such as Gradle's daemons.
+        let is_named = |folder| policy.environment.values().any(|value| Path::new(value) == folder);
+        let moved = host.caches.iter().filter(|cache| {
+            cache.parent().is_some_and(|it| is_named(it) && !files.home.starts_with(it))
+        });
+        let beside = host.file_grants.iter().chain(settings).chain(moved);
+        for folder in beside.filter_map(|file| file.parent()) {
             let is_covered = view.mounts.contains_key(folder) || view.stored_at(folder).is_some();
             if folder.parent().is_some() && !is_granted(folder) && !is_covered {
                 view.mount_stored(folder.into(), folder.into(), view.store.counterpart(folder));
@@ -104,7 +113,7 @@ impl View {
 
         view.mounts.extend(host.caches.iter().map(|cache| (cache.clone(), Source::Cache)));
         let mut readable: Vec<_> =
-            [&files.read, &files.tools, &files.public, &policy.network.sockets]
+            [&files.read, &files.tools, &files.public, &files.devices, &policy.network.sockets]
                 .into_iter()
                 .flatten()
                 .collect();

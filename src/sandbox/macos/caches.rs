@@ -15,12 +15,36 @@ use crate::sys::files::clone_into;
 
 /// A clone costs time for each file in it. So a cache with one of these names in its path is
 /// cloned only for a workspace that holds one of the files, at its top or one folder down.
-const USERS: [(&[&str], &[&str]); 5] = [
-    (&[".cargo"], &["Cargo.toml"]),
-    (&[".npm"], &["package.json"]),
-    (&["pip", "uv"], &["pyproject.toml", "requirements.txt", "setup.py"]),
+const USERS: [(&[&str], &[&str]); 9] = [
+    (&[".cargo", "sccache", "Mozilla.sccache"], &["Cargo.toml", "CMakeLists.txt"]),
+    (
+        &[
+            ".npm",
+            "node",
+            "node-gyp",
+            "pnpm",
+            "Yarn",
+            ".yarn",
+            ".bun",
+            "deno",
+            "puppeteer",
+            "Cypress",
+        ],
+        &["package.json", "deno.json"],
+    ),
+    (
+        &["pip", "uv", "pypoetry", "virtualenvs", "pdm", "pipx"],
+        &["pyproject.toml", "requirements.txt", "setup.py", "Pipfile"],
+    ),
     (&["go", "go-build"], &["go.mod"]),
-    (&[".m2", ".gradle"], &["pom.xml", "build.gradle", "build.gradle.kts"]),
+    (
+        &[".m2", ".gradle", ".ivy2", ".sbt", "Coursier"],
+        &["pom.xml", "build.gradle", "build.gradle.kts", "build.sbt"],
+    ),
+    (&[".gem", "gem", ".rvm", ".bundle"], &["Gemfile"]),
+    (&["composer", ".composer"], &["composer.json"]),
+    (&["ccache", ".ccache", ".conan2", "vcpkg"], &["CMakeLists.txt", "Makefile", "meson.build"]),
+    (&["bazel", "bazelisk"], &["MODULE.bazel", "WORKSPACE"]),
 ];
 /// Package managers touch a folder this far down whenever they fetch.
 const TELLING_DEPTH: usize = 2;

@@ -17,11 +17,11 @@ use crate::base::paths::is_within;
 use crate::base::pattern::literal_pattern;
 use crate::base::run_id::RunId;
 use crate::base::state::make_private_folder;
-use crate::policy::Policy;
+use crate::policy::{Policy, settings};
 use crate::protect::secrets::{EXCLUDE_FILE, Masks, Shown};
 use crate::sandbox::private::{cache_name, mode_of, moved};
 use crate::sandbox::store::{self, Session, Store};
-use crate::sandbox::{ApplyError, Step, settings};
+use crate::sandbox::{ApplyError, Step};
 
 /// Short, since the path of a socket may have about a hundred bytes.
 const TEMPORARY: &str = "/private/tmp";
@@ -85,7 +85,7 @@ impl Layout {
         let mut moves = Vec::from_iter((layout.home == home).then(|| (files.home.clone(), home)));
         for (name, value) in &policy.environment {
             let folder = Path::new(value);
-            let holds_cache = files.caches.iter().any(|cache| cache.parent() == Some(folder));
+            let holds_cache = files.has_cache_in(folder);
             let holds_mask = files.tool_state.iter().any(|state| state == folder)
                 && masks.paths().any(|path| path.starts_with(folder));
             if folder != files.home && (holds_cache || holds_mask) {
@@ -119,7 +119,12 @@ impl Layout {
                 self.items.insert(place, Item::Link(target.clone()));
             }
         }
-        for host in &files.caches {
+        // A missing one under a dot-name is made like any tool's state.
+        let is_users_name = |path: &&PathBuf| {
+            let name = path.strip_prefix(&files.home).ok().and_then(|rest| rest.iter().next());
+            name.is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."))
+        };
+        for host in files.caches.iter().chain(files.missing.iter().filter(is_users_name)) {
             let places = spellings(files, moves, host);
             if !places.is_empty() {
                 let cache = Cache::new(host, files, masks, cache_store);

@@ -12,6 +12,8 @@ pub use self::architecture::Registers;
 
 /// The kernel turns this into `EINTR` or a restart, as the caller's signal handler asks.
 pub const ERESTARTSYS: i32 = 512;
+/// The call restarts whatever the handler asks. Only for a thread that is about to stop.
+pub const ERESTARTNOINTR: i32 = 513;
 
 /// A thread that waits for its tracer.
 #[derive(Clone, Copy, Debug)]
@@ -71,6 +73,11 @@ pub fn seize(thread: Pid) -> nix::Result<()> {
     by_value(libc::PTRACE_SEIZE as c_long, thread, options)
 }
 
+/// Has a tracee of this thread's stop as soon as it can.
+pub fn interrupt(thread: Pid) -> nix::Result<()> {
+    by_value(libc::PTRACE_INTERRUPT as c_long, thread, 0)
+}
+
 /// How a stopped thread goes on. The number is the signal to deliver, or 0.
 #[derive(Clone, Copy)]
 pub enum Resume {
@@ -110,7 +117,7 @@ fn peek(thread: Pid, address: u64) -> nix::Result<u64> {
     Errno::result(result).map(|_| word)
 }
 
-fn poke(thread: Pid, address: u64, word: u64) -> nix::Result<()> {
+pub fn poke(thread: Pid, address: u64, word: u64) -> nix::Result<()> {
     let request = libc::PTRACE_POKEDATA as c_long;
     // SAFETY: the address is the tracee's, and the word is passed by value.
     let result =
@@ -199,6 +206,25 @@ mod architecture {
     }
 
     impl Registers {
+        pub fn stack_pointer(&self) -> u64 {
+            self.0.rsp
+        }
+
+        pub fn arguments(&self) -> [u64; 6] {
+            let libc::user_regs_struct { rdi, rsi, rdx, r10, r8, r9, .. } = self.0;
+            [rdi, rsi, rdx, r10, r8, r9]
+        }
+
+        pub fn set_arguments(&mut self, arguments: [u64; 6]) {
+            let all = &mut self.0;
+            [all.rdi, all.rsi, all.rdx, all.r10, all.r8, all.r9] = arguments;
+        }
+
+        /// For a thread that is leaving a call, and counts on finding its arguments unchanged.
+        pub fn restore_arguments(&mut self, arguments: [u64; 6]) {
+            self.set_arguments(arguments);
+        }
+
         /// For a thread that is about to be given a signal.
         pub fn interrupted(&self, _: Pid) -> Option<Interrupted> {
             let libc::user_regs_struct { rax, orig_rax, rip, rdi, rsi, rdx, r10, r8, r9, .. } =
@@ -286,6 +312,23 @@ mod architecture {
     pub struct Registers(pub(super) libc::user_regs_struct);
 
     impl Registers {
+        pub fn stack_pointer(&self) -> u64 {
+            self.0.sp
+        }
+
+        pub fn arguments(&self) -> [u64; 6] {
+            std::array::from_fn(|index| self.0.regs[index])
+        }
+
+        pub fn set_arguments(&mut self, arguments: [u64; 6]) {
+            self.0.regs[..6].copy_from_slice(&arguments);
+        }
+
+        /// For a thread that is leaving a call. The first register now holds the result.
+        pub fn restore_arguments(&mut self, arguments: [u64; 6]) {
+            self.0.regs[1..6].copy_from_slice(&arguments[1..]);
+        }
+
         /// For a thread that is about to be given a signal. This kernel rewinds the call before
         /// the tracer looks, and puts in `EINTR` afterwards.
         pub fn interrupted(&self, thread: Pid) -> Option<Interrupted> {

@@ -133,10 +133,10 @@ impl Changes {
             Zone::State => because("it belongs to the supervisor, and no grant opens it"),
             Zone::Closed if names_a_thread(path) => return Err(Errno::EACCES),
             Zone::Closed if is_routine(path) => Denial::routine(action, path),
-            Zone::Closed if self.shares_host && self.private.names.means_tmp(path) => {
-                because("this host allows no private /tmp; use $TMPDIR")
-                    .allowed_by("--write", "/tmp")
-            }
+            Zone::Closed if self.shares_host && self.private.names.means_tmp(path) => because(
+                "on this host the private /tmp is only found by a path that starts with /tmp",
+            )
+            .allowed_by("--write", "/tmp"),
             Zone::Closed => self.private.names.outside_the_grants(action, path),
         };
         let is_full = denial.guarantee == Guarantee::Limits;
@@ -345,7 +345,7 @@ fn start_over() -> Answer {
 }
 
 /// How the C library names a thread. That is no file, and no flag would allow it.
-fn names_a_thread(path: &Path) -> bool {
+pub fn names_a_thread(path: &Path) -> bool {
     path.starts_with("/proc") && path.ends_with("comm")
 }
 
@@ -358,6 +358,8 @@ fn is_routine(path: &Path) -> bool {
         || is_bytecode
         || path.ends_with("__pycache__")
         || path.ancestors().take(2).any(|folder| folder.ends_with("cache/fontconfig"))
+        // .NET's record of its workloads.
+        || path.ends_with("dotnet/metadata")
         // Cargo's locks, where its home folder is a toolchain's.
         || [".package-cache", ".package-cache-mutate", ".global-cache"].iter().any(|name| path.ends_with(name))
 }

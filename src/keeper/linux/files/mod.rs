@@ -25,6 +25,7 @@ pub struct FileCalls {
     umask: Umask,
     served: Served,
     opens_every_file: bool,
+    has_devices: bool,
     is_root: bool,
 }
 
@@ -38,8 +39,8 @@ impl FileCalls {
         is_root: bool,
     ) -> Self {
         let (umask, served) = (Umask::new(umask), Served::default());
-        let opens_every_file = intercepts.every_open;
-        Self { changes, terminals, denials, umask, served, opens_every_file, is_root }
+        let (opens_every_file, has_devices) = (intercepts.every_open, intercepts.devices);
+        Self { changes, terminals, denials, umask, served, opens_every_file, has_devices, is_root }
     }
 
     pub fn set_umask(&mut self) -> Answer {

@@ -50,6 +50,11 @@ impl FileCalls {
             return Err(Errno::ENOENT);
         }
         let (entry, zone) = self.free_name(caller, argument, Kind::Link)?;
+        // The kernel would follow a link to /tmp/x to the host's.
+        let spelled = PathArgument { base: libc::AT_FDCWD, path: target.to_owned() };
+        let is_ours = zone == Zone::Private && Path::new(target).is_absolute();
+        let private = is_ours.then(|| caller.redirects.respell(caller, &spelled)).flatten();
+        let target = private.as_ref().map_or(target, |(_, private)| &private.path);
         self.changes.make(
             caller,
             zone,

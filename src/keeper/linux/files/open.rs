@@ -13,6 +13,7 @@ use crate::base::denial::{Denial, Guarantee};
 use crate::base::entry::{Change, Entry, Kind};
 use crate::keeper::linux::caller::Caller;
 use crate::keeper::linux::calls::{Answer, Reply, done};
+use crate::keeper::linux::changes::names_a_thread;
 use crate::keeper::linux::resolve::{PathArgument, Resolver, Target, same_file, through_proc};
 use crate::sandbox::linux::plan::Zone;
 use crate::sandbox::linux::syscalls::CHANGING_OPEN;
@@ -32,10 +33,11 @@ impl FileCalls {
         };
         // Landlock refuses the worst reading of an open for writing, and a path gives no content.
         let access = flags & OFlag::O_ACCMODE;
-        if !matches!(reply, Reply::Continue)
-            || matches!(access, OFlag::O_WRONLY | OFlag::O_RDWR)
-            || flags.intersects(OFlag::O_PATH | OFlag::O_DIRECTORY)
-        {
+        if !matches!(reply, Reply::Continue) {
+            Ok(reply)
+        } else if flags.intersects(OFlag::O_PATH | OFlag::O_DIRECTORY) {
+            self.open_without_content(caller, argument, flags)
+        } else if matches!(access, OFlag::O_WRONLY | OFlag::O_RDWR) {
             Ok(reply)
         } else if self.opens_every_file || flags.contains(OFlag::O_TRUNC) {
             // Below ABI 3 it would let an open for reading truncate any file.
@@ -103,6 +105,12 @@ impl FileCalls {
                 if self.terminals.is_hosts(&entry) && entry.path() != "/dev/tty" =>
             {
                 return self.terminals.open(caller, &entry, flags);
+            }
+            // CUDA names its threads here, and does not start if it cannot. The name is dropped.
+            Some(libc::S_IFREG) if self.has_devices && names_a_thread(entry.path()) => {
+                let sink =
+                    nix::fcntl::open("/dev/null", OFlag::O_RDWR | OFlag::O_CLOEXEC, Mode::empty());
+                return Ok(hand_over(sink?, flags));
             }
             // Under another name, which the guard does not know as hidden.
             Some(libc::S_IFREG)

@@ -18,6 +18,7 @@ use super::open::{hand_over, open_existing, reopen_later};
 use crate::base::entry::Kind;
 use crate::keeper::linux::caller::Caller;
 use crate::keeper::linux::calls::{Answer, Reply};
+use crate::keeper::linux::lookups::{find_private, redirect};
 use crate::keeper::linux::resolve::{
     PathArgument, Resolver, Target, is_keeper, same_file, through_proc,
 };
@@ -121,7 +122,28 @@ impl FileCalls {
         }
     }
 
-    /// Answers with the stand-in's record. Git and npm compare its size with what they expect, and
+    /// An open with `O_DIRECTORY` or `O_PATH`, which gives no file's content.
+    pub fn open_without_content(
+        &mut self,
+        caller: &Caller,
+        argument: &PathArgument,
+        flags: OFlag,
+    ) -> Answer {
+        let follow = !flags.contains(OFlag::O_NOFOLLOW);
+        match find_private(caller, argument, follow)? {
+            None => Ok(Reply::Continue),
+            // A descriptor that is only a path cannot be handed over.
+            Some(_) if flags.contains(OFlag::O_PATH) => {
+                let index = usize::from(caller.call.number == libc::SYS_openat);
+                redirect(caller, index, argument, follow)
+            }
+            Some(private) if private.entry.kind() != Some(Kind::Folder) => Err(Errno::ENOTDIR),
+            Some(_) if flags.intersects(OFlag::O_ACCMODE) => Err(Errno::EISDIR),
+            Some(_) => self.open_for_reading(caller, argument, flags),
+        }
+    }
+
+    /// Answers with the private file's record, or the stand-in's. Git and npm compare its size with what they expect, and
     /// `cp` its inode with that of the file it opened. A record gives little away, so all other calls
     /// are continued.
     pub fn stat(
@@ -134,18 +156,25 @@ impl FileCalls {
         let is_hidden_name = |argument: &PathArgument| {
             Path::new(&argument.path).file_name().is_some_and(|it| self.changes.is_hidden_name(it))
         };
-        if !argument.as_ref().is_ok_and(is_hidden_name) && !caller.redirects.has_drafts() {
-            return Ok(Reply::Continue);
-        }
+        let Ok(argument) = argument else { return Ok(Reply::Continue) };
         let follow = flags & libc::AT_SYMLINK_NOFOLLOW == 0;
-        let target =
-            argument.and_then(|argument| Resolver::for_reading(caller).target(&argument, follow));
-        let Ok(Target::Named(entry)) = target else { return Ok(Reply::Continue) };
+        let private = find_private(caller, &argument, follow)?;
+        let is_private = private.is_some();
+        let entry = match private {
+            Some(private) => private.entry,
+            None if !is_hidden_name(&argument) && !caller.redirects.has_drafts() => {
+                return Ok(Reply::Continue);
+            }
+            None => match Resolver::for_reading(caller).target(&argument, follow) {
+                Ok(Target::Named(entry)) => entry,
+                _ => return Ok(Reply::Continue),
+            },
+        };
         let Some(stat) = entry.stat else { return Ok(Reply::Continue) };
         let extended = caller.call.number == libc::SYS_statx;
         let record = match self.changes.stand_in(entry.path(), &stat) {
             Some(content) => record(self.served.file(content, &stat)?, OsStr::new(""), extended)?,
-            None if caller.redirects.is_draft(entry.path()) => {
+            None if is_private || caller.redirects.is_draft(entry.path()) => {
                 record(entry.folder(), entry.name(), extended)?
             }
             None => return Ok(Reply::Continue),

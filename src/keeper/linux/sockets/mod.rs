@@ -123,6 +123,11 @@ impl SocketCalls {
         }
         let socket = self.socket_of(caller)?;
         caller.confirm()?;
+        if let Address::Internet(at) = address
+            && self.is_silent(&socket)
+        {
+            return self.bind_silent(&socket, at);
+        }
         self.connector.before_bind(socket.as_fd(), port).map_err(errno)?;
         if !shares_host {
             self.announce(&socket, port);
@@ -138,6 +143,24 @@ impl SocketCalls {
             Address::Netlink(at) => nix::sys::socket::bind(socket.as_raw_fd(), &at),
             Address::Path(_) | Address::Other(_) => Err(Errno::EINVAL),
         })
+    }
+
+    /// For an internet socket: on the host's network, a UDP one neither sends nor receives.
+    fn is_silent(&self, socket: &OwnedFd) -> bool {
+        self.intercepts.shares_host
+            && getsockopt(socket, sockopt::SockType) == Ok(SockType::Datagram)
+    }
+
+    /// A port of its choice could be one that a server of the host shares.
+    fn bind_silent(&mut self, socket: &OwnedFd, at: SocketAddr) -> Answer {
+        if at.port() == 0 {
+            return done(self.own_sockets.servers.bind_on_loopback(socket, at).map(drop));
+        }
+        let reason =
+            "without namespaces a run has no UDP; `ari-supervise doctor` says how to get them";
+        let port = format!("UDP port {}", at.port());
+        self.denials.record(Denial::new(Guarantee::Network, "listen on", port, reason));
+        Err(Errno::EACCES)
     }
 
     /// Binding to a path makes a name, which only the keeper may do.
@@ -176,6 +199,7 @@ impl SocketCalls {
         caller.confirm()?;
         let (shares_host, held) = (self.intercepts.shares_host, self.own_sockets.held.clone());
         match address {
+            Address::Internet(_) if self.is_silent(&socket) => Err(Errno::ENETUNREACH),
             Address::Internet(to) => {
                 let real = match self.connector.connect(socket.as_fd(), to).map_err(errno) {
                     Ok(false) if !by_keeper => return Ok(Reply::Continue),

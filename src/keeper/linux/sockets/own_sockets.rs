@@ -127,8 +127,21 @@ impl SocketCalls {
     pub fn make_socket(&mut self, caller: &Caller) -> Answer {
         let family = AddressFamily::from_i32(caller.int(0)).ok_or(Errno::EAFNOSUPPORT)?;
         let (kind, flags) = kind_and_flags(caller.int(1))?;
-        let made =
-            socket::socket(family, kind, flags | SockFlag::SOCK_CLOEXEC, None::<SockProtocol>)?;
+        let close_on_exec = flags.contains(SockFlag::SOCK_CLOEXEC);
+        let is_internet = matches!(family, AddressFamily::Inet | AddressFamily::Inet6);
+        let made = match kind {
+            SockType::Datagram if is_internet && self.intercepts.shares_host => {
+                crate::sys::silent_socket::udp(family, flags | SockFlag::SOCK_CLOEXEC)?
+            }
+            // Its arguments are in registers, and cannot be swapped.
+            _ if !self.intercepts.makes_sockets => return Ok(Reply::Continue),
+            _ => {
+                socket::socket(family, kind, flags | SockFlag::SOCK_CLOEXEC, None::<SockProtocol>)?
+            }
+        };
+        if !self.intercepts.makes_sockets {
+            return Ok(Reply::Descriptor { file: made, close_on_exec });
+        }
         let own = &mut self.own_sockets;
         if own.held.all().len() >= own.sweep_at.max(FIRST_SWEEP) {
             own.sweep(&self.tree);
@@ -136,7 +149,7 @@ impl SocketCalls {
         own.held
             .all()
             .insert(fstat(&made)?.st_ino, made.try_clone().map_err(crate::keeper::linux::errno)?);
-        Ok(Reply::Descriptor { file: made, close_on_exec: flags.contains(SockFlag::SOCK_CLOEXEC) })
+        Ok(Reply::Descriptor { file: made, close_on_exec })
     }
 
     /// A pair of datagram sockets could be aimed at a socket of the host. A pair of packet sockets

@@ -178,12 +178,14 @@ fn in_unnamed_files(threads: &[(Pid, u64)], root: Option<&Path>) -> u64 {
         .sum()
 }
 
-/// System V segments of the private IPC namespace. The last two columns are resident and swapped.
+/// The run's System V segments: on the host, those that the keeper made. The fifth column is the
+/// maker, and the last two are the bytes that are resident and swapped.
 fn in_shared_segments(tree: &Tree) -> u64 {
-    if !tree.has_namespace() {
-        return 0;
-    }
     let table = read_text(tree.processes(), "sysvipc/shm").unwrap_or_default();
-    let sizes = table.lines().skip(1).flat_map(|row| row.split_whitespace().rev().take(2));
+    let keeper = Pid::this().to_string();
+    let is_own =
+        |row: &&str| tree.has_namespace() || row.split_whitespace().nth(4) == Some(&keeper);
+    let rows = table.lines().skip(1).filter(is_own);
+    let sizes = rows.flat_map(|row| row.split_whitespace().rev().take(2));
     sizes.filter_map(|bytes| bytes.parse::<u64>().ok()).sum()
 }
