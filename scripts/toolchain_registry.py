@@ -71,7 +71,7 @@ class Registry:
         self.php_packages: dict[str, object] = {}
         ecosystems = [self.npm, self.pypi, self.conda, self.cargo, self.go, self.maven]
         for name in ["alpha", "beta"]:
-            for publish in [*ecosystems, self.nuget, self.php, self.archive]:
+            for publish in [*ecosystems, self.nuget, self.php]:
                 publish(name)
         # Maven 3.8 adds this to every plugin that does not name it, and Debian lacks it.
         self.add("/maven/org/codehaus/plexus/plexus-utils/1.1/plexus-utils-1.1.jar", zipped({"a": ""}))
@@ -166,9 +166,3 @@ class Registry:
         about = {"name": f"test/{name}", "version": "1.0.0", "autoload": {"files": ["a.php"]}}
         self.php_packages[f"test/{name}"] = {"1.0.0": about | {"dist": dist}}
         self.add("/php/packages.json", {"packages": self.php_packages})
-
-    def archive(self, name: str) -> None:
-        """For Bazel, with its digest beside it."""
-        content = tarball({"BUILD": "exports_files(['name'])", "name": name})
-        self.add(f"/{name}.tar.gz", content)
-        self.add(f"/{name}.sha256", sha("sha256", content))
