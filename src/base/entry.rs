@@ -45,7 +45,7 @@ impl Entry {
     }
 
     pub fn name(&self) -> &OsStr {
-        self.path.file_name().unwrap_or(OsStr::new("."))
+        super::paths::file_name(&self.path).unwrap_or(OsStr::new("."))
     }
 
     pub fn kind(&self) -> Option<Kind> {

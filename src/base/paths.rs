@@ -27,8 +27,23 @@ pub fn from_bytes(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 
+/// The folder and the last name of a path that ends in the usual way. `Path`'s own methods parse
+/// far more, which shows in every supervised call.
+fn split_plain(path: &Path) -> Option<(&Path, &OsStr)> {
+    let raw = bytes(path);
+    let slash = raw.iter().rposition(|&byte| byte == b'/')?;
+    let (folder, name) = (&raw[..slash], &raw[slash + 1..]);
+    let is_plain = !matches!(name, b"" | b"." | b"..") && !matches!(folder.last()?, b'/' | b'.');
+    is_plain.then(|| (from_bytes(folder), OsStr::from_bytes(name)))
+}
+
 pub fn parent(path: &Path) -> &Path {
-    path.parent().unwrap_or(path)
+    split_plain(path).map_or_else(|| path.parent().unwrap_or(path), |(folder, _)| folder)
+}
+
+/// `Path::file_name`, but quicker.
+pub fn file_name(path: &Path) -> Option<&OsStr> {
+    split_plain(path).map(|(_, name)| name).or_else(|| path.file_name())
 }
 
 pub fn names(path: &Path) -> Vec<&[u8]> {
@@ -127,11 +142,26 @@ impl PathSet {
 
     /// The members that are `path` or lie in it.
     pub fn within(&self, path: &Path) -> Vec<PathBuf> {
+        self.members_within(path).map(Path::to_owned).collect()
+    }
+
+    pub fn has_within(&self, path: &Path) -> bool {
+        self.members_within(path).next().is_some()
+    }
+
+    fn members_within(&self, path: &Path) -> impl Iterator<Item = &Path> {
         let raw = bytes(path);
-        // `0` is the byte after `/`.
-        let inside = (Bound::Included([raw, b"/"].concat()), Bound::Excluded([raw, b"0"].concat()));
-        let members = self.0.get(raw).into_iter().chain(self.0.range(inside));
-        members.map(|member| from_bytes(member).to_owned()).collect()
+        let from = self.0.range::<[u8], _>((Bound::Included(raw), Bound::Unbounded));
+        // Longer names such as `a-b` sort between `a` and `a/b`.
+        let is_near = move |member: &&Vec<u8>| {
+            member.strip_prefix(raw).is_some_and(|rest| rest.first() <= Some(&b'/'))
+        };
+        let is_within = move |member: &&Vec<u8>| matches!(member.get(raw.len()), None | Some(b'/'));
+        from.take_while(is_near).filter(is_within).map(|member| from_bytes(member))
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
     }
 
     /// Follows a rename.
@@ -264,6 +294,17 @@ mod tests {
             (".g\u{200c}it", ".git"),
         ] {
             assert_eq!(fold(Path::new(spelling)), Path::new(plain));
+        }
+    }
+
+    #[test]
+    fn a_path_splits_as_the_standard_library_splits_it() {
+        for text in
+            ["/", "/a", "/a/b", "/a/b/", "/a//b", "/a/./b", "/a./b", "/a/..", "a", "./a", "a/."]
+        {
+            let path = Path::new(text);
+            assert_eq!(bytes(parent(path)), bytes(path.parent().unwrap_or(path)), "{text}");
+            assert_eq!(file_name(path), path.file_name(), "{text}");
         }
     }
 

@@ -263,8 +263,21 @@ impl Patterns {
         self.all.iter()
     }
 
+    /// Rules out most names, folded or not.
+    fn may_match(&self, name: &[u8]) -> bool {
+        self.has_wild
+            || name.last_chunk().is_some_and(|pair| self.last_pairs.contains(pair))
+            || name.first_chunk().is_some_and(|pair| self.first_pairs.contains(pair))
+            || !name.is_ascii()
+    }
+
     fn ending_in(&self, name: &[u8]) -> impl Iterator<Item = usize> {
-        let lengths = self.endings.iter().enumerate().take(name.len() + 1);
+        let lengths = self
+            .endings
+            .iter()
+            .enumerate()
+            .take(name.len() + 1)
+            .filter(|(_, sorted)| !sorted.is_empty());
         let keys =
             lengths.map(|(length, sorted)| (sorted, as_number(&name[name.len() - length..])));
         let by_start = name.get(..2).map(|first| (&self.endings[0], as_number(first)));
@@ -281,7 +294,8 @@ impl Patterns {
     }
 
     fn position(&self, names: &[&[u8]]) -> Option<(usize, usize)> {
-        let matches = self.ending_in(names.last()?).filter_map(|index| {
+        let name = names.last().filter(|name| self.may_match(name))?;
+        let matches = self.ending_in(name).filter_map(|index| {
             let pattern = &self.all[index];
             Some((index, pattern.start(&pattern.parts, names)?))
         });
@@ -295,12 +309,8 @@ impl Patterns {
 
     /// How many patterns were pushed before that one.
     pub fn position_in(&self, folder: &Path, name: &Path) -> Option<usize> {
-        let raw = paths::bytes(name);
-        let may_match = self.has_wild
-            || raw.last_chunk().is_some_and(|pair| self.last_pairs.contains(pair))
-            || raw.first_chunk().is_some_and(|pair| self.first_pairs.contains(pair))
-            || !raw.is_ascii();
-        may_match.then(|| self.ending_in(paths::bytes(&fold(name))).next())??;
+        self.may_match(paths::bytes(name))
+            .then(|| self.ending_in(paths::bytes(&fold(name))).next())??;
         self.position(&paths::names(&fold(&folder.join(name)))).map(|(index, _)| index)
     }
 

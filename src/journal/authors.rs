@@ -4,7 +4,7 @@
 //! The keeper holds these facts in memory and appends them to a file of their own. The supervisor
 //! reads that before it keeps anything, and at the end folds the result into the journal's log.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
@@ -19,6 +19,7 @@ use super::history::History;
 use super::log::Log;
 use super::node::{Inode, Node, Time};
 use crate::base::atomic::{Draft, Durability};
+use crate::base::paths::PathSet;
 
 pub const AUTHORS: &str = "authors";
 
@@ -86,7 +87,7 @@ pub struct Authors {
     pub claims: HashMap<Inode, Claim>,
     pub changing: Vec<PathBuf>,
     /// If one of these is missing, the host removed it.
-    pub occupied: BTreeSet<PathBuf>,
+    pub occupied: PathSet,
 }
 
 impl Authors {
@@ -94,20 +95,14 @@ impl Authors {
         match fact {
             Fact::Changing(path) => {
                 let path = PathBuf::from(path);
-                let below = self.occupied_below(&path).cloned().collect::<Vec<_>>();
-                below.iter().for_each(|path| _ = self.occupied.remove(path));
+                self.occupied.within(&path).iter().for_each(|path| _ = self.occupied.remove(path));
                 self.changing.push(path);
             }
             Fact::Changed => self.changing.clear(),
             Fact::Claim(inode, Some(claim)) => _ = self.claims.insert(*inode, *claim),
             Fact::Claim(inode, None) => _ = self.claims.remove(inode),
-            Fact::Occupied(path) => _ = self.occupied.insert(path.into()),
+            Fact::Occupied(path) => _ = self.occupied.insert(path.as_ref()),
         }
-    }
-
-    /// `top` too.
-    pub fn occupied_below(&self, top: &Path) -> impl Iterator<Item = &PathBuf> {
-        self.occupied.range(top.to_owned()..).take_while(move |path| path.starts_with(top))
     }
 
     /// Whether the run's last change to this file gave this state.

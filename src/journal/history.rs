@@ -63,6 +63,11 @@ impl History {
     pub fn apply(&mut self, record: Record) {
         match record {
             Record::Before(path, before) => self.remember(path, before),
+            Record::Packed(path, node, content) => {
+                let id = self.inodes.len() as u64;
+                self.apply(Record::Before(path, Some(Before { node, id })));
+                self.apply(Record::Kept(id, content));
+            }
             Record::Listed(path) => drop(self.whole.insert(path)),
             Record::FolderTime(path, time) if !self.knows(path.as_ref()) => {
                 self.folder_times.entry(path).or_insert(time);

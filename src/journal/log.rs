@@ -104,6 +104,8 @@ pub enum Record {
     },
     /// In the journal of an undo of turns. The last counts.
     TakesBack(TakenBack),
+    /// `Before` and `Kept` in one, from the keeper. The file takes the next id.
+    Packed(OsString, Node, Content),
 }
 
 /// By the indexes of a run's parts, of which each turn has one.
@@ -121,7 +123,7 @@ pub struct TakenBack {
 pub fn frame(value: &impl Serialize, bytes: &mut Vec<u8>) -> io::Result<()> {
     let start = bytes.len();
     bytes.extend([0; 4]);
-    postcard::to_io(value, &mut *bytes).map_err(io::Error::other)?;
+    *bytes = postcard::to_extend(value, std::mem::take(bytes)).map_err(io::Error::other)?;
     let length = u32::try_from(bytes.len() - start - 4).map_err(io::Error::other)?;
     bytes[start..start + 4].copy_from_slice(&length.to_le_bytes());
     Ok(())
@@ -148,7 +150,7 @@ impl Log {
 
     /// All of the records or none.
     pub fn append(&mut self, records: &[impl Serialize]) -> io::Result<()> {
-        let mut bytes = Vec::new();
+        let mut bytes = Vec::with_capacity(512);
         records.iter().try_for_each(|record| frame(record, &mut bytes))?;
         let written = self.file.write(&bytes)?;
         if written == bytes.len() {

@@ -1,8 +1,8 @@
 //! The keeper's half of the `undo` guarantee, and the formats that it shares with [`crate::undo`].
 //!
-//! The [`Recorder`] sees every change before it is made. It writes down new names itself, and asks
-//! the supervisor to keep old content. A journal holds states, never operations, so a call that
-//! fails, or a crash at any point, leaves it true.
+//! The [`Recorder`] sees every change before it is made. It writes down new names and keeps small
+//! files itself, and asks the supervisor to keep other content. A journal holds states, never
+//! operations, so a call that fails, or a crash at any point, leaves it true.
 
 pub mod authors;
 pub mod build_output;
@@ -10,6 +10,7 @@ pub mod history;
 pub mod log;
 pub mod node;
 mod open_files;
+pub mod packer;
 pub mod position;
 mod recorder;
 pub mod scope;

@@ -14,6 +14,7 @@ use super::authors::{Claim, Stamp};
 use super::node::{Inode, Node};
 use super::tree::Folder;
 use crate::base::entry::Entry;
+use crate::base::paths::parent;
 use crate::sys::WriteEvent;
 use crate::sys::handles;
 use crate::sys::lease::has_writer;
@@ -107,7 +108,7 @@ impl OpenFiles {
         }
         let Ok(file) = handles::reopen(handle) else { return Claim::Open };
         let events = self.events.get_or_insert_with(|| WriteEvents::new().ok());
-        let folder = (entry.folder(), entry.path().parent().unwrap_or(entry.path()));
+        let folder = (entry.folder(), parent(entry.path()));
         let watch = events.as_mut().and_then(|events| events.watch(file.as_fd(), folder).ok());
         self.watches.extend(watch.map(|watch| (watch, inode)));
         self.lacked_watch |= watch.is_none();

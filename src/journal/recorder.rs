@@ -14,12 +14,14 @@ use nix::fcntl::OFlag;
 use super::history::is_below;
 use super::log::{Log, Record};
 use super::node::{Inode, Node};
+use super::packer::Packer;
 use super::scope::Scope;
 use super::tracker::{Target, Tracker};
 use super::wire::{self, PendingChange, Reply, Request};
 use super::{build_output, position, sqlite};
 use crate::base::denial::{Denial, Guarantee};
 use crate::base::entry::{Change, Entry, Kind};
+use crate::base::paths::{bytes, parent};
 
 /// The change must not be made, because it could not be undone.
 #[derive(Debug)]
@@ -69,6 +71,7 @@ pub struct Recorder {
     built: build_output::Tally,
     ordinary: HashSet<OsString>,
     tracker: Tracker,
+    packer: Packer,
     /// Of the change at hand: whether it can wait, and the paths that hold the host's work.
     may_wait: bool,
     hosts: Vec<PathBuf>,
@@ -112,6 +115,7 @@ impl Recorder {
             built: build_output::Tally::default(),
             ordinary: HashSet::new(),
             tracker: Tracker::default(),
+            packer: Packer::default(),
             may_wait: false,
             hosts: Vec::new(),
             indexes: Vec::new(),
@@ -130,6 +134,13 @@ impl Recorder {
     /// Call this just before each change inside a write grant, and [`Self::after`] after it.
     pub fn before(&mut self, change: &Change) -> Result<(), Refusal> {
         self.announce(change, false).map(drop)
+    }
+
+    /// The announced call has succeeded, which spares [`Self::after`] a look at a removed name.
+    pub fn succeeded(&mut self, change: &Change) {
+        if let Change::Remove { entry } = change {
+            self.tracker.removed(entry.path());
+        }
     }
 
     /// Notes what the announced changes left, whether or not they were made. `opened` is the
@@ -174,7 +185,9 @@ impl Recorder {
             // Who wrote each file, and which folders are no build output, holds for the run.
             (self.recorded, self.whole, self.unkept, self.timed) = Default::default();
             (self.rebuildable, self.built, self.has_changed) = Default::default();
+            self.packer.companions.clear();
         }
+        self.packer.companions.extend(reply.companions);
         reply.failure.map_or(Ok(()), |(_, reason)| Err(io::Error::other(reason)))
     }
 
@@ -263,13 +276,16 @@ impl Recorder {
             let mut target = Target::new(change, entry, !is_below(&self.whole, path));
             target.is_hosts = self.hosts.iter().any(|hosts| hosts == path);
             target.is_imported = !source.map_or(Ok(true), |source| self.follows(source))?;
-            needs_log |= self.tracker.authors.occupied_below(path).next().is_some();
+            needs_log |= self.tracker.authors.occupied.has_within(path);
             self.tracker.expect(target);
         }
-        self.indexes
-            .extend(other.map(Entry::path).filter(|to| to.ends_with("index")).map(Into::into));
+        self.indexes.extend(
+            other.map(Entry::path).filter(|to| bytes(to).ends_with(b"/index")).map(Into::into),
+        );
         // On a full disk, the command can still remove what it made.
-        self.tracker.flush().or_else(|error| if needs_log { Err(error.into()) } else { Ok(()) })
+        self.tracker
+            .flush_news()
+            .or_else(|error| if needs_log { Err(error.into()) } else { Ok(()) })
     }
 
     fn start_authors(&mut self) -> Result<(), Failure> {
@@ -356,11 +372,17 @@ impl Recorder {
             return Ok(());
         }
         self.begin()?;
-        // The supervisor judges by the same facts. Any that it lacks make it keep more.
-        let _ = self.tracker.flush();
-        let request = Request::Keep { path: path.into(), pending, below, may_wait: self.may_wait };
-        if self.ask(&request, Some(entry.folder()))?.0.is_hosts {
-            self.hosts.push(path.into());
+        let loses_bytes = matches!(pending, PendingChange::Write | PendingChange::Removal);
+        // What an earlier turn wrote has a share of the store of its own.
+        let is_unseen = may_be_hosts && !unkept && !below && !self.knows(path);
+        if !(loses_bytes && is_unseen && self.pack(entry).is_some()) {
+            // The supervisor judges by the same facts. Any that it lacks make it keep more.
+            let _ = self.tracker.flush();
+            let may_wait = self.may_wait;
+            let request = Request::Keep { path: path.into(), pending, below, may_wait };
+            if self.ask(&request, Some(entry.folder()))?.0.is_hosts {
+                self.hosts.push(path.into());
+            }
         }
         let is_first = !is_below(&self.rebuildable, path) && self.recorded.insert(path.into());
         // This was a file, so anything later created beneath it is new.
@@ -368,6 +390,17 @@ impl Recorder {
             self.whole.insert(path.into());
         }
         Ok(())
+    }
+
+    /// For a path that has no record yet. `None` leaves it to the supervisor.
+    fn pack(&mut self, entry: &Entry) -> Option<()> {
+        let node = self.packer.candidate(entry)?;
+        if !self.packer.has_room_for(&node) {
+            let (reply, pack) = self.ask(&Request::Pack, None).unwrap_or_default();
+            self.packer.refill(pack.map(Into::into), reply.room);
+        }
+        let record = self.packer.pack(entry, node)?;
+        self.append(record).ok()
     }
 
     fn knows(&self, path: &Path) -> bool {
@@ -383,9 +416,12 @@ impl Recorder {
         if !self.scope.covers(path) || self.rebuildable.contains(path.as_os_str()) {
             return Ok(false);
         }
-        let skipped = usize::from(entry.kind() != Some(Kind::Folder));
+        let nearest = if entry.kind() == Some(Kind::Folder) { path } else { parent(path) };
+        if self.ordinary.contains(nearest.as_os_str()) {
+            return Ok(true);
+        }
         let mut unjudged = Vec::new();
-        for folder in path.ancestors().skip(skipped) {
+        for folder in nearest.ancestors() {
             if self.rebuildable.contains(folder.as_os_str()) {
                 return Ok(false);
             }
@@ -417,9 +453,9 @@ impl Recorder {
     }
 
     fn note_folder_time(&mut self, entry: &Entry) -> Result<(), Failure> {
-        let Some(folder) = entry.path().parent() else { return Ok(()) };
-        if is_below(&self.whole, entry.path())
-            || self.timed.contains(folder.as_os_str())
+        let folder = parent(entry.path());
+        if self.timed.contains(folder.as_os_str())
+            || is_below(&self.whole, entry.path())
             || !self.scope.covers(folder)
             || !self.follows(entry)?
         {
@@ -462,6 +498,7 @@ impl Recorder {
                 self.unkept.remove(&inode);
             }
         }
+        self.packer.companions.extend(reply.companions.drain(..));
         match reply.failure.take() {
             Some((errno, reason)) => {
                 let awaited = descriptor.filter(|_| reply.must_wait);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::base::files::Files;
-use crate::base::paths::{bytes, holds};
+use crate::base::paths::{bytes, from_bytes, holds};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Scope {
@@ -72,6 +72,11 @@ impl Scope {
 
     /// From the workspace if it is inside, and else absolute.
     pub fn shorten<'a>(&self, path: &'a Path) -> &'a Path {
+        if let Some([b'/', rest @ ..]) = bytes(path).strip_prefix(bytes(self.workspace()))
+            && rest.first().is_some_and(|first| !b"./".contains(first))
+        {
+            return from_bytes(rest);
+        }
         match path.strip_prefix(&self.workspace) {
             Ok(rest) if rest.as_os_str().is_empty() => Path::new("."),
             Ok(rest) => rest,

@@ -10,6 +10,7 @@ use super::node::Node;
 use crate::base::entry::Entry;
 use crate::base::paths::{bytes, from_bytes};
 
+pub const MAGIC: &[u8; 16] = b"SQLite format 3\0";
 const SUFFIXES: [&str; 3] = ["-wal", "-shm", "-journal"];
 /// A database's size is a multiple of this.
 const SMALLEST_PAGE: u64 = 512;
@@ -21,7 +22,7 @@ pub fn main_file(path: &Path) -> &Path {
 }
 
 pub fn is_sibling(path: &Path) -> bool {
-    main_file(path) != path
+    bytes(main_file(path)).len() != bytes(path).len()
 }
 
 /// The database first.
@@ -38,6 +39,16 @@ pub fn members(main: &Path) -> [PathBuf; 4] {
 pub fn log_beside(entry: &Entry) -> Option<Node> {
     let is_paged = |node: &Node| node.size > 0 && node.size.is_multiple_of(SMALLEST_PAGE);
     entry.stat.as_ref().map(Node::of).filter(|node| node.is_file() && is_paged(node))?;
+    find_log(entry)
+}
+
+/// Like [`log_beside`], but a database is also empty until its first checkpoint.
+pub fn may_have_log(entry: &Entry) -> bool {
+    let is_paged = entry.stat.is_some_and(|it| (it.st_size as u64).is_multiple_of(SMALLEST_PAGE));
+    is_paged && find_log(entry).is_some()
+}
+
+fn find_log(entry: &Entry) -> Option<Node> {
     let [_, log, ..] = members(entry.name().as_ref());
     fstatat(entry.folder(), &log, AtFlags::AT_SYMLINK_NOFOLLOW).ok().as_ref().map(Node::of)
 }

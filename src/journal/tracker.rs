@@ -30,6 +30,8 @@ pub struct Target {
     /// It arrives from where the journal does not follow, with all that it holds.
     pub is_imported: bool,
     had_writer: Option<bool>,
+    /// The call is known to have removed this name.
+    is_gone: bool,
     role: Role,
 }
 
@@ -38,8 +40,11 @@ enum Role {
     Written,
     /// An `O_TMPFILE` file gets this name.
     Linked,
-    /// What is there loses this name.
-    Unlinked,
+    Removed,
+    /// Another file is renamed over what is there.
+    Replaced,
+    /// Its mode, owner, times or attributes change.
+    Restamped,
     Other,
 }
 
@@ -48,9 +53,10 @@ impl Target {
         let role = match *change {
             Change::Open { flags, .. } if flags.intersects(OFlag::O_ACCMODE) => Role::Written,
             Change::Link { from: None, .. } => Role::Linked,
-            Change::Remove { .. } => Role::Unlinked,
+            Change::Remove { .. } => Role::Removed,
+            Change::Metadata { .. } => Role::Restamped,
             Change::Rename { to, exchange: false, .. } if to.path() == entry.path() => {
-                Role::Unlinked
+                Role::Replaced
             }
             _ => Role::Other,
         };
@@ -62,6 +68,7 @@ impl Target {
             is_hosts: false,
             is_imported: false,
             had_writer: None,
+            is_gone: false,
             role,
         }
     }
@@ -73,11 +80,15 @@ pub struct Tracker {
     pub log: Option<Log>,
     /// Applied to `authors`, but not yet in the log.
     unwritten: Vec<Fact>,
+    /// Those facts say more than the log's last ones do.
+    has_news: bool,
     written: usize,
     open: OpenFiles,
     targets: Vec<Target>,
     /// The call in progress would destroy this file, which the host may have written.
     doubted: Option<Inode>,
+    /// The call in progress restamps this file, which the command has open.
+    restamped: Option<Inode>,
 }
 
 impl Tracker {
@@ -104,6 +115,16 @@ impl Tracker {
 
     pub fn expect(&mut self, mut target: Target) {
         self.end_doubt();
+        if let Some(old) = target.old.as_ref().filter(|_| target.role == Role::Restamped)
+            && !old.has_other_names()
+            && self.open.contains(old.inode)
+            && self.authors.claims.get(&old.inode) == Some(&Claim::Open)
+            && self.restamped.is_none()
+        {
+            // Any state of it is the run's already.
+            self.restamped = Some(old.inode);
+            return;
+        }
         let is_new_to_us =
             |old: &Node| !self.authors.is_claimed(old) && !self.open.contains(old.inode);
         if target.role == Role::Written && target.old.as_ref().is_some_and(is_new_to_us) {
@@ -111,8 +132,18 @@ impl Tracker {
             let file = handle.and_then(|handle| handles::reopen(handle.as_fd()));
             target.had_writer = file.ok().and_then(|file| has_writer(file.as_fd()));
         }
-        self.note(Fact::Changing(target.entry.path().into()));
+        // A removal leaves nothing to claim. It only must not pass for the host's.
+        let path = target.entry.path();
+        if target.role != Role::Removed || self.authors.occupied.has_within(path) {
+            self.note(Fact::Changing(path.into()));
+        }
         self.targets.push(target);
+    }
+
+    pub fn removed(&mut self, path: &Path) {
+        if let Some(target) = self.targets.last_mut() {
+            target.is_gone = target.entry.path().as_os_str() == path.as_os_str();
+        }
     }
 
     /// Notes what the expected changes left. `opened` is the descriptor that the command gets.
@@ -120,6 +151,10 @@ impl Tracker {
     pub fn observe(&mut self, opened: Option<BorrowedFd>) -> Vec<Inode> {
         self.end_doubt();
         let mut created = Vec::new();
+        if let Some(inode) = self.restamped.take() {
+            self.with_open_files(|open, claims| open.excuse(inode, claims));
+            let _ = self.flush_news();
+        }
         if self.targets.is_empty() {
             return created;
         }
@@ -130,10 +165,12 @@ impl Tracker {
             let entry = &target.entry;
             let now = match opened {
                 Some((_, node)) if targets.len() == 1 => Some(node.clone()),
+                _ if target.is_gone => None,
                 _ => entry.look_again().as_ref().map(Node::of),
             };
             let inode = |node: &Option<Node>| node.as_ref().map(|node| node.inode);
-            if target.role == Role::Unlinked && inode(&target.old) != inode(&now) {
+            let loses_name = matches!(target.role, Role::Removed | Role::Replaced);
+            if loses_name && inode(&target.old) != inode(&now) {
                 target.old.iter().for_each(|old| self.unlinked(old, target.is_hosts));
             }
             let Some(now) = now else { continue };
@@ -175,9 +212,13 @@ impl Tracker {
                 }
             }
         }
-        self.note(Fact::Changed);
-        // After an open, the last fact in the log says as much as these do.
-        if !is_counted {
+        if !self.authors.changing.is_empty() {
+            self.note(Fact::Changed);
+        }
+        if is_counted {
+            // After an open, the last fact in the log says as much as these do.
+            self.has_news = false;
+        } else {
             let _ = self.flush();
         }
         created
@@ -216,13 +257,18 @@ impl Tracker {
         if let Some(log) = self.log.as_mut().filter(|_| !self.unwritten.is_empty()) {
             log.append(&self.unwritten)?;
             self.written += self.unwritten.drain(..).count();
+            self.has_news = false;
         }
         Ok(())
     }
 
+    pub fn flush_news(&mut self) -> io::Result<()> {
+        if self.has_news { self.flush() } else { Ok(()) }
+    }
+
     /// True once each time that the log has outgrown what it says.
     pub fn wants_compacting(&mut self) -> bool {
-        let current = self.authors.claims.len() + self.authors.occupied.len();
+        let current = self.authors.claims.len() + self.authors.occupied.count();
         let is_due = self.written > MAX_STALE_FACTS + 4 * current;
         if is_due {
             self.written = 0;
@@ -280,5 +326,6 @@ impl Tracker {
     fn note(&mut self, fact: Fact) {
         self.authors.apply(&fact);
         self.unwritten.push(fact);
+        self.has_news = true;
     }
 }

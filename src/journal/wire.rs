@@ -24,6 +24,9 @@ pub enum Request {
         /// The keeper can ask again later, so a large copy need not hold it up.
         may_wait: bool,
     },
+    /// Allot some of the store's room to the [`super::packer`]. The reply brings the pack, to
+    /// append to.
+    Pack,
     Judge(OsString),
     /// Keep everything now, since no change will be announced.
     Snapshot,
@@ -45,6 +48,10 @@ pub struct Reply {
     pub failure: Option<(i32, String)>,
     /// Files whose bytes now exist only in the workspace (`true`), or have been kept (`false`).
     pub news: Vec<(Inode, bool)>,
+    /// The paths that were put on record, but for those that a successful request named.
+    pub companions: Vec<OsString>,
+    /// How many bytes the keeper may add to the pack.
+    pub room: u64,
     pub rebuildable: bool,
     /// What the path holds is the host's work.
     pub is_hosts: bool,

@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, CString};
 use std::mem::MaybeUninit;
+use std::os::fd::BorrowedFd;
 use std::path::Path;
 
 use nix::Result;
@@ -11,6 +12,7 @@ use super::errno;
 
 /// The kernel's limit on a value, and on a list of names.
 pub const MAX_BYTES: usize = 64 << 10;
+const FEW_BYTES: usize = 256;
 
 pub fn get(path: &Path, name: &CStr) -> Result<Vec<u8>> {
     Ok(fs::getxattr(path, name, &mut buffer()).map_err(errno)?.0.to_vec())
@@ -20,8 +22,17 @@ pub fn exists(path: &Path, name: &CStr) -> bool {
     fs::getxattr(path, name, &mut [0u8; 0]).is_ok()
 }
 
+/// The kernel allocates as much as it is offered, and most files have none.
 pub fn names(path: &Path) -> Result<Vec<CString>> {
-    Ok(split_names(fs::listxattr(path, &mut buffer()).map_err(errno)?.0))
+    match fs::listxattr(path, &mut [MaybeUninit::uninit(); FEW_BYTES]) {
+        Ok((list, _)) => Ok(split_names(list)),
+        Err(_) => Ok(split_names(fs::listxattr(path, &mut buffer()).map_err(errno)?.0)),
+    }
+}
+
+/// For a file that is open for reading. `ERANGE` if it has many.
+pub fn names_of(file: BorrowedFd) -> Result<Vec<CString>> {
+    Ok(split_names(fs::flistxattr(file, &mut [MaybeUninit::uninit(); FEW_BYTES]).map_err(errno)?.0))
 }
 
 pub fn set(path: &Path, name: &CStr, value: &[u8], flags: i32) -> Result<()> {

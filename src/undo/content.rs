@@ -14,13 +14,12 @@ use nix::unistd::{AccessFlags, Whence, faccessat, linkat, lseek};
 
 use crate::base::atomic::{Draft, Durability};
 use crate::journal::log::{Content, FileId};
+pub use crate::journal::packer::SMALL;
 use crate::journal::tree::Folder;
 
 pub const PACK: &str = "pack";
 /// A folder of its own, so that the clones, which take no space, do not count against the quota.
 pub const SNAPSHOT: &str = "snapshot";
-/// Up to here, a copy costs no more than a link does.
-pub const SMALL: u64 = 64 << 10;
 /// A copy that is cancelled stops within this much.
 const STRIDE: u64 = 8 << 20;
 
@@ -38,6 +37,12 @@ impl Contents {
 
     pub fn try_clone(&self) -> io::Result<Self> {
         Ok(Self { folder: Folder(self.folder.0.try_clone()?), pack: self.pack.try_clone()? })
+    }
+
+    /// For the keeper, which must not read what is there.
+    pub fn open_pack_to_append(&self) -> io::Result<File> {
+        let flags = OFlag::O_WRONLY | OFlag::O_APPEND | OFlag::O_CLOEXEC;
+        Ok(openat(&self.folder.0, PACK, flags, Mode::empty())?.into())
     }
 
     /// Packs at most `limit` bytes.

@@ -8,12 +8,10 @@ use std::path::Path;
 use nix::fcntl::{FcntlArg, fcntl};
 
 use super::store::Store;
-use crate::journal::sqlite::{main_file, members};
+use crate::journal::sqlite::{MAGIC, main_file, members};
 use crate::journal::tree;
 use crate::journal::tree::Folder;
 use crate::sys::lease::has_writer;
-
-const MAGIC: &[u8; 16] = b"SQLite format 3\0";
 
 pub fn has_header(mut content: impl Read) -> bool {
     let mut start = [0; MAGIC.len()];

@@ -23,6 +23,7 @@ use crate::screen::Trust;
 /// Other runs fill the store too, so it is measured again after this much growth.
 const STRIDE: u64 = 64 << 20;
 const SMALL_FOR_A_TURN: u64 = 1 << 20;
+const MAX_ALLOTMENT: u64 = 4 << 20;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// For this long after its run, only its own workspace can evict a journal.
 const RECENT: Duration = Duration::from_secs(7 * DAY.as_secs());
@@ -113,6 +114,13 @@ impl Quota {
         let fits = self.for_turns + bytes <= share && self.reserve(bytes, Evict::Oldest).is_ok();
         self.for_turns += if fits { bytes } else { 0 };
         fits
+    }
+
+    /// Reserves a little, which may never be used. Near the limit it is nothing, so that each file
+    /// is then judged by its own size.
+    pub fn allot(&mut self) -> u64 {
+        let bytes = MAX_ALLOTMENT.min(self.settings.max_size.0 / UNMEASURED_SHARE / 4);
+        self.reserve(bytes, Evict::Oldest).map_or(0, |()| bytes)
     }
 
     fn room(&mut self, bytes: u64, evict: Evict) -> io::Result<u64> {

@@ -10,6 +10,7 @@ use super::dependencies::is_in_dependency_folder;
 use super::store::Store;
 use super::writer::{JournalWriter, room_for};
 use crate::base::entry::Entry;
+use crate::base::paths::{bytes, from_bytes, parent};
 use crate::base::state::State;
 use crate::journal::authors::{AUTHORS, Authors, AuthorsFile, Claim};
 use crate::journal::history::{History, is_below};
@@ -229,9 +230,15 @@ fn survey(history: &History) -> io::Result<BTreeMap<OsString, Node>> {
             Ok(enter)
         })?;
     }
-    for path in history.before.keys().chain(history.folder_times.keys()).map(Path::new) {
-        let node = tree::Folder::holding(path)?.map(|(folder, name)| look(&folder, name, path));
-        nodes.extend(node.transpose()?.flatten().map(|node| (path.into(), node)));
+    let recorded = history.before.keys().chain(history.folder_times.keys()).map(Path::new);
+    let mut recorded = Vec::from_iter(recorded.map(|path| (bytes(parent(path)), path)));
+    recorded.sort_unstable_by_key(|(folder, _)| *folder);
+    for neighbours in recorded.chunk_by(|one, other| one.0 == other.0) {
+        let Some(folder) = tree::Folder::find(from_bytes(neighbours[0].0))? else { continue };
+        for &(_, path) in neighbours {
+            let Some(name) = path.file_name() else { continue };
+            nodes.extend(look(&folder, name, path)?.map(|node| (path.into(), node)));
+        }
     }
     Ok(nodes)
 }

@@ -1,6 +1,7 @@
 //! The supervisor's half: keeps what the keeper asks for, then records what the run left.
 
 use std::io::{self, ErrorKind};
+use std::mem::take;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -17,6 +18,7 @@ use super::seal::{self, HEARTBEAT_MILLIS};
 use super::store::{Header, Store};
 use super::writer::JournalWriter;
 use super::{JournalError, outcome, rebuildable, snapshot, turn_end, turns};
+use crate::base::paths::holds;
 use crate::base::state::State;
 use crate::journal::authors::{Authors, AuthorsFile};
 use crate::journal::log::Record;
@@ -24,6 +26,7 @@ use crate::journal::tree::Folder;
 use crate::journal::wire::{Reply, Request};
 use crate::journal::{errno_of, wire};
 use crate::records::activity::EndedTurn;
+use crate::sys::handles;
 
 /// While requests keep coming, a sign of life this often is enough.
 const BUSY_HEARTBEAT: Duration = Duration::from_millis(20);
@@ -105,8 +108,9 @@ impl Journal {
             reply.must_wait = awaited.is_some();
             awaited
         });
-        reply.news =
-            writer.as_mut().map(|writer| std::mem::take(&mut writer.news)).unwrap_or_default();
+        if let Some(writer) = writer {
+            (reply.news, reply.companions) = (take(&mut writer.news), take(&mut writer.noted));
+        }
         wire::send(&self.socket, &reply, handed.as_ref().map(AsFd::as_fd))
     }
 
@@ -154,9 +158,16 @@ fn act(
                 let ended = turn_end::end_turn(writer)?;
                 ended_turns.lock().unwrap_or_else(PoisonError::into_inner).extend(ended);
                 reply.has_ended_turn = true;
+                // The new turn starts with the files that are open on record.
+                writer.noted = writer.store.history.before.keys().cloned().collect();
             }
         }
-        Request::Snapshot => snapshot::take(writer)?,
+        Request::Snapshot => snapshot::take(writer).map(|()| writer.noted.clear())?,
+        Request::Pack if handles::sees_more_than_a_sandbox() => {}
+        Request::Pack => {
+            reply.room = writer.allot();
+            return Ok(Some(writer.store.contents.open_pack_to_append()?.into()));
+        }
         Request::Judge(path) => {
             if turns::as_one(&mut writer.store, |store| {
                 rebuildable::is_proven(store, path.as_ref())
@@ -179,6 +190,7 @@ fn act(
             if *below {
                 writer.keep_below(path, *pending)?;
             }
+            writer.noted.retain(|noted| !holds(path, noted.as_ref()));
         }
     }
     Ok(None)

@@ -1,7 +1,7 @@
 //! Writes down what a path holds before it changes, for a run or for an undo.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
@@ -35,6 +35,8 @@ pub struct JournalWriter {
     pins: Pins,
     /// Files that the keeper must ask about again (true), or need not (false).
     pub news: Vec<(Inode, bool)>,
+    /// The paths that were put on record since the keeper last heard of them.
+    pub noted: Vec<OsString>,
     /// Only a run on Linux has one.
     pub authors: Option<AuthorsFile>,
     pub versions: Versions,
@@ -50,6 +52,7 @@ impl JournalWriter {
             adopted: None,
             pins: Pins::default(),
             news: Vec::new(),
+            noted: Vec::new(),
             authors: None,
             versions: Versions::default(),
             copies: Copies::default(),
@@ -175,6 +178,11 @@ impl JournalWriter {
         self.quota.as_mut().is_none_or(|quota| quota.reserve(bytes, Evict::Nothing).is_ok())
     }
 
+    /// Sets room aside for the files that the keeper packs, and says how much.
+    pub fn allot(&mut self) -> u64 {
+        self.quota.as_mut().map_or(0, Quota::allot)
+    }
+
     pub fn reserve(&mut self, bytes: u64) -> io::Result<()> {
         self.quota.as_mut().map_or(Ok(()), |quota| quota.reserve(bytes, Evict::Oldest))
     }
@@ -227,6 +235,7 @@ impl JournalWriter {
             records.push(Record::Seen(path.into(), SystemTime::now().into()));
         }
         self.store.append(records)?;
+        self.noted.extend(self.quota.is_some().then(|| path.into()));
         shared.map_or(Ok(()), |inode| self.note_aliases(inode))
     }
 

@@ -19,6 +19,7 @@ mod random;
 mod rebuildable;
 mod restore;
 mod retention;
+mod small_files;
 mod store;
 mod turns;
 

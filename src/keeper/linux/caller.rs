@@ -12,7 +12,7 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
 use super::redirects::Redirects;
-use super::resolve::RecentFolder;
+use super::resolve::RecentFolders;
 use crate::sys;
 use crate::sys::seccomp::{Listener, Notification};
 
@@ -26,7 +26,7 @@ pub struct Caller<'a> {
     /// The /proc folder.
     pub processes: BorrowedFd<'a>,
     pub redirects: &'a Redirects,
-    pub recent: &'a RecentFolder,
+    pub recent: &'a RecentFolders,
     pub call: Notification,
 }
 
@@ -121,7 +121,11 @@ impl Caller<'_> {
     pub fn check_room(&self) -> nix::Result<()> {
         let Ok(limit) = sys::process::descriptor_limit(self.call.thread) else { return Ok(()) };
         let mut numbers = (0..RawFd::try_from(limit).unwrap_or(RawFd::MAX)).rev();
-        numbers.any(|number| self.hint(number).is_err()).then_some(()).ok_or(Errno::EMFILE)
+        let is_free = |number| match sys::process::has_descriptor(self.call.thread, number) {
+            Ok(is_taken) => !is_taken,
+            Err(_) => self.hint(number).is_err(),
+        };
+        numbers.any(is_free).then_some(()).ok_or(Errno::EMFILE)
     }
 
     /// The very same open file, which is the only way to act on a socket.

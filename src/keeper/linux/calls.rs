@@ -12,7 +12,7 @@ use super::affinity::{on_one_core, release_unless_for};
 use super::caller::Caller;
 use super::handlers::Shared;
 use super::redirects::Redirects;
-use super::resolve::RecentFolder;
+use super::resolve::RecentFolders;
 use super::rewrite::Rewrite;
 use super::signals;
 use super::tracer::{Blocked, Tracer};
@@ -51,7 +51,7 @@ pub struct NotifyContext {
     /// The /proc folder.
     pub processes: Arc<OwnedFd>,
     pub redirects: Redirects,
-    pub recent: RecentFolder,
+    pub recent: RecentFolders,
     pub tree: Tree,
     pub tracer: Tracer,
     pub commands: Arc<super::commands::Commands>,

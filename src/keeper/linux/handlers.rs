@@ -181,7 +181,7 @@ impl Handlers {
             number if SYSTEM_V.contains(&number) => return system_v.answer(caller),
             SYS_ptrace => return processes.trace(caller),
             SYS_close => return files.changes.close(caller),
-            SYS_umask => return files.set_umask(),
+            SYS_umask => return files.set_umask(caller),
             SYS_getgroups => {
                 return files.changes.groups().ok_or(Errno::ENOSYS)?.lock().list(caller);
             }

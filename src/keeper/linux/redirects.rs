@@ -92,8 +92,9 @@ impl Redirects {
             return Err(Errno::EACCES);
         }
         let applies = |redirect: &&Redirect| match redirect.kind {
+            _ if !holds(&redirect.from, path) => false,
             RedirectKind::NewNames => path.parent() == Some(&redirect.from) && entry.stat.is_none(),
-            RedirectKind::Cache => purpose != Purpose::Read && path.starts_with(&redirect.from),
+            RedirectKind::Cache => purpose != Purpose::Read,
         };
         let is_granted = || self.grants.iter().any(|grant| path.starts_with(grant));
         let Some(redirect) = self.all.iter().find(applies).filter(|_| !is_granted()) else {

@@ -16,6 +16,7 @@ use super::caller::Caller;
 use super::redirects::Purpose;
 pub use crate::base::descriptors::{entry_at, through_proc};
 use crate::base::entry::{Entry, Kind};
+use crate::base::paths::{bytes, parent};
 use crate::sys::files::open_without_links;
 
 const MAX_LINKS: u32 = 40;
@@ -61,28 +62,30 @@ impl Target {
     }
 }
 
-/// The folder of the last call, which is mostly that of the next. It is forgotten when the command
-/// moves or changes a folder, and soon in any case, since the host may do so too.
+/// The folders of the last few calls, which are mostly those of the next. They are forgotten when the
+/// command moves or changes a folder, and soon in any case, since the host may do so too.
 #[derive(Default)]
-pub struct RecentFolder(Mutex<Option<(PathBuf, Arc<OwnedFd>, Instant)>>);
+pub struct RecentFolders(Mutex<Vec<(Folder, Instant)>>);
 
-impl RecentFolder {
+impl RecentFolders {
     const KEPT_FOR: Duration = Duration::from_millis(1);
+    const MAX: usize = 4;
 
     pub fn forget(&self) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
     fn open(&self, path: &Path) -> nix::Result<Arc<OwnedFd>> {
-        let mut recent = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((known, folder, since)) = &*recent
-            && known.as_os_str() == path.as_os_str()
-            && since.elapsed() < Self::KEPT_FOR
+        let (mut recent, now) =
+            (self.0.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
+        recent.retain(|(_, until)| now < *until);
+        if let Some(((folder, _), _)) = recent.iter().find(|((_, it), _)| bytes(it) == bytes(path))
         {
             return Ok(Arc::clone(folder));
         }
         let folder = Arc::new(open_without_links(path, OFlag::O_PATH | OFlag::O_DIRECTORY)?);
-        *recent = Some((path.to_owned(), Arc::clone(&folder), Instant::now()));
+        recent.truncate(Self::MAX - 1);
+        recent.insert(0, ((Arc::clone(&folder), path.to_owned()), now + Self::KEPT_FOR));
         Ok(folder)
     }
 }
@@ -173,7 +176,8 @@ impl<'a> Resolver<'a> {
         // Only a standard stream can come from outside the view, where its path means another file.
         if descriptor > libc::STDERR_FILENO
             && let Some(path) = self.plain_hint(descriptor)
-            && let Some(Ok(folder)) = path.parent().map(|parent| self.caller.recent.open(parent))
+            && bytes(&path) != b"/"
+            && let Ok(folder) = self.caller.recent.open(parent(&path))
             && let Ok(entry @ Entry { stat: Some(_), .. }) = Entry::look_up(folder, path)
         {
             return Ok(Target::Named(entry));
@@ -190,13 +194,15 @@ impl<'a> Resolver<'a> {
 
     /// The usual case: with no link and no `..` on the way, the path as spelled is the real one.
     fn plain_folder(&self, base: RawFd, parent: &OsStr) -> Option<nix::Result<Folder>> {
-        let mut path =
-            if Path::new(parent).is_absolute() { PathBuf::new() } else { self.plain_hint(base)? };
-        for name in Path::new(parent) {
-            match name.as_bytes() {
+        let is_absolute = parent.as_bytes().starts_with(b"/");
+        let mut path = if is_absolute { PathBuf::from("/") } else { self.plain_hint(base)? };
+        // With room for the last name.
+        path.reserve(parent.len() + 64);
+        for name in parent.as_bytes().split(|byte| *byte == b'/') {
+            match name {
                 b".." => return None,
-                b"." => {}
-                _ => path.push(name),
+                b"" | b"." => {}
+                _ => path.push(OsStr::from_bytes(name)),
             }
         }
         Some(self.caller.recent.open(&path).map(|folder| (folder, path)))

@@ -3,16 +3,20 @@
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
 use std::collections::{BTreeSet, HashSet};
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::content::Check;
-use super::names::{Names, Rule};
+use super::names::{Names, Rule, Scope};
 use super::own::Stamp;
 use crate::base::files::Files;
-use crate::base::paths::{Trail, holds, parent};
+use crate::base::paths::{Trail, bytes, file_name, holds, parent};
 use crate::protect::git::settings::Settings;
 use crate::protect::survey::{Found, UNWALKED};
+
+const CONFIG_NAMES: [&str; 2] = ["config", "config.worktree"];
 
 #[derive(Debug)]
 pub struct Baseline {
@@ -40,27 +44,70 @@ impl Baseline {
     }
 
     pub(super) fn is_git_config(&self, path: &Path) -> bool {
-        let is_config = ["config", "config.worktree"].iter().any(|name| path.ends_with(name));
+        let is_config = CONFIG_NAMES.iter().any(|name| path.ends_with(name));
         is_config && path.iter().any(|name| name == ".git") || self.git_configs.contains(path)
     }
 
     pub(super) fn is_unwalked(&self, path: &Path) -> bool {
         UNWALKED.iter().map(Path::new).chain([&*self.state]).any(|folder| holds(folder, path))
     }
+}
 
-    /// The rule for a file that appears or changes during the run.
-    pub(super) fn late_rule(&self, path: &Path) -> Option<Rule> {
-        let (folder, name) = (parent(path), path.file_name()?);
-        let scope = self.names.scope_at(folder);
-        let is_granted = scope.is_some() || self.names.grants.iter().any(|grant| grant == path);
-        let scope = scope.unwrap_or_default();
-        // A branch may have any name.
-        let rule = (is_granted && !scope.in_git).then(|| self.names.file_rule(folder, name, scope));
-        let for_config = || {
-            let is_config =
-                self.is_git_config(path) && (is_granted || self.git_configs.contains(path));
-            (is_config && !self.names.is_named(path)).then_some(Rule::Inspect(Check::Settings))
+/// The rules for the files that appear or change during the run. One call after another mostly names
+/// the same folder, and often the same file, so the last of each is remembered.
+pub(super) struct LateRules {
+    baseline: Arc<Baseline>,
+    folder: Option<FolderRules>,
+    file: Option<(OsString, Option<Rule>)>,
+}
+
+struct FolderRules {
+    path: PathBuf,
+    /// `None` outside the grants.
+    scope: Option<Scope>,
+    /// It holds a file that is granted alone, or one of git's configs.
+    has_special_files: bool,
+}
+
+impl LateRules {
+    pub fn new(baseline: &Arc<Baseline>) -> Self {
+        Self { baseline: Arc::clone(baseline), folder: None, file: None }
+    }
+
+    pub fn rule(&mut self, path: &Path) -> Option<Rule> {
+        let (baseline, folder, name) = (&*self.baseline, parent(path), file_name(path)?);
+        // A hidden folder may have become a Python environment since.
+        let is_known = |known: &FolderRules| {
+            bytes(&known.path) == bytes(folder) && !known.scope.is_some_and(|scope| scope.hidden)
         };
-        rule.flatten().or_else(for_config).filter(|_| !self.is_unwalked(path))
+        if !self.folder.as_ref().is_some_and(is_known) {
+            let mut special = baseline.names.grants.iter().chain(&baseline.git_configs);
+            let has_special_files = special.any(|file| bytes(parent(file)) == bytes(folder));
+            let scope = baseline.names.scope_at(folder);
+            self.folder = Some(FolderRules { path: folder.into(), scope, has_special_files });
+            self.file = None;
+        }
+        if self.file.as_ref().is_none_or(|(known, _)| known != name) {
+            self.file = Some((name.into(), self.folder.as_ref()?.rule(baseline, path, name)));
+        }
+        self.file.as_ref()?.1
+    }
+}
+
+impl FolderRules {
+    fn rule(&self, baseline: &Baseline, path: &Path, name: &OsStr) -> Option<Rule> {
+        let Baseline { names, git_configs, .. } = baseline;
+        let is_granted = self.scope.is_some()
+            || self.has_special_files && names.grants.iter().any(|grant| grant == path);
+        let scope = self.scope.unwrap_or_default();
+        // A branch may have any name.
+        let rule = (is_granted && !scope.in_git).then(|| names.file_rule(&self.path, name, scope));
+        let for_config = || {
+            let is_config = (self.has_special_files || CONFIG_NAMES.iter().any(|it| name == *it))
+                && baseline.is_git_config(path)
+                && (is_granted || git_configs.contains(path));
+            (is_config && !names.is_named(path)).then_some(Rule::Inspect(Check::Settings))
+        };
+        rule.flatten().or_else(for_config).filter(|_| !baseline.is_unwalked(path))
     }
 }

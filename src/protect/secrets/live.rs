@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use nix::fcntl::OFlag;
 
-use super::baseline::Baseline;
+use super::baseline::{Baseline, LateRules};
 use super::exposed::Exposed;
 use super::masks::{Mask, Masks, Shown, Source};
 use super::names::Rule;
@@ -34,6 +34,7 @@ type FileId = (u64, u64);
 
 pub struct LiveSecrets {
     baseline: Arc<Baseline>,
+    rules: LateRules,
     masks: Masks,
     /// Where the keeper opens every file, in place of mounts.
     pub stand_ins: Option<StandIns>,
@@ -70,6 +71,7 @@ impl LiveSecrets {
             opened: HashSet::new(),
             exposed: Exposed::default(),
             notices: Vec::new(),
+            rules: LateRules::new(&baseline),
             baseline,
         }
     }
@@ -89,7 +91,7 @@ impl LiveSecrets {
     /// Hides the file at `path` if it is a secret of the host's. An error means that it is one, and
     /// still readable.
     pub fn examine(&mut self, path: &Path, protection: &mut Protection) -> io::Result<()> {
-        let Some(rule) = self.baseline.late_rule(path) else { return Ok(()) };
+        let Some(rule) = self.rules.rule(path) else { return Ok(()) };
         // Through a link in its folder's place, a path could lead into a hidden folder.
         let Some(metadata) = entry_at(path).ok().and_then(|_| fs::symlink_metadata(path).ok())
         else {
@@ -230,7 +232,7 @@ impl LiveSecrets {
 
     fn claim(&mut self, path: &Path, protection: &Protection) {
         // The run edits a config without seeing all of it.
-        if self.baseline.late_rule(path).is_none()
+        if self.rules.rule(path).is_none()
             || self.baseline.is_git_config(path)
             || protection.hides(path)
         {
@@ -271,7 +273,7 @@ impl LiveSecrets {
             let (old, new) = (old.join(&item.name), new.join(&item.name));
             if item.kind == Kind::Folder && is_deeper_too {
                 self.claim_moved(&old, &new, protection);
-            } else if item.kind == Kind::File && baseline.late_rule(&old).is_none() {
+            } else if item.kind == Kind::File && self.rules.rule(&old).is_none() {
                 self.claim(&new, protection);
                 self.settle();
             }

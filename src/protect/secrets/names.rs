@@ -8,7 +8,9 @@ use super::content::Check;
 use super::copies;
 use super::rules::RULES;
 use crate::base::files::Files;
-use crate::base::paths::{PathSet, Trail, from_bytes, is_dependency_folder, is_within, parent};
+use crate::base::paths::{
+    PathSet, Trail, from_bytes, holds, is_dependency_folder, is_within, parent,
+};
 use crate::base::pattern::{Absolute, Home, Pattern, Patterns};
 
 /// A folder that holds one of these is a Python environment, even if it is called `.env`.
@@ -171,7 +173,7 @@ impl Names {
 
     /// The scope that a walk from its grant would give to `folder`.
     pub(super) fn scope_at(&self, folder: &Path) -> Option<Scope> {
-        let holding = self.grants.iter().filter(|grant| folder.starts_with(grant));
+        let holding = self.grants.iter().filter(|grant| holds(grant, folder));
         let root = holding.max_by_key(|grant| grant.as_os_str().len())?;
         let (mut path, mut scope) = (root.clone(), self.grant_scope(root));
         for name in folder.strip_prefix(root).ok()? {

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
 
-use super::baseline::Baseline;
+use super::baseline::{Baseline, LateRules};
 use super::find::MAX_TOP_NAMES;
 use super::names::Scope;
 use super::renew::SHORT_RUN;
@@ -45,6 +45,7 @@ pub trait Examiner {
 
 pub struct Watcher {
     baseline: Arc<Baseline>,
+    rules: LateRules,
     inotify: Option<Inotify>,
     /// Folders, and files that lie in none of them.
     watched: HashMap<WatchDescriptor, PathBuf>,
@@ -58,7 +59,8 @@ impl Watcher {
     pub fn new(survey: &Survey) -> Self {
         let baseline = Arc::clone(&survey.baseline);
         let (watched, swept, swept_at) = (HashMap::new(), PathSet::default(), baseline.taken);
-        Self { baseline, inotify: None, watched, max_watches: 0, swept, swept_at }
+        let rules = LateRules::new(&baseline);
+        Self { baseline, rules, inotify: None, watched, max_watches: 0, swept, swept_at }
     }
 
     /// Returns when the run is over. As in the renewer, a short run only sweeps.
@@ -144,7 +146,7 @@ impl Watcher {
         if event.mask.contains(AddWatchFlags::IN_ISDIR) {
             return self.search(&path, keeper);
         }
-        self.baseline.late_rule(&path).map_or(Some(()), |_| keeper.examine(&path))
+        self.rules.rule(&path).map_or(Some(()), |_| keeper.examine(&path))
     }
 
     /// Returns how long to pause.

@@ -14,6 +14,7 @@ use super::view::{Source, View};
 use crate::base::denial::{Denial, Guarantee};
 use crate::base::entry::Kind;
 use crate::base::files::Files;
+use crate::base::paths::holds;
 use crate::base::pattern::{Pattern, Patterns};
 use crate::sandbox::store::is_shared_folder;
 
@@ -39,7 +40,7 @@ impl PrivateNames {
 
     pub fn is_in_cache(&self, path: &Path) -> bool {
         let mut caches = self.view.mounts.iter().filter(|(_, source)| **source == Source::Cache);
-        caches.any(|(cache, _)| path.starts_with(cache)) || path.starts_with(self.view.mirrors())
+        caches.any(|(cache, _)| holds(cache, path)) || holds(&self.view.mirrors(), path)
     }
 
     pub fn is_on_host(&self, path: &Path) -> bool {

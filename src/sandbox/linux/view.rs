@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::host::Host;
 use super::layout::Redirect;
 use super::spellings::Spellings;
+use crate::base::paths::holds;
 use crate::policy::Policy;
 use crate::sandbox::store::{Item, Items, Store};
 
@@ -166,6 +167,7 @@ impl View {
 
     /// The stored folder that `path` lies in, unless a mount comes between.
     pub fn stored_at(&self, path: &Path) -> Option<&StoredFolder> {
+        self.stored.iter().find(|folder| holds(&folder.inside, path))?;
         let stored = |above: &Path| self.stored.iter().find(|folder| folder.inside == above);
         let innermost =
             path.ancestors().find(|it| stored(it).is_some() || self.mounts.contains_key(*it))?;

@@ -73,6 +73,19 @@ pub fn descriptor_limit(process: Pid) -> nix::Result<u64> {
     Errno::result(result).map(|_| limit.rlim_cur)
 }
 
+/// Whether a thread has a descriptor of this number. A container may forbid the call.
+pub fn has_descriptor(thread: Pid, number: RawFd) -> nix::Result<bool> {
+    const KCMP_FILE: libc::c_long = 0;
+    let (thread, number) = (libc::c_long::from(thread.as_raw()), libc::c_long::from(number));
+    // SAFETY: with this type the call takes no pointer.
+    let result =
+        unsafe { libc::syscall(libc::SYS_kcmp, thread, thread, KCMP_FILE, number, number) };
+    match Errno::result(result) {
+        Err(Errno::EBADF) => Ok(false),
+        result => result.map(|_| true),
+    }
+}
+
 pub fn pidfd_open(process: Pid) -> nix::Result<OwnedFd> {
     // SAFETY: takes no pointer.
     new_descriptor(unsafe { libc::syscall(libc::SYS_pidfd_open, process.as_raw(), 0) })

@@ -1,9 +1,10 @@
 //! Who opens, writes and closes single files, in the order in which it happened (inotify).
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use nix::sys::inotify::{AddWatchFlags as Mask, InitFlags, Inotify, WatchDescriptor};
 
@@ -31,7 +32,7 @@ pub struct WriteEvents {
     inotify: Inotify,
     /// The kernel merges equal events in a row, such as two closes of one file. With its folder
     /// watched too, an event of the folder's stands between them.
-    folders: HashMap<PathBuf, WatchId>,
+    folders: HashMap<OsString, WatchId>,
 }
 
 impl WriteEvents {
@@ -41,12 +42,12 @@ impl WriteEvents {
     }
 
     pub fn watch(&mut self, file: BorrowedFd, folder: (BorrowedFd, &Path)) -> io::Result<WatchId> {
-        if !self.folders.contains_key(folder.1) {
+        if !self.folders.contains_key(folder.1.as_os_str()) {
             if self.folders.len() >= MAX_FOLDERS {
                 self.folders.drain().for_each(|(_, watch)| _ = self.inotify.rm_watch(watch));
             }
             let watch = self.inotify.add_watch(&through_proc(folder.0), Mask::IN_CLOSE_WRITE);
-            self.folders.extend(watch.map(|watch| (folder.1.to_owned(), watch)));
+            self.folders.extend(watch.map(|watch| (folder.1.into(), watch)));
         }
         let mask = Mask::IN_OPEN | Mask::IN_MODIFY | Mask::IN_CLOSE;
         Ok(self.inotify.add_watch(&through_proc(file), mask)?)

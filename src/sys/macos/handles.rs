@@ -75,3 +75,12 @@ pub fn make_special(folder: BorrowedFd, name: &OsStr, format: SFlag) -> Result<(
     let make = |name: &CStr| unsafe { libc::mkfifoat(folder.as_raw_fd(), name.as_ptr(), 0o600) };
     Errno::result(name.with_nix_path(make)?).map(drop)
 }
+
+/// The keeper sees no changes here, and so never packs a file.
+pub fn open_unless_mounted(_folder: BorrowedFd, _name: &OsStr) -> nix::Result<std::fs::File> {
+    Err(nix::Error::ENOTSUP)
+}
+
+pub fn sees_more_than_a_sandbox() -> bool {
+    true
+}

@@ -153,9 +153,7 @@ impl Changes {
         call: impl FnOnce() -> Answer,
     ) -> Answer {
         caller.confirm()?;
-        if !matches!(change, Change::Open { .. } | Change::Make { .. })
-            && !matches!(change, Change::Metadata { entry } if entry.kind() == Some(Kind::File))
-        {
+        if entries(change).into_iter().flatten().any(|entry| entry.kind() == Some(Kind::Folder)) {
             caller.recent.forget();
         }
         if let (Change::Rename { from, to, exchange: false }, Some(groups)) = (change, &self.groups)
@@ -211,6 +209,7 @@ impl Changes {
         }
         let answer = call()?;
         drop(held);
+        self.recorder.succeeded(change);
         self.protection.done(change);
         self.private.note_link(change);
         Ok(answer)

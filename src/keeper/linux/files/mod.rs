@@ -12,6 +12,7 @@ pub use self::metadata::{Setting, Subject};
 pub use self::open::{hand_over, open_existing, open_name};
 use self::reads::Served;
 use self::umask::Umask;
+use super::caller::Caller;
 use super::calls::Answer;
 use super::changes::Changes;
 use super::terminals::Terminals;
@@ -43,7 +44,7 @@ impl FileCalls {
         Self { changes, terminals, denials, umask, served, opens_every_file, has_devices, is_root }
     }
 
-    pub fn set_umask(&mut self) -> Answer {
-        self.umask.about_to_change()
+    pub fn set_umask(&mut self, caller: &Caller) -> Answer {
+        self.umask.about_to_change(caller)
     }
 }

@@ -5,7 +5,6 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use nix::errno::Errno;
@@ -16,6 +15,7 @@ use nix::sys::stat::{FileStat, Mode, fchmod};
 use super::FileCalls;
 use super::open::{hand_over, open_existing, reopen_later};
 use crate::base::entry::Kind;
+use crate::base::paths::{bytes, file_name, from_bytes};
 use crate::keeper::linux::caller::Caller;
 use crate::keeper::linux::calls::{Answer, Reply};
 use crate::keeper::linux::lookups::{find_private, redirect};
@@ -71,7 +71,8 @@ impl FileCalls {
             _ => {}
         }
         let flags = flags.difference(changing);
-        let in_proc = path.strip_prefix("/proc").ok().and_then(|rest| rest.iter().next());
+        let in_proc =
+            bytes(path).strip_prefix(b"/proc/").and_then(|it| from_bytes(it).iter().next());
         if self.changes.zones().of(path) == Zone::State
             || in_proc.is_some_and(|owner| is_keeper(caller.processes, owner))
         {
@@ -83,7 +84,7 @@ impl FileCalls {
         }
         if Kind::of(&stat) == Kind::File && self.opens_every_file {
             // The name that leads to a secret may be a link's.
-            let is_by_link = Path::new(&argument.path).file_name() != path.file_name();
+            let is_by_link = file_name(argument.path.as_ref()) != file_name(path);
             if let Some(Ok(link)) = is_by_link.then(|| resolver.entry(argument)) {
                 self.changes.examine(link.path())?;
             }
@@ -154,7 +155,7 @@ impl FileCalls {
         into: u64,
     ) -> Answer {
         let is_hidden_name = |argument: &PathArgument| {
-            Path::new(&argument.path).file_name().is_some_and(|it| self.changes.is_hidden_name(it))
+            file_name(argument.path.as_ref()).is_some_and(|it| self.changes.is_hidden_name(it))
         };
         let Ok(argument) = argument else { return Ok(Reply::Continue) };
         let follow = flags & libc::AT_SYMLINK_NOFOLLOW == 0;

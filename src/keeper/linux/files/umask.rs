@@ -16,18 +16,26 @@ pub struct Umask {
     ours: Mode,
     /// While `None`, every process still has the umask that the run began with.
     last_change: Option<Instant>,
-    /// Whose umask `ours` is, and when we looked.
-    copied_from: Option<(Pid, Instant)>,
+    /// A thread's umask, and when we learnt it.
+    known: Option<(Pid, Mode, Instant)>,
 }
 
 impl Umask {
     /// `current` is this process's umask, and the command's at its start.
     pub fn new(current: Mode) -> Self {
-        Self { ours: current, last_change: None, copied_from: None }
+        Self { ours: current, last_change: None, known: None }
     }
 
-    pub fn about_to_change(&mut self) -> Answer {
-        (self.last_change, self.copied_from) = (Some(Instant::now()), None);
+    /// The thread's next call comes after this one has taken effect. But another thread's change,
+    /// which it may share, could be later still.
+    pub fn about_to_change(&mut self, caller: &Caller) -> Answer {
+        let (thread, now) = (caller.call.thread, Instant::now());
+        let is_alone = match (self.known, self.last_change) {
+            (Some((known, ..)), _) if known == thread => true,
+            (_, last) => last.is_none_or(|at| now - at > MOMENT),
+        };
+        let mask = Mode::from_bits_truncate(caller.int(0) as u32 & 0o777);
+        (self.last_change, self.known) = (Some(now), is_alone.then_some((thread, mask, now)));
         Ok(Reply::Continue)
     }
 
@@ -35,11 +43,17 @@ impl Umask {
     pub fn adopt(&mut self, caller: &Caller) -> nix::Result<Mode> {
         let Some(last_change) = self.last_change else { return Ok(self.ours) };
         let (thread, now) = (caller.call.thread, Instant::now());
-        if !self.copied_from.is_some_and(|(from, at)| from == thread && now - at < MOMENT) {
-            self.ours = Mode::from_bits_truncate(caller.status()?.number("Umask", 8)? as u32);
-            umask(self.ours);
-            self.copied_from = (now - last_change > MOMENT).then_some((thread, now));
+        let theirs = match self.known {
+            Some((known, mask, at)) if known == thread && now - at < MOMENT => mask,
+            _ => {
+                let mask = Mode::from_bits_truncate(caller.status()?.number("Umask", 8)? as u32);
+                self.known = (now - last_change > MOMENT).then_some((thread, mask, now));
+                mask
+            }
+        };
+        if std::mem::replace(&mut self.ours, theirs) != theirs {
+            umask(theirs);
         }
-        Ok(self.ours)
+        Ok(theirs)
     }
 }
