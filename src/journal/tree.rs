@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use nix::Result;
 use nix::dir::Dir;
 use nix::errno::Errno;
-use nix::fcntl::{AtFlags, OFlag, open, readlinkat};
+use nix::fcntl::{AtFlags, OFlag, open, openat, readlinkat};
 use nix::sys::stat::{Mode, SFlag, fstatat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
@@ -136,6 +136,15 @@ impl Folder {
 
     /// Opens a regular file for reading.
     pub fn file(&self, name: &OsStr) -> io::Result<File> {
+        // The usual case needs no handle. Should a FIFO take the name, its open does not wait.
+        let stat = self.call(|folder| fstatat(folder, name, AtFlags::AT_SYMLINK_NOFOLLOW))?;
+        let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+        if Node::of(&stat).is_file()
+            && let Ok(file) = openat(&self.0, name, flags, Mode::empty())
+            && Node::of_open(&file)?.is_file()
+        {
+            return Ok(file.into());
+        }
         let handle = self.handle(name)?;
         if !Node::of_open(&handle)?.is_file() {
             return Err(io::Error::other("it is not a regular file"));

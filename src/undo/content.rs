@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Take};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Take, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -22,6 +22,7 @@ pub const PACK: &str = "pack";
 pub const SNAPSHOT: &str = "snapshot";
 /// A copy that is cancelled stops within this much.
 const STRIDE: u64 = 8 << 20;
+const CUT_SHORT: &str = "the kept copy is cut short";
 
 pub struct Contents {
     folder: Folder,
@@ -131,7 +132,7 @@ impl Contents {
                 let flags = OFlag::O_RDONLY | OFlag::O_CLOEXEC;
                 let mut pack = File::from(openat(&self.folder.0, PACK, flags, Mode::empty())?);
                 if pack.metadata()?.len() < offset.saturating_add(length) {
-                    return Err(io::Error::other("the kept copy is cut short"));
+                    return Err(io::Error::other(CUT_SHORT));
                 }
                 pack.seek(SeekFrom::Start(offset))?;
                 Ok(pack.take(length))
@@ -140,12 +141,19 @@ impl Contents {
     }
 
     pub fn write_to(&self, content: Content, mut target: &File) -> io::Result<()> {
-        let mut source = self.read(content)?;
         match content {
-            Content::Alone(_) | Content::Cloned(_) => copy_with_holes(source.get_ref(), target),
-            Content::Packed { .. } | Content::Missing => {
-                io::copy(&mut source, &mut target).map(drop)
+            Content::Packed { offset, length: length @ ..=SMALL } => {
+                let mut bytes = vec![0; length as usize];
+                self.pack.read_exact_at(&mut bytes, offset).map_err(|error| {
+                    match error.kind() {
+                        io::ErrorKind::UnexpectedEof => io::Error::other(CUT_SHORT),
+                        _ => error,
+                    }
+                })?;
+                target.write_all(&bytes)
             }
+            Content::Packed { .. } => io::copy(&mut self.read(content)?, &mut target).map(drop),
+            _ => copy_with_holes(self.read(content)?.get_ref(), target),
         }
     }
 }
