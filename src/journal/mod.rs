@@ -6,6 +6,7 @@
 
 pub mod authors;
 pub mod build_output;
+pub mod cache_links;
 pub mod history;
 pub mod log;
 pub mod node;

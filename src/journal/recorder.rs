@@ -6,11 +6,13 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 
+use super::cache_links::CacheLinker;
 use super::history::is_below;
 use super::log::{Log, Record};
 use super::node::{Inode, Node};
@@ -57,7 +59,7 @@ pub(crate) fn errno_of(error: &io::Error) -> Errno {
 }
 
 pub struct Recorder {
-    socket: UnixStream,
+    socket: Arc<UnixStream>,
     scope: Scope,
     /// Appending here needs no wait, and outlives a supervisor that is killed.
     log: Option<Log>,
@@ -104,7 +106,7 @@ impl Drop for Recorder {
 impl Recorder {
     pub(crate) fn new(socket: UnixStream, scope: Scope) -> Self {
         Self {
-            socket,
+            socket: Arc::new(socket),
             scope,
             log: None,
             recorded: HashSet::new(),
@@ -134,6 +136,10 @@ impl Recorder {
     /// Call this just before each change inside a write grant, and [`Self::after`] after it.
     pub fn before(&mut self, change: &Change) -> Result<(), Refusal> {
         self.announce(change, false).map(drop)
+    }
+
+    pub fn cache_linker(&self) -> CacheLinker {
+        CacheLinker(Arc::clone(&self.socket))
     }
 
     /// The announced call has succeeded, which spares [`Self::after`] a look at a removed name.

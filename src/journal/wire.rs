@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::log;
-use super::node::Inode;
+use super::node::{Inode, Node};
 use crate::sys::message;
 
 #[derive(Serialize, Deserialize)]
@@ -27,6 +27,12 @@ pub enum Request {
     /// Allot some of the store's room to the [`super::packer`]. The reply brings the pack, to
     /// append to.
     Pack,
+    /// See [`super::cache_links`]. It puts nothing on record.
+    Link {
+        from: OsString,
+        to: OsString,
+        seen: Box<Node>,
+    },
     Judge(OsString),
     /// Keep everything now, since no change will be announced.
     Snapshot,

@@ -104,7 +104,14 @@ pub fn open(
     let scope = Scope::of(files);
     let header = store::Header { id: run.clone(), undoes: None, scope: scope.clone() };
     let (state, settings) = (state.clone(), settings.clone());
-    let journal = Journal { socket, state, settings, header, ended_turns: EndedTurns::default() };
+    let journal = Journal {
+        socket,
+        state,
+        settings,
+        header,
+        caches: files.caches.clone(),
+        ended_turns: EndedTurns::default(),
+    };
     Ok((journal, Recorder::new(keeper_end, scope)))
 }
 

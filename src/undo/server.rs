@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::mem::take;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -24,7 +24,7 @@ use crate::journal::authors::{Authors, AuthorsFile};
 use crate::journal::log::Record;
 use crate::journal::tree::Folder;
 use crate::journal::wire::{Reply, Request};
-use crate::journal::{errno_of, wire};
+use crate::journal::{cache_links, errno_of, wire};
 use crate::records::activity::EndedTurn;
 use crate::sys::handles;
 
@@ -36,6 +36,8 @@ pub struct Journal {
     pub(super) state: State,
     pub(super) settings: Settings,
     pub(super) header: Header,
+    /// The host's package caches.
+    pub(super) caches: Vec<PathBuf>,
     pub ended_turns: EndedTurns,
 }
 
@@ -99,6 +101,12 @@ impl Journal {
     fn answer_one(&self, writer: &mut Option<JournalWriter>) -> io::Result<()> {
         let (request, folder) = wire::receive(&self.socket)?;
         let mut reply = Reply::default();
+        if let Request::Link { from, to, seen } = &request {
+            let (scope, from, to) = (&self.header.scope, from.as_ref(), to.as_ref());
+            let linked = cache_links::link(scope, &self.caches, from, to, seen);
+            reply.failure = linked.err().map(|error| (errno_of(&error) as i32, String::new()));
+            return wire::send(&self.socket, &reply, None);
+        }
         let result = self
             .begin(writer)
             .and_then(|writer| act(writer, &request, folder, &mut reply, &self.ended_turns));
@@ -163,6 +171,7 @@ fn act(
             }
         }
         Request::Snapshot => snapshot::take(writer).map(|()| writer.noted.clear())?,
+        Request::Link { .. } => {}
         Request::Pack if handles::sees_more_than_a_sandbox() => {}
         Request::Pack => {
             reply.room = writer.allot();

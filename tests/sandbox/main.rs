@@ -4,6 +4,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod cache_links;
 mod cleanup;
 mod commands;
 mod debuggers;

@@ -81,7 +81,12 @@ impl FileCalls {
         let (path, stat) = source.path_and_stat()?;
         let (to, zone) = self.free_name(caller, to, Kind::File)?;
         if self.changes.zones().find(path) != self.changes.zones().find(to.path()) {
-            return Err(Errno::EXDEV);
+            return match (source, zone) {
+                (Target::Named(from), Zone::Supervised) => {
+                    self.changes.link_from_cache(caller, &from, &to)
+                }
+                _ => Err(Errno::EXDEV),
+            };
         }
         let answer = match &source {
             Target::Named(_) if Kind::of(&stat) == Kind::Folder => Err(Errno::EPERM),
