@@ -59,10 +59,11 @@ def sandboxes(home: Path, secret: Path | None = None) -> dict[str, list[str]]:
         found["sandlock"] = [sandlock, *SANDLOCK.split(), *rules, "--"]
     if nono := peer("nono"):
         reads = ["--read", "/usr", "--read", str(home / "given"), "--read-file", str(home / ".gitconfig")]
-        found["nono"] = [nono, "run", "--silent", "--allow-command", "npm", "--allow", ".", "--allow", "/tmp", *reads, "--"]
+        cache = ["--allow", str(home / ".cache")] if (home / ".cache").is_dir() else []
+        found["nono"] = [nono, "run", "--silent", "--allow-command", "npm", "--allow", ".", "--allow", "/tmp", *cache, *reads, "--"]
     if srt := peer("srt"):
         network: dict[str, list[str]] = {"allowedDomains": [], "deniedDomains": []}
-        files = {"denyRead": [str(secret)] if secret else [], "allowWrite": ["."], "denyWrite": []}
+        files = {"denyRead": [str(secret)] if secret else [], "allowWrite": [".", "/tmp", str(home / ".cache")], "denyWrite": []}
         (home / "srt.json").write_text(json.dumps({"network": network, "filesystem": files}))
         found["srt"] = [srt, "--settings", str(home / "srt.json"), "--"]
     return found
@@ -76,9 +77,9 @@ def record(title: str, unit: str, figures: Mapping[str, float]) -> None:
 
 
 @contextmanager
-def scratch_home() -> Iterator[Path]:
+def scratch_home(root_too: bool = False) -> Iterator[Path]:
     """An empty home folder on the disk, with this process's HOME pointing at it."""
-    if os.geteuid() == 0:
+    if os.geteuid() == 0 and not root_too:
         sys.exit("run this as an ordinary user")
     with tempfile.TemporaryDirectory(prefix="ari-bench-", dir="/var/tmp") as folder:
         os.environ.update(HOME=folder, NONO_NO_UPDATE_CHECK="1")
@@ -100,7 +101,7 @@ def timed(command: Command) -> float:
     status = os.waitpid(process, 0)[1]
     elapsed = time.perf_counter() - began
     if status != 0:
-        sys.exit(f"failed with wait status {status}: {' '.join(command)}")
+        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), list(command))
     return elapsed
 
 
@@ -111,15 +112,23 @@ def race(
     prepare: Callable[[], None] = lambda: None,
     measure: Callable[[Command], float] = timed,
 ) -> None:
-    """Print each contender's median, and its ratio to the first. One round is warm-up."""
+    """Print each contender's median, and its ratio to the first. A peer that fails is left out."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     names = list(contenders)
-    for turn in range(rounds + 1):
+    for turn in range(rounds):
         # Rotated, so that nobody always runs in the wake of the same neighbour.
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
+            if name not in times:
+                continue
             prepare()
-            times[name].append(measure(contenders[name]))
-    medians = {name: statistics.median(taken[1:]) for name, taken in times.items()}
+            try:
+                times[name].append(measure(contenders[name]))
+            except subprocess.CalledProcessError as error:
+                if name in (names[0], OURS, OURS_IN_DOCKER):
+                    raise
+                print(f"({name} exits with {error.returncode} here, so it is left out)")
+                del times[name]
+    medians = {name: statistics.median(taken) for name, taken in times.items()}
     print(f"\n{title} (median of {rounds})")
     for name, median in medians.items():
         print(f"  {name:42} {median * 1000:9.2f} ms {median / medians[names[0]]:6.2f}x")
