@@ -21,6 +21,7 @@ impl super::Protection {
     /// One more file is hidden from now on.
     pub(in crate::protect) fn hide(&mut self, path: &Path, mask: &crate::protect::secrets::Mask) {
         self.masks.put(path.to_owned(), mask.clone());
+        self.hidden.get_mut().map(|hidden| hidden.insert(path));
         if let Some(checker) = &mut self.checker {
             checker.masks.put(path.to_owned(), mask.clone());
             checker.hidden.insert(path);

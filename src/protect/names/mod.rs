@@ -30,6 +30,7 @@ mod rejection;
 mod repository;
 mod tool_settings;
 
+use std::cell::OnceCell;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
@@ -51,6 +52,7 @@ use crate::base::denial::Denial;
 use crate::base::entry::Change;
 use crate::base::entry::Kind;
 use crate::base::files::Files;
+use crate::base::paths::PathSet;
 use crate::journal::Recorder;
 
 #[derive(Debug)]
@@ -86,6 +88,8 @@ pub struct Protection {
     files: Arc<Files>,
     found: Arc<Found>,
     masks: Masks,
+    /// The masks' paths, until there is a checker. Made when first asked for.
+    hidden: OnceCell<PathSet>,
     notes: Option<Arc<Notes>>,
     /// Made at the first change, so that a launch does not pay for it.
     checker: Option<Box<Checker>>,
@@ -94,7 +98,14 @@ pub struct Protection {
 impl Protection {
     pub fn new(files: &Files, survey: &Survey) -> Self {
         let (found, masks) = (survey.found.clone(), survey.masks.clone());
-        Self { files: Arc::new(files.clone()), found, masks, notes: None, checker: None }
+        Self {
+            files: Arc::new(files.clone()),
+            found,
+            masks,
+            hidden: OnceCell::new(),
+            notes: None,
+            checker: None,
+        }
     }
 
     pub fn keeping(self, notes: Arc<Notes>) -> Self {
@@ -129,7 +140,9 @@ impl Protection {
     pub fn hides(&self, path: &Path) -> bool {
         match &self.checker {
             Some(checker) => checker.hidden.covering(path).is_some(),
-            None => self.masks.shown(path).is_some(),
+            None => {
+                self.hidden.get_or_init(|| self.masks.paths().collect()).covering(path).is_some()
+            }
         }
     }
 
