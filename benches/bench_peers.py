@@ -28,7 +28,7 @@ UV, WHEELS = "uv==0.14.0", ["django==5.2.20", "sympy==1.14.0", "botocore==1.45.1
 JOBS = ["uv", "unpack", "search", "install", "edit", "remove", "temporary", "undo"]
 BENCHMARKS = [["bench_launch.py", "--short"], ["bench_workspace.py", *JOBS]]
 ALL_BENCHMARKS = [["bench_launch.py"], ["bench_proxy.py"], ["bench_workspace.py"]]
-PEERS = ("bubblewrap", "sandlock", "nono", "srt", "tinyproxy")
+PEERS = ("floor", "bubblewrap", "sandlock", "nono", "srt", "tinyproxy")
 # The capabilities are for bringing loopback up, and go before the benchmark starts.
 OFFLINE = [
     *("unshare", "--user", "--map-current-user", "--net", "--keep-caps", "sh", "-ec"),
@@ -66,7 +66,7 @@ def measure(peers: Path, stage: Path, everything: bool) -> list[str]:
     (stage / "examples").mkdir()
     for name in ("as_host", "fill_audit_chain", "proxy_load") if everything else ("as_host",):
         shutil.copy(example(name), stage / "examples")
-    for source in HERE.glob("bench_*.py"):
+    for source in [*HERE.glob("bench_*.py"), HERE / "floor.c"]:
         shutil.copy(source, stage)
     account = []
     if os.geteuid() == 0:

@@ -30,13 +30,19 @@ from bench_common import (
 )
 from bench_targets import EDIT, GREP, NPM, REMOVE, RG, STATUS, TEMPORARY, UNPACK, UV
 
+HERE = Path(__file__).resolve().parent
 ROUNDS = int(os.environ.get("ROUNDS", "3"))
 # Times a command from inside, so that the launch is left out.
 STOPWATCH = 'a=$EPOCHREALTIME; "$@" >/dev/null && echo $a $EPOCHREALTIME'
 
 
-def each_running(command: Command, home: Path, secret: Path | None = None) -> dict[str, Command]:
-    return {name: [*prefix, *command] for name, prefix in sandboxes(home, secret).items()}
+def each_running(command: Command, home: Path, secret: Path | None = None, floor: str = "writes") -> dict[str, Command]:
+    """`floor` says which calls floor.c suspends."""
+    prefixes, program = sandboxes(home, secret), home / "floor"
+    if not program.exists():
+        subprocess.run(["cc", "-O2", "-pthread", "-o", program, HERE / "floor.c"], check=True)
+    prefixes["floor"] = [str(program), floor]
+    return {name: [*prefix, *command] for name, prefix in prefixes.items()}
 
 
 def after_launch(command: Command) -> float:
@@ -114,7 +120,7 @@ def search(home: Path) -> None:
     os.chdir(project)
     tools = {GREP: ["grep", "-rc", "file 7", "package"], RG: ["rg", "-c", "file 7", "."], STATUS: ["git", "status"]}
     for title, tool in tools.items():
-        contenders = each_running(["bash", "-c", STOPWATCH, "-", *tool], home, project / ".env")
+        contenders = each_running(["bash", "-c", STOPWATCH, "-", *tool], home, project / ".env", floor="reads")
         race(title, contenders, ROUNDS, measure=after_launch)
 
 
