@@ -37,7 +37,8 @@ OFFLINE = [
 
 
 def call(command: Command) -> None:
-    subprocess.run(command, check=True, stdout=sys.stderr)
+    """Never with a terminal, on which a run would watch its reads in order to ask."""
+    subprocess.run(command, check=True, stdin=subprocess.DEVNULL, stdout=sys.stderr)
 
 
 def install(folder: Path) -> None:
