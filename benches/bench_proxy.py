@@ -4,7 +4,8 @@
 Usage: benches/bench_proxy.py [NAME...]
 
 Peers are taken from PATH, and left out if missing. Everything runs in a network namespace that has
-only loopback. Each figure is the median of three rounds.
+only loopback. Each figure is the median of three rounds. The name `secret` picks only the comparison of a
+host that gets a secret with the same host through a plain tunnel.
 """
 
 import json
@@ -101,6 +102,26 @@ def report(field: list[Contender]) -> None:
     print(f"{'model route':48}{route.measure('model-chunks')[0]:15.3f}")
 
 
+def report_secret() -> None:
+    new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
+    site = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:bench.test"
+    for name, more in (("ca", ""), ("site", site)):
+        command = f"{new} -subj /CN={name} -keyout {name}.key -out {name}.pem {more}"
+        subprocess.run(command.split(), cwd="..", check=True, capture_output=True)
+    outside = ["env", f"SSL_CERT_FILE={Path('../ca.pem').resolve()}", "TOKEN=not-a-real-token-0123456789"]
+    field = [
+        Contender("bare", outside),
+        Contender("tunnel", [*outside, ARI, "run", "--quiet", "--allow-host", "bench.test", "--"]),
+        Contender("with a secret", [*outside, ARI, "run", "--quiet", "--secret", "TOKEN=bench.test", "--"]),
+    ]
+    kinds = ("tls-requests", "tls-bulk")
+    rounds = [{(c.name, kind): c.measure(kind)[0] for kind in kinds for c in field} for _ in range(ROUNDS)]
+    print(f"{'HTTPS':18}{'request, ms':>15}{'bulk, MB/s':>15}")
+    for contender in field:
+        request, bulk = (statistics.median(one[contender.name, kind] for one in rounds) for kind in kinds)
+        print(f"{contender.name:18}{request:15.3f}{bulk:15.0f}")
+
+
 def bench(names: list[str], folder: Path) -> None:
     for name in ("home", "work"):
         (folder / name).mkdir()
@@ -118,7 +139,10 @@ def bench(names: list[str], folder: Path) -> None:
     field = contenders()
     try:
         assert server.stdout and server.stdout.readline()
-        report([contender for contender in field if not names or contender.name in names])
+        if names != ["secret"]:
+            report([contender for contender in field if not names or contender.name in names])
+        if not names or "secret" in names:
+            report_secret()
     finally:
         for process in [server, *(contender.daemon for contender in field if contender.daemon)]:
             process.kill()

@@ -4,15 +4,21 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 use std::{env, thread};
+
+use ari_supervise::egress::model::client::crypto;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, ClientConnection, ServerConfig, ServerConnection, StreamOwned};
 
 const SITE: &str = "bench.test:443";
 const PERIOD: Duration = Duration::from_millis(500);
 const CLIENTS: usize = 16;
 const AT_ONCE: usize = 1000;
 const CHUNKS: usize = 200;
+const KEPT_REQUESTS: usize = 2000;
 
 fn main() -> io::Result<()> {
     let figure = match env::args().nth(1).unwrap_or_default().as_str() {
@@ -21,6 +27,8 @@ fn main() -> io::Result<()> {
         "bulk" => megabytes_per_second()?,
         "chunks" => median_delay_ms(request("GET /chunks", SITE, open()?)?)?,
         "model-chunks" => model_delay_ms()?,
+        "tls-requests" => kept_request_ms()?,
+        "tls-bulk" => rate_of(secure_request("/bulk", open_tls()?)?)?,
         "many" => answered_at_once(),
         _ => return Err(io::Error::other("no such measurement")),
     };
@@ -32,7 +40,7 @@ fn now_ns() -> u128 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos()
 }
 
-fn read_head(stream: &mut TcpStream) -> io::Result<String> {
+fn read_head(stream: &mut impl Read) -> io::Result<String> {
     let (mut head, mut buffer) = (String::new(), [0; 2048]);
     while !head.contains("\r\n\r\n") {
         match stream.read(&mut buffer)? {
@@ -55,7 +63,31 @@ fn serve() -> io::Result<()> {
     Ok(())
 }
 
+fn answer_tls(stream: TcpStream) -> Result<(), Box<dyn std::error::Error>> {
+    let chain = vec![CertificateDer::from_pem_file("../site.pem")?];
+    let config = ServerConfig::builder_with_provider(crypto())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, PrivateKeyDer::from_pem_file("../site.key")?)?;
+    stream.set_nodelay(true)?;
+    let mut stream = StreamOwned::new(ServerConnection::new(Arc::new(config))?, stream);
+    while !read_head(&mut stream)?.starts_with("GET /bulk") {
+        stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")?;
+    }
+    // Like an archive, so that the search for the secret has real work.
+    let mut block = vec![0; 1 << 20];
+    getrandom::fill(&mut block)?;
+    stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 1000000000000\r\n\r\n")?;
+    loop {
+        stream.write_all(&block)?;
+    }
+}
+
 fn answer(mut stream: TcpStream) -> io::Result<()> {
+    let mut first = [0];
+    if stream.peek(&mut first)? == 1 && first == [0x16] {
+        return answer_tls(stream).map_err(|error| io::Error::other(error.to_string()));
+    }
     match read_head(&mut stream)?.split(' ').nth(1) {
         Some("/small") => stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"),
         Some("/bulk") => {
@@ -145,7 +177,43 @@ fn connections_per_second() -> f64 {
 }
 
 fn megabytes_per_second() -> io::Result<f64> {
-    let mut stream = request("GET /bulk", SITE, open()?)?;
+    rate_of(request("GET /bulk", SITE, open()?)?)
+}
+
+fn open_tls() -> io::Result<impl Read + Write> {
+    let mut roots = rustls::RootCertStore::empty();
+    let trusted = CertificateDer::pem_file_iter(env::var("SSL_CERT_FILE").unwrap()).unwrap();
+    roots.add_parsable_certificates(trusted.flatten());
+    let config =
+        ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions();
+    let config = Arc::new(config.unwrap().with_root_certificates(roots).with_no_client_auth());
+    let (tls, stream) = (ClientConnection::new(config, "bench.test".try_into().unwrap()), open()?);
+    stream.set_nodelay(true)?;
+    Ok(StreamOwned::new(tls.map_err(io::Error::other)?, stream))
+}
+
+fn secure_request<S: Write>(path: &str, mut stream: S) -> io::Result<S> {
+    let login = format!("Authorization: Bearer {}", env::var("TOKEN").unwrap_or_default());
+    stream
+        .write_all(format!("GET {path} HTTP/1.1\r\nHost: {SITE}\r\n{login}\r\n\r\n").as_bytes())?;
+    Ok(stream)
+}
+
+/// The median, on one connection.
+fn kept_request_ms() -> io::Result<f64> {
+    let (mut stream, mut times) = (open_tls()?, Vec::new());
+    for _ in 0..KEPT_REQUESTS {
+        let start = Instant::now();
+        assert!(
+            read_head(&mut secure_request("/small", &mut stream)?)?.starts_with("HTTP/1.1 200")
+        );
+        times.push(start.elapsed());
+    }
+    times.sort_unstable();
+    Ok(times[KEPT_REQUESTS / 2].as_secs_f64() * 1e3)
+}
+
+fn rate_of(mut stream: impl Read) -> io::Result<f64> {
     let (start, mut buffer, mut total) = (Instant::now(), vec![0; 1 << 20], 0);
     while start.elapsed() < PERIOD {
         total += stream.read(&mut buffer)?;

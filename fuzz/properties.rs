@@ -1,12 +1,19 @@
 //! What must hold of our parsers for any input. The fuzz targets and the property tests share it.
 
+use ari_supervise::egress::credentials::graphql::Operation;
+use ari_supervise::egress::credentials::registries;
+use ari_supervise::egress::git::push::{Head, Push, Unreadable};
+use ari_supervise::egress::git::remote::{Address, without_login};
+use ari_supervise::egress::git::{sign, ssh};
 use ari_supervise::egress::model::body::Body;
 use ari_supervise::egress::model::endpoint::Call;
 use ari_supervise::egress::model::meter::Meter;
 use ari_supervise::egress::model::scrub::Scrubber;
 use ari_supervise::egress::proxy::inspect::{Inspector, Step};
+use ari_supervise::policy::credentials::SecretFlag;
 use ari_supervise::policy::models::Origin;
 use ari_supervise::policy::network::{Host, HostRule, Target};
+use ari_supervise::policy::requests::{RequestRule, decoded};
 
 /// Whatever parses has one spelling, and the flag that a refusal offers does allow it.
 pub fn names(data: &[u8]) {
@@ -87,4 +94,61 @@ pub fn model_traffic(data: &[u8]) {
     scrubbed.extend(scrubber.finish());
     assert_eq!(whole.finish(10, true, true), cut.finish(10, true, true));
     assert_eq!(String::from_utf8_lossy(&scrubbed), text.replace(KEY, "<>"));
+}
+
+/// A push is judged the same whenever its last byte comes, and no URL can steer ssh or a shell.
+pub fn git_traffic(data: &[u8]) {
+    let whole = Push::parse(data);
+    for end in (0..data.len()).step_by(data.len() / 16 + 1) {
+        let early = Push::parse(&data[..end]);
+        assert!(early == Err(Unreadable::Incomplete) || early == whole);
+    }
+    if let Ok(push) = whole {
+        assert!(push.updates.iter().all(|it| !it.name.contains([' ', '\n', '\0'])));
+        assert!(push.refusal("no").ends_with(b"0000"));
+    }
+    let _ = Head::parse(data);
+    if sign::kind_of(data).is_some() {
+        assert!(data.starts_with(b"tree ") || data.starts_with(b"object "));
+    }
+    let text = String::from_utf8_lossy(data);
+    let _ = ssh::Wish::parse(&Vec::from_iter(text.split('\x0c').map(String::from)));
+    match Address::parse(&text) {
+        Some(Address::Ssh(it)) => {
+            assert!(it.destination.split('@').all(|part| !part.starts_with('-')));
+            assert!(!it.path.starts_with('-') && !it.destination.contains([' ', '/', '%']));
+            assert!(!(it.destination + &it.path).contains(['\'', '\\', '$', '`', '\n', ';']));
+        }
+        Some(Address::Web(origin)) => assert_eq!(without_login(&origin.to_string()).1, None),
+        None => {}
+    }
+}
+
+/// No path leaves the folder that a rule names, and a mutation that is read has one field.
+pub fn api_requests(data: &[u8]) {
+    let text = String::from_utf8_lossy(data);
+    if let Ok(rule) = text.parse::<RequestRule>() {
+        assert_eq!(rule.to_string().parse(), Ok(rule));
+    }
+    if "GET /a/*/b/**".parse::<RequestRule>().unwrap().allows("GET", &text) {
+        let path = decoded(&text);
+        let segments = Vec::from_iter(path.split(['/', '\\']));
+        assert!(matches!(segments[..], ["", "a", _, "b", ..]) && !segments.contains(&".."));
+    }
+    match Operation::of(&text) {
+        Operation::Query => assert!(!text.contains("mutation")),
+        Operation::Mutation { field, .. } => {
+            let (mut depth, mut outer) = (0, String::new());
+            for mark in text.chars() {
+                depth += i32::from(mark == '{') - i32::from(mark == '}');
+                outer.extend((depth == 1 && !"{}, \t\r\n".contains(mark)).then_some(mark));
+            }
+            let arguments = outer.strip_prefix(field).unwrap();
+            assert!(arguments.starts_with("(input:$") && arguments.ends_with(')'));
+        }
+        Operation::Unknown => {}
+    }
+    let _ = (text.parse::<SecretFlag>(), registries::ini_value(&text, "index-url"));
+    let logins = registries::of_npm(&text, |_| None).into_iter().chain(registries::of_url(&text));
+    logins.for_each(|login| assert!(!login.origin.authority.contains('@')));
 }

@@ -53,11 +53,16 @@ mkdir -p pi
 npm install --prefix pi --prefer-offline --no-audit --no-fund --loglevel error \
     @mariozechner/pi-coding-agent@0.73.1
 ln -sf "$folder/pi/node_modules/.bin/pi" bin/
-# Without micromamba, Crush's test says that it was skipped.
+# Without micromamba, the tests of these four say that they were skipped.
 if command -v micromamba > /dev/null; then
     micromamba create --quiet --yes --prefix "$folder/crush" --override-channels \
         --channel conda-forge crush=0.46.1
-    ln -sf "$folder/crush/bin/crush" bin/
+    micromamba create --quiet --yes --prefix "$folder/forge" --override-channels \
+        --channel conda-forge gh=2.102.0 glab=1.91.0
+    micromamba create --quiet --yes --prefix "$folder/go" --override-channels \
+        --channel conda-forge go-nocgo
+    ln -sf "$folder/crush/bin/crush" "$folder/forge/bin/gh" "$folder/forge/bin/glab" \
+        "$folder/go/bin/go" bin/
 fi
 
 # Git hook managers. Lefthook's own install script would put hooks into the enclosing repository.

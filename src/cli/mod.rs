@@ -6,6 +6,7 @@ mod audit;
 pub mod completions;
 mod diff;
 mod doctor;
+mod git_helper;
 mod home;
 mod kill;
 mod mark;
@@ -113,6 +114,8 @@ enum Command {
     Probe(crate::selftest::prober::Role),
     #[command(hide = true)]
     BuiltIn { name: String },
+    #[command(hide = true)]
+    GitHelper(git_helper::Arguments),
 }
 
 impl Command {
@@ -144,6 +147,7 @@ impl Command {
             Self::KillSwitch(arguments) => approvals::switch(arguments),
             Self::Service(arguments) => service::execute(arguments),
             Self::Completions(arguments) => completions::execute(arguments),
+            Self::GitHelper(arguments) => git_helper::execute(arguments),
             Self::BuiltIn { name } => serve::built_in(&name),
         }
     }
@@ -196,8 +200,8 @@ pub fn main() -> ExitCode {
             error.exit()
         }
     };
-    // A launch does this itself.
-    if !matches!(command, Command::Run(_) | Command::Mcp(_)) {
+    // A launch does this itself, and the sandbox cannot.
+    if !matches!(command, Command::Run(_) | Command::Mcp(_) | Command::GitHelper(_)) {
         crate::base::state::State::existing().inspect(crate::run::finish_killed_runs);
     }
     command.execute().unwrap_or_else(|error| {

@@ -125,11 +125,17 @@ struct Printout {
 }
 
 pub fn execute(arguments: Arguments) -> Outcome {
+    // The schema holds nothing of the user's, and its keys have names such as `credentials`.
+    let is_schema = matches!(arguments.action, Action::Schema);
     let Printout { mut json, text, is_finding } =
         arguments.action.answer(&State::open_to_read()?)?;
-    redact::json(&mut json);
+    if !is_schema {
+        redact::json(&mut json);
+    }
     let text = if arguments.json {
         crate::base::text::escape_json(&format!("{json:#}\n"))
+    } else if is_schema {
+        text
     } else {
         redact::text(&text).into_owned()
     };

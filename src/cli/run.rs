@@ -15,10 +15,11 @@ use crate::base::state::{State, expand_tilde};
 use crate::base::text::{tell, with_causes};
 use crate::base::units::{Bytes, Span};
 use crate::config::Config;
+use crate::policy::credentials::{Credentials, ForgeAccess, GitRight, SecretFlag};
 use crate::policy::limits::Limits;
 use crate::policy::models::Upstream;
 use crate::policy::models::spend::{Dollars, parse_tokens};
-use crate::policy::network::{HostRule, Network};
+use crate::policy::network::{DeniedHost, HostRule, Network};
 use crate::policy::profile::Profile;
 use crate::policy::shell::Shell;
 use crate::policy::{Policy, PolicyError, Request};
@@ -89,6 +90,27 @@ pub struct Sandbox {
     /// Reach this name, *.suffix or address range. Default ports: 80 and 443
     #[arg(long, value_name = "HOST[:PORT]")]
     allow_host: Vec<HostRule>,
+    /// Keep this closed, whatever allows it. For use with --allow-host '*'
+    #[arg(long, value_name = "HOST[:PORT]")]
+    deny_host: Vec<DeniedHost>,
+    /// Reach this as --allow-host does, but only with GET and HEAD
+    #[arg(long, value_name = "HOST[:PORT]")]
+    allow_get: Vec<HostRule>,
+    /// The variable NAME is a placeholder inside, and real only to these hosts
+    #[arg(long, value_name = "NAME=HOST[,HOST]")]
+    secret: Vec<SecretFlag>,
+    /// Let git use your logins and keys, which stay outside
+    #[arg(long, value_name = "fetch|push|sign", value_delimiter = ',', ignore_case = true)]
+    git: Vec<GitRight>,
+    /// Count this as one of the workspace's remotes
+    #[arg(long, value_name = "URL")]
+    git_remote: Vec<String>,
+    /// Let gh and glab use your login, which stays outside
+    #[arg(long, value_name = "read|repo|all", ignore_case = true)]
+    forge: Option<ForgeAccess>,
+    /// Let npm, pip and cargo download with the logins in your settings, which stay outside
+    #[arg(long)]
+    registries: bool,
     /// Connect to this Unix socket of the host
     #[arg(long, value_name = "PATH")]
     allow_socket: Vec<PathBuf>,
@@ -135,10 +157,20 @@ impl Sandbox {
             Limits { timeout, grace, memory, processes, max_tokens, max_cost, ..Limits::default() };
         overrides.network = Network {
             hosts: self.allow_host,
+            deny: self.deny_host,
+            get: self.allow_get,
             ports: self.allow_port,
             publish: self.publish,
             sockets: self.allow_socket,
         };
+        overrides.credentials = Credentials {
+            git: self.git,
+            remotes: self.git_remote,
+            forge: self.forge,
+            registries: self.registries.then_some(true),
+            ..Credentials::default()
+        };
+        self.secret.into_iter().for_each(|it| overrides.credentials.add_secret(it.name, it.rule));
         overrides.models.providers = self.provider.iter().map(|name| name.to_lowercase()).collect();
         self.upstream.into_iter().for_each(|upstream| overrides.models.add_upstream(upstream));
         for variable in self.env {

@@ -104,16 +104,19 @@ impl ConnectionBroker {
         if let Some(host) = lock(&self.gate.names).host_at(to.ip()) {
             return named(host);
         }
-        let rules = lock(&self.gate.rules);
-        if to.ip().is_loopback() || rules.allows(&to.into()) {
+        let is_open = |target: &Target| self.gate.allows(target) || self.gate.inspects(target);
+        if to.ip().is_loopback() || is_open(&to.into()) {
             return to.into();
         }
         let mut listed = self.hosts_file.names_of(to.ip()).map(named);
-        listed.find(|target| rules.allows(target)).unwrap_or(to.into())
+        listed.find(is_open).unwrap_or(to.into())
     }
 
     async fn judge(&mut self, to: SocketAddr, bound_inside: bool) -> Destination {
         let target = self.target(to);
+        if self.gate.inspects(&target) {
+            return Destination::Outside;
+        }
         if !to.ip().is_loopback() || target != to.into() {
             // The keeper must not wait for a person, so a question holds the first bytes instead.
             let is_open = self.gate.may_admit(&target);

@@ -1,11 +1,12 @@
 //! What every connection of one run shares, and the decision on each.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 
+use super::credentials::Credentials;
 use super::dial::{DialError, Dialer, Dialled};
 use super::lock;
 use super::model::budget::Budget;
@@ -20,12 +21,18 @@ use crate::base::text::{shell_word, with_causes};
 use crate::policy::address::{Reach, is_localhost, reach};
 use crate::policy::grant::Grant;
 use crate::policy::machine::MachinePolicy;
-use crate::policy::network::{Host, Rules, Target};
+use crate::policy::network::{DeniedHost, Host, Rules, Target};
+
+const UNLISTED: &str = "no rule allows it";
 
 pub struct Gate {
     /// Where the command finds the proxy and the model routes.
     pub address: SocketAddr,
     pub rules: Mutex<Rules>,
+    pub denied: Vec<DeniedHost>,
+    /// These take only GET and HEAD.
+    pub get: Rules,
+    pub credentials: Credentials,
     /// With a token cap: the model servers that no rule may reach.
     pub unmetered: Vec<Target>,
     pub machine: Option<MachinePolicy>,
@@ -63,9 +70,59 @@ impl Gate {
         self.work.subscribe()
     }
 
+    /// Whether a rule allows any bytes to go to `target`.
+    pub fn allows(&self, target: &Target) -> bool {
+        lock(&self.rules).allows(target) && self.denial(target).is_none()
+    }
+
+    /// Whether each request to `target` is read and judged.
+    pub fn inspects(&self, target: &Target) -> bool {
+        (self.credentials.hosts.allows(target) || self.get.allows(target) && !self.allows(target))
+            && self.denial(target).is_none()
+            && self.machine_allows(target)
+    }
+
+    /// Whether some port of `host` may be open.
+    pub fn mentions(&self, host: &Host) -> bool {
+        let inspected = [&self.credentials.hosts, &self.get];
+        lock(&self.rules).mentions(host) || inspected.iter().any(|rules| rules.mentions(host))
+    }
+
+    /// Why nothing can open `target`.
+    fn denial(&self, target: &Target) -> Option<String> {
+        let denied = self.denied.iter().find(|rule| rule.denies(target));
+        denied
+            .map(|rule| format!("--deny-host {} closes it", shell_word(rule.to_string())))
+            .or_else(|| {
+                let reason =
+                    "it would go past the token cap's meter; use the model route, or drop the cap";
+                self.unmetered.contains(target).then(|| reason.into())
+            })
+    }
+
+    pub fn check_not_denied(&self, target: &Target) -> Result<(), Rejection> {
+        let refusal = |reason| Err(self.refuse("connect", target, reason, Vec::new()));
+        self.denial(target).map_or(Ok(()), refusal)
+    }
+
+    /// For a server that no host rule has to name, such as a git remote's.
+    pub fn check_open(&self, target: &Target) -> Result<(), Rejection> {
+        self.check_not_denied(target)?;
+        if self.machine_allows(target) { Ok(()) } else { Err(self.refuse_unlisted(target)) }
+    }
+
+    fn machine_allows(&self, target: &Target) -> bool {
+        self.machine.as_ref().is_none_or(|machine| machine.allows_server(target))
+    }
+
+    /// Whether a denied name could be asked for at this address.
+    pub fn may_serve_denied(&self, address: IpAddr) -> bool {
+        !(self.denied.is_empty() && self.unmetered.is_empty()) && reach(address) == Reach::Public
+    }
+
     /// Whether a rule allows `target`, or the user may yet. Records the denial if not.
     pub fn may_admit(&self, target: &Target) -> bool {
-        let is_open = lock(&self.rules).allows(target) || self.question(target).is_some();
+        let is_open = self.allows(target) || self.question(target).is_some();
         if !is_open {
             self.refuse_unlisted(target);
         }
@@ -74,15 +131,20 @@ impl Gate {
 
     /// Judges `target` as the command named it. Nothing is looked up.
     async fn admit(&self, target: &Target) -> Result<(), Rejection> {
-        let is_allowed = lock(&self.rules).allows(target);
-        if is_allowed || self.ask(self.question(target)).await {
+        self.admit_or(target, UNLISTED).await
+    }
+
+    pub async fn admit_or(&self, target: &Target, reason: &str) -> Result<(), Rejection> {
+        self.check_not_denied(target)?;
+        if self.allows(target) || self.ask(self.question(target)).await {
             return Ok(());
         }
-        Err(self.refuse_unlisted(target))
+        Err(self.refuse("connect", target, reason.into(), target.flag()))
     }
 
     fn refuse_unlisted(&self, target: &Target) -> Rejection {
-        self.refuse("connect", target, "no rule allows it".to_owned(), target.flag())
+        let unlisted = || self.refuse("connect", target, UNLISTED.into(), target.flag());
+        self.check_not_denied(target).err().unwrap_or_else(unlisted)
     }
 
     /// `None` if the user is not to be asked about `target`.
@@ -96,12 +158,13 @@ impl Gate {
             _ => "The command can send whatever it can read to a host that it may reach.",
         };
         let is_past_meter = self.unmetered.iter().any(|server| server.host == target.host);
-        let is_closed = is_past_meter || self.is_beyond_machine(&grant);
+        let is_closed =
+            is_past_meter || self.denial(target).is_some() || self.is_beyond_machine(&grant);
         let question = Question::new("connect", target, detail).granting(grant);
         (!is_closed && asker.may_ask(&question)).then_some(question)
     }
 
-    async fn ask(&self, question: Option<Question>) -> bool {
+    pub async fn ask(&self, question: Option<Question>) -> bool {
         let Some((asker, question)) = self.asker.get().zip(question) else { return false };
         asker.allows(question).await
     }
@@ -112,6 +175,7 @@ impl Gate {
 
     /// A stream of bytes to `target`, if the rules allow it.
     pub async fn tunnel(&self, target: &Target) -> Result<TcpStream, Rejection> {
+        self.admit(target).await?;
         self.reach(target, |also| {
             self.dialer.tunnel(target, target.port != 80, self.addresses_and(also))
         })
@@ -120,7 +184,29 @@ impl Gate {
 
     /// The same for plain HTTP, which a company's proxy takes without a tunnel.
     pub async fn dial(&self, target: &Target) -> Result<Dialled, Rejection> {
+        self.admit(target).await?;
         self.reach(target, |also| self.dialer.dial(target, false, self.addresses_and(also))).await
+    }
+
+    /// For a request that has been judged. A server that the user has named for a credential may be a
+    /// private one.
+    pub async fn connect(
+        &self,
+        target: &Target,
+        tls: bool,
+        is_named: bool,
+    ) -> Result<TcpStream, Rejection> {
+        self.check_open(target)?;
+        let may_be_named = move |address: SocketAddr| {
+            is_named
+                && reach(address.ip()) != Reach::Metadata
+                && self.denial(&address.into()).is_none()
+        };
+        self.reach(target, |also| {
+            let usual = self.addresses_and(also);
+            self.dialer.tunnel(target, tls, move |address| may_be_named(address) || usual(address))
+        })
+        .await
     }
 
     /// `dial` is given one more address to accept, which the user has just allowed.
@@ -129,7 +215,6 @@ impl Gate {
         target: &Target,
         dial: impl Fn(Target) -> F,
     ) -> Result<T, Rejection> {
-        self.admit(target).await?;
         let mut dialled = dial(target.clone()).await;
         if let Err(DialError::NotPublic(address)) = dialled {
             let question = self.question(&address.into()).map(|question| Question {
@@ -148,11 +233,14 @@ impl Gate {
     }
 
     fn allows_resolved(&self, address: SocketAddr) -> bool {
-        lock(&self.rules).allows_resolved(address)
+        lock(&self.rules).allows_resolved(address) && self.denial(&address.into()).is_none()
     }
 
     fn account<T>(&self, target: &Target, dialled: Result<T, DialError>) -> Result<T, Rejection> {
         dialled.inspect(|_| self.tally.connected(target)).map_err(|error| match error {
+            DialError::NotPublic(address) if self.denial(&address.into()).is_some() => {
+                self.refuse_unlisted(&address.into())
+            }
             DialError::NotPublic(address) => {
                 self.refuse("connect", target, error.to_string(), Target::from(address).flag())
             }
@@ -180,7 +268,9 @@ impl Gate {
             let value = shell_word(value);
             message += &format!("; run with {name} {value}");
             let host = if name == "--allow-port" { "localhost:" } else { "" };
-            message += &format!(", or outside the sandbox: ari-supervise allow {host}{value}");
+            if Grant::from_flag(&flag).is_some() {
+                message += &format!(", or outside the sandbox: ari-supervise allow {host}{value}");
+            }
         }
         let (guarantee, action) = (Guarantee::Network, action.to_owned());
         self.tally.deny(Denial { guarantee, action, target, reason, flag });

@@ -1,8 +1,11 @@
 //! The only way out of a sandbox: the proxy and the model routes.
 
 mod broker;
+pub mod credentials;
 pub mod dial;
 mod gate;
+pub mod git;
+mod intercept;
 pub mod model;
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(target_os = "macos", path = "macos/mod.rs")]
@@ -24,6 +27,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::{Shutdown, shutdown};
 use serde_json::json;
 
+use self::credentials::Credentials;
 use self::gate::Gate;
 pub use self::model::budget::Cap;
 use self::model::budget::{Budget, BudgetError};
@@ -45,7 +49,7 @@ use crate::keeper::NetworkSetup;
 use crate::policy::machine::MachinePolicy;
 use crate::policy::models::spend::TokenLimits;
 use crate::policy::models::{Models, UpstreamError};
-use crate::policy::network::{Host, HostRule, Network, Target};
+use crate::policy::network::{Host, HostRule, Network, Rules, Target};
 use crate::screen::{self, RuleError};
 
 /// Clients differ in which of these forms they understand.
@@ -95,6 +99,7 @@ pub enum EgressError {
 
 pub struct Setup<'a> {
     pub network: &'a Network,
+    pub credentials: Credentials,
     pub models: &'a Models,
     pub tokens: TokenLimits,
     /// Whose hourly and daily counts the run adds to.
@@ -147,8 +152,10 @@ impl Egress {
         let rules = setup.network.rules();
         let blocks = models.block_injections == Some(true);
         let screening = routes.first().map(|_| Screening::new(setup.screen, blocks));
-        rules.0.iter().try_for_each(|rule| check_metered(rule, &unmetered))?;
+        let mut opened = rules.0.iter().chain(&setup.network.get).chain(&setup.credentials.hosts.0);
+        opened.try_for_each(|rule| check_metered(rule, &unmetered))?;
         let configured = providers.values().filter_map(|p| p.key.as_ref()?.file(state));
+        let configured = configured.chain(setup.credentials.key_files.clone());
         let published = publish(&setup.network.publish)?;
         let gateway = Gateway::reserve().map_err(EgressError::Start)?;
         let pair = crate::sys::packets::pair();
@@ -158,6 +165,9 @@ impl Egress {
         let gate = Gate {
             address: gateway.address(),
             rules: Mutex::new(rules),
+            denied: setup.network.deny.clone(),
+            get: Rules(setup.network.get.clone()),
+            credentials: setup.credentials,
             unmetered,
             machine: setup.machine.cloned(),
             asker: Default::default(),
@@ -191,7 +201,21 @@ impl Egress {
         let proxies = proxies.map(|name| (name.to_owned(), proxy.clone()));
         let exceptions = ["NO_PROXY", "no_proxy"].map(|name| (name.to_owned(), direct.to_owned()));
         let routes = self.gate.routes.iter().flat_map(|route| route.environment(self.gate.address));
-        proxies.into_iter().chain(exceptions).chain(routes).collect()
+        proxies
+            .into_iter()
+            .chain(exceptions)
+            .chain(routes)
+            .chain(self.credentials().environment())
+            .collect()
+    }
+
+    pub fn credentials(&self) -> &Credentials {
+        &self.gate.credentials
+    }
+
+    /// Where the command finds the proxy.
+    pub fn address(&self) -> std::net::SocketAddr {
+        self.gate.address
     }
 
     /// As the provider's SDK wants it: with `/v1` for OpenAI, without for Anthropic and Gemini.
@@ -278,8 +302,9 @@ fn unblocked(socket: OwnedFd) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
+/// `*` passes, and the gate keeps those servers out of it.
 fn check_metered(rule: &HostRule, unmetered: &[Target]) -> Result<(), EgressError> {
-    match unmetered.iter().find(|target| rule.allows(target)) {
+    match unmetered.iter().find(|target| !rule.is_any() && rule.allows(target)) {
         Some(target) => {
             Err(EgressError::Unmetered { rule: rule.clone(), host: target.host.clone() })
         }

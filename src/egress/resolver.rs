@@ -84,7 +84,7 @@ impl Resolver {
     fn look_up(&mut self, question: &Question<'_>) -> Result<Ipv4Addr, RCODE> {
         let host: Host = question.qname.to_string().parse().map_err(|_| RCODE::NameError)?;
         let name = host.to_string();
-        if matches!(host, Host::Name(_)) && lock(&self.gate.rules).mentions(&host) {
+        if matches!(host, Host::Name(_)) && self.gate.mentions(&host) {
             return lock(&self.gate.names).address_for(&host).ok_or(RCODE::ServerFailure);
         }
         let is_own = nix::unistd::gethostname().is_ok_and(|own| own.eq_ignore_ascii_case(&name));

@@ -115,6 +115,8 @@ pub struct Tally {
     summary: Mutex<Summary>,
     /// The denials that are in the chain. Repeats are only counted.
     recorded: Mutex<HashSet<Denial>>,
+    /// Each credential that is in the chain, with a host that got it.
+    used: Mutex<HashSet<(String, Target)>>,
     /// Entries are written at once until [`Tally::open_queue`].
     queue: OnceLock<SyncSender<Entry>>,
 }
@@ -127,6 +129,7 @@ impl Tally {
             on_denial,
             summary: Mutex::default(),
             recorded: Mutex::default(),
+            used: Mutex::default(),
             queue: Default::default(),
         }
     }
@@ -143,6 +146,13 @@ impl Tally {
         if *count == 1 {
             drop(summary);
             self.event("network_connect", json!({"target": target.to_string()}));
+        }
+    }
+
+    pub fn credential_used(&self, name: &str, target: &Target) {
+        let mut used = lock(&self.used);
+        if used.len() < MAX_LISTED && used.insert((name.into(), target.clone())) {
+            self.event("credential_used", json!({"name": name, "target": target.to_string()}));
         }
     }
 

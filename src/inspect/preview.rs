@@ -101,6 +101,17 @@ impl PlanInputs {
     }
 
     pub fn may_connect(&self, target: &Target) -> Answer {
+        let (network, mut secrets) = (&self.policy.network, self.policy.credentials.secrets.iter());
+        if let Some(rule) = network.deny.iter().find(|rule| rule.denies(target)) {
+            return (false, format!("--deny-host {rule} closes it"));
+        }
+        let get = network.get.iter().find(|rule| rule.allows(target));
+        let secret = secrets.find(|(_, it)| it.hosts.iter().any(|rule| rule.allows(target)));
+        let limited = secret.map(|(name, _)| format!("it takes the requests that {name} is for"));
+        let limited = limited.or(get.map(|rule| format!("the rule {rule} allows GET and HEAD")));
+        if let Some(reason) = limited.filter(|_| !network.rules().allows(target)) {
+            return (true, reason);
+        }
         match self.policy.network.rules().0.iter().find(|rule| rule.allows(target)) {
             Some(rule) => (true, format!("the rule {rule} allows it")),
             None if self.policy.machine.as_ref().is_some_and(|it| !it.allows_server(target)) => {

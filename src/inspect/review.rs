@@ -160,7 +160,14 @@ impl<'a> Machine<'a> {
                 value.as_str()?.starts_with('!').then(|| "it lifts the rule for those names".into())
             }
             ("files", name) if name.starts_with("harmless.") => risks::of_field(value.as_str()?),
-            ("network", "hosts") => risks::of_host(&parsed(value)?),
+            ("credentials", "forge") => {
+                (value == "all").then(|| "it can merge, delete and change settings as you".into())
+            }
+            ("credentials", name) if name.ends_with(".key.command") => {
+                Some("it runs a program outside the sandbox".into())
+            }
+            ("credentials", name) if name.ends_with(".hosts") => risks::of_host(&parsed(value)?),
+            ("network", "hosts" | "get") => risks::of_host(&parsed(value)?),
             ("network", "ports") => risks::of_port(parsed(value)?),
             // By the name that it is given, and by where that leads.
             ("network", "sockets") => risks::of_socket(value.as_str()?.as_ref())

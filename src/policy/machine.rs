@@ -7,6 +7,7 @@ use nix::unistd::{User, geteuid};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
+use super::credentials::{KeySource, SecretRule};
 use super::environment::is_named_by;
 use super::grant::Grant;
 use super::limits::Limits;
@@ -186,6 +187,12 @@ impl MachinePolicy {
         let withheld = policy
             .environment
             .extract_if(.., |name, _| is_named_by(&self.env.withhold, &name.to_string_lossy()));
+        taken.extend(withheld.map(|(name, _)| format!("--env {}", printable(name))));
+        let is_withheld = |name: &String, rule: &mut SecretRule| {
+            let source = if let Some(KeySource::Env(source)) = &rule.key { source } else { name };
+            is_named_by(&self.env.withhold, source)
+        };
+        let withheld = policy.credentials.secrets.extract_if(.., is_withheld);
         taken.extend(withheld.map(|(name, _)| format!("--env {}", printable(name))));
         if self.limits.is_raised_by(&policy.limits) {
             taken.push("higher limits".into());

@@ -1,6 +1,7 @@
 //! What a run may do: validated, resolved and the same on every platform.
 
 pub mod address;
+pub mod credentials;
 mod devices;
 pub mod environment;
 mod files;
@@ -13,6 +14,7 @@ pub mod network;
 pub mod profile;
 mod program;
 pub mod project;
+pub mod requests;
 pub mod saved;
 pub mod settings;
 pub mod shell;
@@ -157,6 +159,7 @@ pub struct Policy {
     pub files: Files,
     pub environment: Environment,
     pub network: Network,
+    pub credentials: credentials::Credentials,
     pub models: Models,
     pub limits: Limits,
     /// Guarantees that the run may do without, if the host cannot hold them.
@@ -299,6 +302,7 @@ impl Policy {
             files,
             environment,
             network: profile.network,
+            credentials: profile.credentials,
             models: profile.models,
             limits: profile.limits,
             accepted_gaps: request.accepted_gaps,

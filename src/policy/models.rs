@@ -34,6 +34,9 @@ pub struct Models {
     /// The providers whose stored key is sent as a bearer token.
     #[serde(skip)]
     pub stored_as_tokens: BTreeSet<String>,
+    /// The providers whose stored key is a subscription's token, each with the tool's variable for it.
+    #[serde(skip)]
+    pub subscribed: BTreeMap<String, String>,
     /// Providers that only the wrapped tool's settings define.
     #[serde(skip)]
     pub stored_providers: BTreeSet<String>,

@@ -20,6 +20,10 @@ const MAX_LABEL: usize = 63;
 #[serde(default, deny_unknown_fields)]
 pub struct Network {
     pub hosts: Vec<HostRule>,
+    /// Closed, whatever allows them.
+    pub deny: Vec<DeniedHost>,
+    /// These take only GET and HEAD.
+    pub get: Vec<HostRule>,
     /// Ports of the host's loopback that the command may reach.
     pub ports: Vec<u16>,
     /// Ports inside that the host may reach.
@@ -31,6 +35,8 @@ pub struct Network {
 impl Network {
     pub fn extend(&mut self, later: Self) {
         self.hosts.extend(later.hosts);
+        self.deny.extend(later.deny);
+        self.get.extend(later.get);
         self.ports.extend(later.ports);
         self.publish.extend(later.publish);
         self.sockets.extend(later.sockets);
@@ -163,15 +169,23 @@ fn parse_port(whole: &str, port: &str) -> Result<u16, HostError> {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Pattern {
+    /// Every name that the internet could know, and every public address.
+    Any,
     Name(String),
     /// Kept with its leading dot.
     Suffix(String),
     Range(IpNet),
 }
 
+fn is_internet_name(name: &str) -> bool {
+    name.contains('.') && !name.ends_with(".localhost")
+}
+
 impl Pattern {
     fn covers(&self, other: &Self) -> bool {
         match (self, other) {
+            (Self::Any, Self::Name(name) | Self::Suffix(name)) => is_internet_name(name),
+            (Self::Any, Self::Range(range)) => address::reach(range.addr()) == Reach::Public,
             (Self::Suffix(suffix), Self::Name(end) | Self::Suffix(end)) => end.ends_with(suffix),
             (Self::Range(range), Self::Range(inner)) if range != inner => {
                 let is_one = inner.prefix_len() == inner.max_prefix_len();
@@ -182,7 +196,7 @@ impl Pattern {
     }
 }
 
-/// `example.com`, `*.example.com`, `192.0.2.7` or `10.1.0.0/16`, then `:PORT[,PORT...]` or `:*`.
+/// `example.com`, `*.example.com`, `192.0.2.7`, `10.1.0.0/16` or `*`, then `:PORT[,PORT...]` or `:*`.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct HostRule {
@@ -197,6 +211,26 @@ impl HostRule {
         Self { pattern: Pattern::Range(range), ports: Some(vec![port]) }
     }
 
+    pub fn exactly(target: &Target) -> Self {
+        let pattern = match &target.host {
+            Host::Name(name) => Pattern::Name(name.clone()),
+            Host::Address(address) => Pattern::Range((*address).into()),
+        };
+        Self { pattern, ports: Some(vec![target.port]) }
+    }
+
+    pub fn is_any(&self) -> bool {
+        self.pattern == Pattern::Any
+    }
+
+    /// The name that this rule is for, or below which all of its names lie.
+    pub fn domain(&self) -> Option<&str> {
+        match &self.pattern {
+            Pattern::Name(name) | Pattern::Suffix(name) => Some(name.trim_start_matches('.')),
+            Pattern::Any | Pattern::Range(_) => None,
+        }
+    }
+
     /// `None` for a rule about names.
     pub fn range(&self) -> Option<IpNet> {
         if let Pattern::Range(range) = self.pattern { Some(range) } else { None }
@@ -208,6 +242,8 @@ impl HostRule {
 
     fn has_host(&self, host: &Host) -> bool {
         match (&self.pattern, host) {
+            (Pattern::Any, Host::Name(name)) => is_internet_name(name),
+            (Pattern::Any, Host::Address(address)) => address::reach(*address) == Reach::Public,
             (Pattern::Name(allowed), Host::Name(name)) => allowed == name,
             (Pattern::Suffix(suffix), Host::Name(name)) => name.ends_with(suffix),
             (Pattern::Range(range), Host::Address(address)) => address::named_by(*address, range),
@@ -259,6 +295,9 @@ impl FromStr for HostRule {
 
 fn parse_pattern(text: &str) -> Result<Pattern, HostError> {
     let bad = |problem| Err(HostError::new(text, problem));
+    if text == "*" {
+        return Ok(Pattern::Any);
+    }
     if let Some((first, length)) = text.trim_matches(['[', ']']).split_once('/') {
         let range = first.parse().ok().zip(length.parse().ok());
         return match range.and_then(|(first, length)| IpNet::new(first, length).ok()) {
@@ -271,7 +310,7 @@ fn parse_pattern(text: &str) -> Result<Pattern, HostError> {
     }
     let suffix = text.strip_prefix("*.");
     if suffix.unwrap_or(text).contains('*') {
-        return bad("`*` stands only at the start of a name, as in *.example.com");
+        return bad("`*` stands alone, or at the start of a name, as in *.example.com");
     }
     match (suffix.unwrap_or(text).parse()?, suffix) {
         (Host::Name(name), Some(_)) => Ok(Pattern::Suffix(format!(".{name}"))),
@@ -284,6 +323,7 @@ fn parse_pattern(text: &str) -> Result<Pattern, HostError> {
 impl fmt::Display for HostRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.pattern {
+            Pattern::Any => f.write_str("*"),
             Pattern::Name(name) => f.write_str(name),
             Pattern::Suffix(suffix) => write!(f, "*{suffix}"),
             Pattern::Range(one) if one.prefix_len() == one.max_prefix_len() => {
@@ -313,6 +353,54 @@ impl TryFrom<String> for HostRule {
 impl From<HostRule> for String {
     fn from(rule: HostRule) -> Self {
         rule.to_string()
+    }
+}
+
+/// Written as a [`HostRule`]. Without a port it means every port, and a range means all of itself.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct DeniedHost {
+    rule: HostRule,
+    text: String,
+}
+
+impl DeniedHost {
+    pub fn denies(&self, target: &Target) -> bool {
+        let is_in_range = match (self.rule.range(), &target.host) {
+            (Some(range), Host::Address(address)) => range.contains(address),
+            _ => false,
+        };
+        self.rule.has_port(target.port) && (is_in_range || self.rule.has_host(&target.host))
+    }
+}
+
+impl FromStr for DeniedHost {
+    type Err = HostError;
+
+    fn from_str(text: &str) -> Result<Self, HostError> {
+        let (HostRule { pattern, ports }, text) = (text.parse()?, text.trim());
+        let ports = ports.filter(|_| split_port(text).1.is_some());
+        Ok(Self { rule: HostRule { pattern, ports }, text: text.into() })
+    }
+}
+
+impl fmt::Display for DeniedHost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl TryFrom<String> for DeniedHost {
+    type Error = HostError;
+
+    fn try_from(text: String) -> Result<Self, HostError> {
+        text.parse()
+    }
+}
+
+impl From<DeniedHost> for String {
+    fn from(denied: DeniedHost) -> Self {
+        denied.text
     }
 }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::PolicyError;
+use super::credentials::Credentials;
 use super::limits::Limits;
 use super::links::LinkGuard;
 use super::models::Models;
@@ -67,6 +68,7 @@ pub struct Profile {
     extends: Option<Names>,
     pub files: FileRules,
     pub network: Network,
+    pub credentials: Credentials,
     pub env: EnvRules,
     pub models: Models,
     pub limits: Limits,
@@ -199,6 +201,7 @@ impl Profile {
             files.harmless.entry(file).or_default().extend(fields);
         }
         self.network.extend(later.network);
+        self.credentials.extend(later.credentials);
         self.env.pass.extend(later.env.pass);
         self.env.settings.extend(later.env.settings);
         self.env.set.extend(later.env.set);

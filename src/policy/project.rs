@@ -41,7 +41,8 @@ impl Project {
             base.extend(self.profile);
             return None;
         }
-        let Profile { files, limits, .. } = self.profile;
+        let Profile { files, limits, network, .. } = self.profile;
+        base.network.deny.extend(network.deny);
         let restricting = |patterns: Vec<String>| patterns.into_iter().filter(|it| restricts(it));
         base.files.protect.extend(restricting(files.protect));
         base.files.hide.extend(restricting(files.hide));
@@ -73,7 +74,7 @@ fn widening_keys(text: &str) -> Vec<String> {
         for (key, value) in fields.as_table().into_iter().flatten() {
             let mut patterns = value.as_array().into_iter().flatten().flat_map(|it| it.as_str());
             let narrows = match (&**table, &**key) {
-                ("files", "workspace") => true,
+                ("files", "workspace") | ("network", "deny") => true,
                 ("files", "protect" | "hide") => patterns.all(restricts),
                 _ => false,
             };

@@ -141,6 +141,8 @@ pub struct Subscription {
     pub renews: Vec<String>,
     /// Gives the command the token for this run. A copy would keep it for other profiles' runs.
     pub variable: Option<String>,
+    /// A variable in which the tool takes such a token, and then sends it through the model route.
+    pub routed_as: Option<String>,
 }
 
 impl CommandRules {

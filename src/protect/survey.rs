@@ -123,18 +123,21 @@ impl Survey {
         Ok(Self { masks, found: Arc::new(found), baseline: Arc::new(baseline), signs, reads_lfs })
     }
 
-    /// Variables for the command. `scratch` is the folder given to [`Masks::apply`].
+    /// Variables for the command. `scratch` is the folder given to [`Masks::apply`], and `more` are
+    /// further settings for git.
     pub fn environment(
         &self,
         scratch: &Path,
         temporary: &Path,
-        signing_socket_granted: bool,
+        can_sign: bool,
+        more: &[(String, String)],
     ) -> Vec<(String, OsString)> {
-        let mut settings: Vec<(&str, OsString)> = Vec::new();
+        let mut settings: Vec<(&str, OsString)> =
+            more.iter().map(|(key, value)| (key.as_str(), value.into())).collect();
         if self.masks.exclude_file().is_some() {
             settings.push(("core.excludesFile", scratch.join(EXCLUDE_FILE).into()));
         }
-        if self.signs && !signing_socket_granted {
+        if self.signs && !can_sign {
             settings.extend(["commit.gpgSign", "tag.gpgSign"].map(|key| (key, "false".into())));
         }
         if self.reads_lfs {
@@ -154,10 +157,10 @@ impl Survey {
     }
 
     /// Lines for the closing summary.
-    pub fn notices(&self, signing_socket_granted: bool) -> Vec<String> {
+    pub fn notices(&self, can_sign: bool) -> Vec<String> {
         let unsigned = "git commits and tags made in this run are not signed; to sign them, \
-                        give the socket of your signing agent to --allow-socket";
-        (self.signs && !signing_socket_granted).then(|| unsigned.to_owned()).into_iter().collect()
+                        run with --git sign";
+        (self.signs && !can_sign).then(|| unsigned.to_owned()).into_iter().collect()
     }
 }
 

@@ -11,8 +11,10 @@ use super::prompt::PLACEHOLDER;
 use super::{launchers, shell};
 use crate::base::run_id::RunId;
 use crate::egress::Egress;
+use crate::egress::credentials::TRUST_VARIABLES;
 use crate::keeper::invocation::Invocation;
 use crate::policy::Policy;
+use crate::policy::environment::Environment;
 use crate::policy::wiring::CommandRules;
 use crate::protect::Survey;
 use crate::sandbox::private::LAUNCHERS;
@@ -37,7 +39,7 @@ pub fn wants_prompt_file(policy: &Policy) -> bool {
 
 /// Any granted socket may be a signing agent's.
 pub fn can_sign(policy: &Policy) -> bool {
-    !policy.network.sockets.is_empty()
+    policy.credentials.signs() || !policy.network.sockets.is_empty()
 }
 
 /// `logged_in` are the providers whose placeholder is in a login file.
@@ -75,7 +77,10 @@ pub fn build(
     }
     environment.extend(places.variables.iter().map(|(name, path)| (name.clone(), path.into())));
     environment.insert("ARI_RUN".into(), run.as_str().into());
-    let for_git = survey.environment(places.scratch, places.temporary, can_sign(policy));
+    let (mut files, git_config) =
+        credentials(egress, own_folder, places.temporary, &mut environment);
+    let for_git =
+        survey.environment(places.scratch, places.temporary, can_sign(policy), &git_config);
     environment.extend(for_git.into_iter().map(|(name, value)| (name.into(), value)));
     environment
         .extend(egress.environment().into_iter().map(|(name, value)| (name.into(), value.into())));
@@ -88,8 +93,7 @@ pub fn build(
         }));
     }
     let texts = policy.wiring.scripts.iter();
-    let mut files =
-        OwnFiles::from_iter(texts.map(|(name, text)| (scripts.join(name), text.clone())));
+    files.extend(texts.map(|(name, text)| (scripts.join(name), text.clone())));
     let folder = own_folder.join(LAUNCHERS);
     for (program, rules) in &policy.tools {
         let script = launchers::script(program, rules, &wiring(rules));
@@ -105,6 +109,38 @@ pub fn build(
         files.extend(shell::start_with_copies(shell, policy, own_folder, &mut invocation));
     }
     (invocation, files)
+}
+
+/// Points clients at the run's certificate authority, and git at the stand-ins for ssh and gpg. Gives
+/// the files for that, and git's settings.
+fn credentials(
+    egress: &Egress,
+    own_folder: &Path,
+    temporary: &Path,
+    environment: &mut Environment,
+) -> (OwnFiles, Vec<(String, String)>) {
+    let (credentials, gateway, mut files) = (egress.credentials(), egress.address(), Vec::new());
+    if let Some(authority) = &credentials.authority {
+        let bundle = own_folder.join("certificates.pem");
+        environment.extend(TRUST_VARIABLES.map(|name| (name.into(), bundle.clone().into())));
+        files.push((bundle, authority.bundle.clone()));
+    }
+    // Their usual folders are hidden as key stores, and glab does not start without one to write.
+    if credentials.secrets.iter().any(|secret| secret.forge.is_some()) {
+        let folders = [("GH_CONFIG_DIR", "gh"), ("GLAB_CONFIG_DIR", "glab")];
+        environment.extend(folders.map(|(name, tool)| (name.into(), temporary.join(tool).into())));
+    }
+    let Some(git) = &credentials.git else { return (files, Vec::new()) };
+    if let Some(command) = git.ssh_command(gateway)
+        && !environment.contains_key(OsStr::new("GIT_SSH_COMMAND"))
+    {
+        environment.insert("GIT_SSH_COMMAND".into(), command.into());
+        environment.insert("GIT_SSH_VARIANT".into(), "ssh".into());
+    }
+    let signer = own_folder.join(LAUNCHERS).join("ari-git-sign");
+    let config = git.config(gateway, &signer.to_string_lossy());
+    files.extend(git.signer(gateway).map(|script| (signer, script)));
+    (files, config)
 }
 
 /// The arguments that `rules` give a tool in this run, with `{folder}` still in them.

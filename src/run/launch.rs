@@ -26,6 +26,7 @@ use crate::base::state::State;
 use crate::base::text::{tell, with_causes};
 use crate::egress;
 use crate::egress::Egress;
+use crate::egress::credentials::Credentials;
 use crate::egress::model::prices::Prices;
 use crate::egress::model::provider::Providers;
 use crate::keeper::Handover;
@@ -126,11 +127,15 @@ impl Launch<'_> {
         let known = policy.notices.len();
         policy.keep_to_machine()?;
         logins.notices.extend(policy.notices.split_off(known));
+        let mut credentials = Credentials::prepare(policy, state)?;
+        credentials.notices.drain(..).for_each(|notice| tell(&notice));
+        policy.files.tools.extend(credentials.git.as_ref().and_then(|git| git.helper.clone()));
         // Made after the fork, so that the keeper does not share its lock.
         let record = Arc::new(OnceLock::<LiveRecord>::new());
         let on_denial = Arc::clone(&record);
         let mut egress = Egress::prepare(egress::Setup {
             network: &policy.network,
+            credentials,
             models: &policy.models,
             tokens: policy.limits.tokens(),
             profile: &policy.profile,
@@ -308,6 +313,9 @@ fn describe_grants(policy: &Policy, details: &mut Value) {
         "write": paths(&files.write),
         "named": paths(&files.named_read),
         "hosts": network.hosts,
+        "deniedHosts": network.deny,
+        "getHosts": network.get,
+        "outside": policy.credentials.describe(),
         "ports": network.ports,
         "publish": network.publish,
         "sockets": paths(&network.sockets),

@@ -1,5 +1,5 @@
 //! What the wrapped tool has stored. An API key goes to the vault and the tool sees a placeholder.
-//! A subscription login cannot be swapped, so it is let in when there is no key, and the user is told.
+//! A subscription login that the tool renews is let in when there is no key, and the user is told.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
@@ -14,7 +14,7 @@ use crate::base::document::{Format, first_name};
 use crate::base::pattern::literal_pattern;
 use crate::base::text::{printable, shell_word};
 use crate::egress::Egress;
-use crate::egress::model::provider::{Provider, Providers, is_built_in, variable};
+use crate::egress::model::provider::{Provider, Providers, from_env, is_built_in, variable};
 use crate::egress::model::vault::KeySource;
 use crate::policy::Policy;
 use crate::policy::models::UpstreamError;
@@ -84,6 +84,7 @@ impl Logins {
                 format!("`{field}` in {path} starts a sandbox that cannot run in ours; turn it off")
             }));
         }
+        logins.route_subscriptions(policy, configured);
         let has_route =
             policy.models.providers.iter().any(|name| is_routed(name, policy, configured));
         for stored in &mut logins.stored {
@@ -132,6 +133,38 @@ impl Logins {
             ));
         }
         Ok(logins)
+    }
+
+    /// Keeps a subscription's token outside, where the tool takes one that it does not renew.
+    fn route_subscriptions(&mut self, policy: &mut Policy, configured: &Providers) {
+        for (path, rule) in &policy.logins {
+            for (provider, login) in &rule.subscriptions {
+                let Some(variable) = &login.routed_as else { continue };
+                if has_key(provider, policy, configured) {
+                    continue;
+                }
+                let mut token = from_env(variable);
+                // A stored token expires, so it is routed only where a cap would refuse the run.
+                if token.is_none()
+                    && policy.limits.tokens().has_cap()
+                    && !has_server(provider, policy, configured)
+                {
+                    let stored = self.stored.iter().find(|stored| stored.path == *path);
+                    token = stored.and_then(|stored| stored.text(&login.field)).map(str::to_owned);
+                    self.notices.extend(token.is_some().then(|| {
+                        format!(
+                            "under a cap, the token in {} stays outside and is not renewed; if it \
+                             expires, start the tool once outside, or set {variable}",
+                            shell_word(path)
+                        )
+                    }));
+                }
+                let Some(token) = token else { continue };
+                policy.models.stored_keys.insert(provider.clone(), token.into());
+                policy.models.stored_as_tokens.insert(provider.clone());
+                policy.models.subscribed.insert(provider.clone(), variable.clone());
+            }
+        }
     }
 
     /// What the command's private copy of `path` holds.
@@ -253,7 +286,7 @@ impl Stored {
         let (all, path): (Vec<_>, _) = (self.logged_in().collect(), shell_word(&self.path));
         let unused =
             |why: &str| Ok(Some(format!("the subscription login in {path} is not used: {why}")));
-        if all.is_empty() {
+        if all.iter().all(|(provider, _)| policy.models.subscribed.contains_key(*provider)) {
             return Ok(None);
         }
         let is_needed = |(provider, _): &&(&String, _)| !is_routed(provider, policy, configured);
@@ -352,8 +385,11 @@ pub(super) fn has_server(provider: &str, policy: &Policy, configured: &Providers
 }
 
 fn is_routed(provider: &str, policy: &Policy, configured: &Providers) -> bool {
-    has_server(provider, policy, configured)
-        || policy.models.stored_keys.contains_key(provider)
+    has_server(provider, policy, configured) || has_key(provider, policy, configured)
+}
+
+fn has_key(provider: &str, policy: &Policy, configured: &Providers) -> bool {
+    policy.models.stored_keys.contains_key(provider)
         || configured.get(provider).is_some_and(|provider| provider.key.is_some())
         || KeySource::find(&Provider::named(provider)).is_some()
 }

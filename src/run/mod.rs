@@ -68,6 +68,8 @@ pub enum LaunchError {
     #[error(transparent)]
     Egress(#[from] EgressError),
     #[error(transparent)]
+    Credential(#[from] crate::egress::credentials::CredentialError),
+    #[error(transparent)]
     Login(#[from] logins::LoginError),
     #[error(transparent)]
     Survey(#[from] SurveyError),

@@ -101,6 +101,9 @@ fn overlapping<'a>(patterns: &'a [String], grant: &Path) -> Option<&'a str> {
 }
 
 pub fn of_host(rule: &HostRule) -> Option<String> {
+    if rule.is_any() {
+        return Some("any server can be sent the workspace, even in a URL".into());
+    }
     let text = rule.to_string();
     let allows = |name: &&str| rule.allows(&Target { host: Host::Name((*name).into()), port: 443 });
     if let Some(suffix) = text.strip_prefix("*.").and_then(|rest| rest.split(':').next())

@@ -93,6 +93,27 @@ fn a_subscription_login_is_used() {
 }
 
 #[test]
+fn a_subscription_token_in_its_variable_or_under_a_cap_stays_outside() {
+    offline(|desk| {
+        let (mock, token) = (MockModel::running(ERRAND), KEY.clone());
+        let mut turn = desk.run(&["--upstream", &mock.upstream("anthropic")], TURN);
+        let done = finish(turn.env("CLAUDE_CODE_OAUTH_TOKEN", &token)).ok();
+        assert!(done.stdout.contains(REPLY) && done.stderr.contains(" tokens ("), "{done:#?}");
+        desk.assert_errand_was_confined();
+        let call = mock.requests().pop().unwrap();
+        assert_eq!(call.header("authorization"), Some(&*format!("Bearer {token}")));
+        assert!(call.header("anthropic-beta").unwrap().contains("oauth"), "{call:?}");
+
+        let login = json!({"claudeAiOauth": {"accessToken": token, "refreshToken": token}});
+        write(desk.fx.home.join(".claude/.credentials.json"), login.to_string());
+        let flags = ["--profile=claude", "--max-tokens=1M"];
+        let capped = desk.fx.confined_with(&flags, "env; cat ~/.claude/.credentials.json").ok();
+        assert!(capped.stdout.contains("CLAUDE_CODE_OAUTH_TOKEN=ari-placeholder-"), "{capped:#?}");
+        assert!(!capped.stdout.contains(&token) && capped.stderr.contains("is not renewed"));
+    });
+}
+
+#[test]
 fn its_interface_asks_nothing_saves_a_model_and_resumes() {
     offline(|desk| {
         let mock = MockModel::running(ERRAND);

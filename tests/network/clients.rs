@@ -82,9 +82,7 @@ fn git_over_ssh() {
     reaches_only_the_allowed_site(&world, &script);
 }
 
-#[test]
-fn pip() {
-    let world = World::new();
+pub fn publish_wheel(world: &World) {
     let wheel = "greeting-1-py3-none-any.whl";
     write(world.site.join("greeting/index.html"), format!("<a href='/{wheel}'>{wheel}</a>"));
     world.plain(&python(&format!(
@@ -96,15 +94,19 @@ with zipfile.ZipFile('{}/{wheel}', 'w') as wheel:
     wheel.writestr('greeting-1.dist-info/RECORD', '')",
         world.site.display()
     ))).ok();
+}
+
+#[test]
+fn pip() {
+    let world = World::new();
+    publish_wheel(&world);
     let script = "PIP_CONFIG_FILE=/dev/null /usr/bin/python3 -m pip install --retries 0 \
         --disable-pip-version-check --no-cache-dir --cert ca.pem --index-url https://$SITE:$TLS \
         --target got greeting; cat got/greeting.py";
     reaches_only_the_allowed_site(&world, script);
 }
 
-#[test]
-fn npm() {
-    let world = World::new();
+pub fn publish_tarball(world: &World, listed_at: &str) {
     write(world.site.join("package/package.json"), r#"{"name":"greeting","version":"1.0.0"}"#);
     write(world.site.join("package/index.js"), "// hello");
     world.plain(&format!("cd {}; tar czf greeting.tgz package", world.site.display())).ok();
@@ -112,7 +114,13 @@ fn npm() {
     let version =
         serde_json::json!({"name": "greeting", "version": "1.0.0", "dist": {"tarball": tarball}});
     let listing = serde_json::json!({"name": "greeting", "versions": {"1.0.0": version}});
-    write(world.site.join("greeting"), listing.to_string());
+    write(world.site.join(listed_at), listing.to_string());
+}
+
+#[test]
+fn npm() {
+    let world = World::new();
+    publish_tarball(&world, "greeting");
     let script = "npm install --prefix got --cache got/cache --cafile ca.pem --fetch-retries 0 \
         --no-audit --no-update-notifier --registry https://$SITE:$TLS greeting
         cat got/node_modules/greeting/index.js";

@@ -8,6 +8,8 @@ mod support;
 
 mod caps;
 mod clients;
+mod forges;
+mod git;
 mod meter;
 mod parsers;
 mod ports;
@@ -15,5 +17,6 @@ mod providers;
 mod proxy;
 mod routes;
 mod rules;
+mod secrets;
 mod sockets;
 mod world;

@@ -44,6 +44,25 @@ fn chunk_boundaries_change_no_count_and_leak_no_key() {
 }
 
 #[test]
+fn a_push_reads_the_same_in_any_packets_and_no_url_steers_ssh() {
+    let pieces = "0000|0000|0001|0005a|PACK|0009a b c|\
+        00631111111111111111111111111111111111111111 2222222222222222222222222222222222222222 refs/heads/a\n|\
+        00701111111111111111111111111111111111111111 0000000000000000000000000000000000000000 refs/heads/a\0push-options\n";
+    check(properties::git_traffic, false, pieces, 6);
+    let pieces = "ssh://|https://|git@|host|:|:22|/|-o|'|%27|~|a.git|@|\x0c|-p| |tree |\n";
+    check(properties::git_traffic, false, pieces, 7);
+}
+
+#[test]
+fn no_path_or_mutation_gets_past_its_rule() {
+    let pieces =
+        "/a/|/a/x/b/|x|/b|/|..|%2e|%2f|%252e|;|\\|GET |*|/**|//h/:_authToken=|https://u:p@h";
+    check(properties::api_requests, false, pieces, 5);
+    let pieces = "mutation{f(input:$i){|mutation|a|{|}|}|}}|g(input:$j)|#|\"| ";
+    check(properties::api_requests, false, pieces, 6);
+}
+
+#[test]
 fn a_body_that_could_be_framed_in_two_ways_is_refused() {
     let step = |headers: &str| {
         Inspector::for_tunnel().next(format!("POST / HTTP/1.1\r\n{headers}\r\n\r\n").as_bytes())

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use ari_supervise::policy::network::{Host, HostRule, Rules, Target};
+use ari_supervise::policy::network::{DeniedHost, Host, HostRule, Rules, Target};
 
 fn rules(texts: &[&str]) -> Rules {
     Rules(texts.iter().map(|text| text.parse().unwrap()).collect())
@@ -41,7 +41,7 @@ fn a_rule_allows_its_hosts_and_ports_only() {
 fn a_bad_rule_says_what_is_wrong() {
     for (rule, problem) in [
         ("", "1 to 63"),
-        ("*", "*.example.com"),
+        ("**", "*.example.com"),
         ("a.*.com", "*.example.com"),
         ("https://example.com", "without a scheme"),
         ("example.com/path", "no path"),
@@ -84,4 +84,25 @@ fn no_range_names_a_metadata_service() {
     let link_local = rules(&["169.254.0.0/16"]);
     assert!(link_local.allows_resolved(at("169.254.1.1")));
     assert!(!link_local.allows_resolved(at("169.254.169.254")));
+}
+
+#[test]
+fn a_star_names_no_private_or_metadata_address_and_a_denial_covers_every_port() {
+    let (star, target) = (rules(&["*"]), |text| Target::parse(text, 443).unwrap());
+    for public in ["example.com", "a.b.example:80", "192.0.2.7", "[2001:db8::1]"] {
+        assert!(star.allows(&target(public)), "{public}");
+    }
+    for closed in
+        ["10.0.0.1", "169.254.169.254", "168.63.129.16", "[::ffff:127.0.0.1]", "[fd00:ec2::254]"]
+    {
+        let Host::Address(address) = target(closed).host else { panic!("{closed}") };
+        assert!(!star.allows(&target(closed)) && !star.allows_resolved((address, 443).into()));
+    }
+    assert!(
+        ["localhost", "a.localhost", "example.com:22"].iter().all(|it| !star.allows(&target(it)))
+    );
+
+    let denies = |rule: &str, text| rule.parse::<DeniedHost>().unwrap().denies(&target(text));
+    assert!(denies("Example.com.", "example.com:22") && denies("0.0.0.0/0", "10.0.0.1:5"));
+    assert!(denies("example.com:80", "example.com:80") && !denies("example.com:80", "example.com"));
 }

@@ -1,18 +1,30 @@
-"""Serves one SSH connection on stdin: lets anyone in, and runs the command that it asks for."""
+"""Serves one SSH connection on stdin, and runs the command that it asks for.
+
+With a host key and a user's public key as arguments, it lets only that user in.
+"""
 
 import queue
 import socket
 import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import paramiko  # type: ignore[import-untyped]
 
 commands: queue.Queue[bytes] = queue.Queue()
 
 
-class Anyone(paramiko.ServerInterface):  # type: ignore[misc]
+class Server(paramiko.ServerInterface):  # type: ignore[misc]
     def check_auth_none(self, username: str) -> int:
-        return int(paramiko.AUTH_SUCCESSFUL)
+        return int(paramiko.AUTH_FAILED if sys.argv[1:] else paramiko.AUTH_SUCCESSFUL)
+
+    def get_allowed_auths(self, username: str) -> str:
+        return "publickey"
+
+    def check_auth_publickey(self, username: str, key: paramiko.PKey) -> int:
+        is_known = key.get_base64() in Path(sys.argv[2]).read_text().split()
+        return int(paramiko.AUTH_SUCCESSFUL if is_known else paramiko.AUTH_FAILED)
 
     def check_channel_request(self, kind: str, chanid: int) -> int:
         return int(paramiko.OPEN_SUCCEEDED)
@@ -24,8 +36,8 @@ class Anyone(paramiko.ServerInterface):  # type: ignore[misc]
 
 def main() -> None:
     transport = paramiko.Transport(socket.socket(fileno=0))
-    transport.add_server_key(paramiko.ECDSAKey.generate())
-    transport.start_server(server=Anyone())
+    transport.add_server_key(paramiko.Ed25519Key(filename=sys.argv[1]) if sys.argv[1:] else paramiko.ECDSAKey.generate())
+    transport.start_server(server=Server())
     channel = transport.accept(60)
     ours, theirs = socket.socketpair()
     command, end = commands.get(timeout=60), theirs.fileno()

@@ -32,7 +32,7 @@ const SET_UP: &str = "
     key='-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2'
     openssl req -x509 $key -subj /CN=authority -keyout ca.key -out ca.pem
     openssl req -x509 $key -subj /CN=site -keyout site.key -out site.pem -CA ca.pem -CAkey ca.key \
-        -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:allowed.test,DNS:other.test";
+        -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:allowed.test,DNS:other.test,DNS:localhost,IP:127.0.0.1";
 
 impl World {
     pub fn new() -> Self {

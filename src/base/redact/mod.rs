@@ -30,6 +30,16 @@ pub fn register(secret: &str) {
     if secret.is_empty() {
         return;
     }
+    let mut registered = REGISTERED.write().unwrap_or_else(PoisonError::into_inner);
+    for spelling in spellings(secret) {
+        if !registered.contains(&spelling) {
+            registered.push(spelling);
+        }
+    }
+}
+
+/// As it is, in a JSON string, and in a URL.
+pub fn spellings(secret: &str) -> [String; 3] {
     let quoted = Value::from(secret).to_string();
     let in_url = secret.bytes().map(|byte| {
         if byte.is_ascii_alphanumeric() || b"-_.~".contains(&byte) {
@@ -38,12 +48,7 @@ pub fn register(secret: &str) {
             format!("%{byte:02X}")
         }
     });
-    let mut registered = REGISTERED.write().unwrap_or_else(PoisonError::into_inner);
-    for spelling in [secret.to_owned(), quoted[1..quoted.len() - 1].to_owned(), in_url.collect()] {
-        if !registered.contains(&spelling) {
-            registered.push(spelling);
-        }
-    }
+    [secret.to_owned(), quoted[1..quoted.len() - 1].to_owned(), in_url.collect()]
 }
 
 /// Drops all that was registered.

@@ -22,7 +22,13 @@ use crate::egress::lock;
 use crate::policy::models::Origin;
 use crate::policy::network::Host;
 
-type Sender = SendRequest<Full<Bytes>>;
+/// A request's body.
+pub trait Outgoing:
+    hyper::body::Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + Unpin + 'static
+{
+}
+impl Outgoing for Full<Bytes> {}
+impl Outgoing for crate::egress::intercept::Body {}
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -37,19 +43,19 @@ pub enum ClientError {
     Unanswered(#[source] hyper::Error),
 }
 
-pub struct Pool {
-    senders: Mutex<Vec<Sender>>,
+pub struct Pool<B = Full<Bytes>> {
+    senders: Mutex<Vec<SendRequest<B>>>,
     allowed: fn(SocketAddr) -> bool,
 }
 
-impl Default for Pool {
+impl<B: Outgoing> Default for Pool<B> {
     /// The user chose the server, so it may be a private one.
     fn default() -> Self {
         Self::reaching(|_| true)
     }
 }
 
-impl Pool {
+impl<B: Outgoing> Pool<B> {
     /// Connects only to the addresses that `allowed` accepts.
     pub fn reaching(allowed: fn(SocketAddr) -> bool) -> Self {
         Self { senders: Mutex::default(), allowed }
@@ -59,12 +65,26 @@ impl Pool {
         &self,
         dialer: &Dialer,
         origin: &Origin,
-        mut request: Request<Full<Bytes>>,
+        request: Request<B>,
     ) -> Result<Response<Incoming>, ClientError> {
+        let dial = || async { Ok(dialer.tunnel(&origin.target, origin.tls, self.allowed).await?) };
+        self.send_over(dial, origin, request).await
+    }
+
+    /// `dial` makes a stream that leads to `origin`.
+    pub async fn send_over<E: From<ClientError>, F: Future<Output = Result<TcpStream, E>>>(
+        &self,
+        dial: impl Fn() -> F,
+        origin: &Origin,
+        mut request: Request<B>,
+    ) -> Result<Response<Incoming>, E> {
         loop {
             let (mut sender, reused) = match self.take_idle() {
                 Some(sender) => (sender, true),
-                None => (connect(dialer, origin, self.allowed).await?, false),
+                None => {
+                    let stream = dial().await?;
+                    (speak_to(origin, stream).await?, false)
+                }
             };
             match sender.try_send_request(request).await {
                 Ok(response) => {
@@ -73,31 +93,26 @@ impl Pool {
                 }
                 Err(mut error) => match error.take_message() {
                     Some(unsent) if reused => request = unsent,
-                    Some(_) => return Err(ClientError::Unsent(error.into_error())),
-                    None => return Err(ClientError::Unanswered(error.into_error())),
+                    Some(_) => return Err(ClientError::Unsent(error.into_error()).into()),
+                    None => return Err(ClientError::Unanswered(error.into_error()).into()),
                 },
             }
         }
     }
 
-    fn take_idle(&self) -> Option<Sender> {
+    fn take_idle(&self) -> Option<SendRequest<B>> {
         let mut senders = lock(&self.senders);
         senders.retain(|sender| !sender.is_closed());
-        let idle = senders.iter().rposition(Sender::is_ready)?;
+        let idle = senders.iter().rposition(SendRequest::is_ready)?;
         Some(senders.remove(idle))
     }
 }
 
-async fn connect(
-    dialer: &Dialer,
-    origin: &Origin,
-    allowed: fn(SocketAddr) -> bool,
-) -> Result<Sender, ClientError> {
-    speak_to(origin, dialer.tunnel(&origin.target, origin.tls, allowed).await?).await
-}
-
 /// HTTP or HTTPS over a stream that already leads to `origin`.
-pub async fn speak_to(origin: &Origin, stream: TcpStream) -> Result<Sender, ClientError> {
+pub async fn speak_to<B: Outgoing>(
+    origin: &Origin,
+    stream: TcpStream,
+) -> Result<SendRequest<B>, ClientError> {
     if !origin.tls {
         return speak_http(stream).await;
     }
@@ -111,22 +126,25 @@ pub async fn speak_to(origin: &Origin, stream: TcpStream) -> Result<Sender, Clie
     speak_http(secured.await.map_err(ClientError::Tls)?).await
 }
 
-async fn speak_http(
+async fn speak_http<B: Outgoing>(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-) -> Result<Sender, ClientError> {
+) -> Result<SendRequest<B>, ClientError> {
     let handshake = http1::handshake(TokioIo::new(stream));
     let (sender, connection) = handshake.await.map_err(ClientError::Unsent)?;
     tokio::spawn(connection);
     Ok(sender)
 }
 
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere")]
+pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 fn connector() -> io::Result<TlsConnector> {
     static CONFIG: LazyLock<Result<Arc<ClientConfig>, rustls::Error>> = LazyLock::new(|| {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(crate::egress::trusted_certificates());
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let builder = ClientConfig::builder_with_provider(provider);
+        let builder = ClientConfig::builder_with_provider(crypto());
         let builder = builder.with_safe_default_protocol_versions()?;
         Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()))
     });

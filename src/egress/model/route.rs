@@ -68,6 +68,12 @@ const PASSED_PARAMETERS: [&str; 14] = [
 /// Google also answers in forms that the meter and the scrubber cannot read.
 const PASSED_FORMS: [&str; 2] = ["alt=json", "alt=sse"];
 
+pub fn placeholder() -> std::io::Result<String> {
+    let mut random = [0; 16];
+    getrandom::fill(&mut random).map_err(std::io::Error::other)?;
+    Ok(format!("ari-placeholder-{}{PLACEHOLDER_END}", hex::encode(random)))
+}
+
 pub struct Route {
     pub provider: Provider,
     pub origin: Origin,
@@ -100,10 +106,7 @@ impl Route {
             |name: &String| Self::open(name, models, configured.get(name), state).transpose();
         let mut routes: Vec<Self> = names.into_iter().filter_map(open).collect::<Result<_, _>>()?;
         if !routes.is_empty() {
-            let mut random = [0; 16];
-            getrandom::fill(&mut random)
-                .map_err(|error| EgressError::Start(std::io::Error::other(error)))?;
-            let placeholder = format!("ari-placeholder-{}{PLACEHOLDER_END}", hex::encode(random));
+            let placeholder = placeholder().map_err(EgressError::Start)?;
             routes.iter_mut().for_each(|route| route.placeholder.clone_from(&placeholder));
         }
         Ok(routes)
@@ -145,7 +148,9 @@ impl Route {
             account_access: models.account_access == Some(true),
             key,
             key_header: provider.api.key_header().filter(|_| !is_token && !config.bearer),
-            key_variables: if as_token {
+            key_variables: if let Some(variable) = models.subscribed.get(name) {
+                vec![variable.clone()]
+            } else if as_token {
                 provider.tokens.clone()
             } else {
                 provider.key_variables()

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 
 use secrecy::SecretString;
-use serde::Deserialize;
 
 use super::provider::{Provider, from_env};
 use crate::base::redact;
 use crate::base::state::{State, expand_tilde};
+pub use crate::policy::credentials::KeySource;
 
 /// Several times the longest signed token in use.
 const MAX_KEY_BYTES: usize = 16 << 10;
@@ -33,18 +33,6 @@ pub enum VaultError {
     Failed { program: String, status: ExitStatus },
     #[error("a key is one word of printable ASCII, alone on the first line, and at most 16 KiB")]
     Malformed,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum KeySource {
-    Env(String),
-    /// Absolute, below `~`, or relative to the state folder.
-    File(PathBuf),
-    /// A name given to systemd's `LoadCredential=`.
-    Credential(String),
-    /// A program and its arguments. No shell reads them.
-    Command(Vec<String>),
 }
 
 impl KeySource {

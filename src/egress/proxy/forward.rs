@@ -23,27 +23,39 @@ enum Turn {
     Done,
 }
 
-pub async fn run(gate: &Gate, mut client: Client<'_>, first: Request) -> io::Result<()> {
+/// Gives the target of a request that must be inspected, and the bytes from that request on.
+pub async fn run(
+    gate: &Gate,
+    mut client: Client<'_>,
+    first: Request,
+) -> io::Result<Option<(Target, Vec<u8>)>> {
     let (stream, mut next) = (client.stream, Ok(first));
     loop {
+        let judged = next.and_then(|request| Ok((judge(gate, &request)?, request)));
+        if let Ok((target, _)) = &judged
+            && gate.inspects(target)
+        {
+            return Ok(Some((target.clone(), client.held)));
+        }
         let opened = async {
-            let request = next?;
-            let target = judge(gate, &request)?;
+            let (target, request) = judged?;
             Ok((gate.dial(&target).await?, request, target))
         };
         let (server, request, target) = match opened.await {
             Ok(opened) => opened,
-            Err(rejection) => return close_with(stream, &http_answer(&rejection)).await,
+            Err(rejection) => {
+                return close_with(stream, &http_answer(&rejection)).await.map(|()| None);
+            }
         };
         let mut downward = std::pin::pin!(relay::copy(&server.stream, stream, u64::MAX));
         let turn = tokio::select! {
             biased;
             turn = send_requests(gate, &mut client, &server, &target, request) => turn,
-            result = &mut downward => return finish(stream, result).await,
+            result = &mut downward => return finish(stream, result).await.map(|()| None),
         };
         relay::end(&server.stream);
         let Ok(Turn::Other { next: other, pipelined }) = turn else {
-            return finish(stream, downward.await).await;
+            return finish(stream, downward.await).await.map(|()| None);
         };
         if pipelined {
             downward.await?;

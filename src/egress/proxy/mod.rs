@@ -14,10 +14,11 @@ use std::sync::Arc;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use self::client::{Client, Next, close_with, http_answer};
+use self::client::{Client, Next, TLS_DENIED, close_with, http_answer};
 use self::inspect::Inspector;
 use super::gate::{Busy, Gate, Rejection};
-use super::{LINGER, model};
+use super::intercept::{self, Destination};
+use super::{LINGER, git, model};
 use crate::policy::network::Target;
 
 /// Serves a connection that the command made to the gateway.
@@ -35,9 +36,18 @@ pub(super) async fn serve(gate: Arc<Gate>, stream: TcpStream) -> io::Result<()> 
         if !request.is_connect {
             let url = absolute_url(&request.target);
             if !request.target.starts_with('/') && !url.is_some_and(|(host, _)| is_gateway(host)) {
-                return forward::run(&gate, client, request).await;
+                let Some((target, held)) = forward::run(&gate, client, request).await? else {
+                    return Ok(());
+                };
+                return intercept::serve(gate, stream, held, Destination::Forwarded(target)).await;
             }
-            let held = client.held;
+            let (path, mut held) = (url.map_or(&*request.target, |(_, path)| path), client.held);
+            if path == git::helper::PATH {
+                return git::helper::serve(gate, stream, held.split_off(request.length)).await;
+            }
+            if path.starts_with(git::ROUTES) {
+                return intercept::serve(gate, stream, held, Destination::Git).await;
+            }
             model::serve(gate, stream, held).await;
             return Ok(());
         }
@@ -46,12 +56,17 @@ pub(super) async fn serve(gate: Arc<Gate>, stream: TcpStream) -> io::Result<()> 
             relay::write(&stream, ESTABLISHED).await?;
             continue;
         }
-        let opened = async {
-            let target = parse_target(&gate, &request.target, 443)?;
-            Ok((gate.tunnel(&target).await?, target))
+        let target = match parse_target(&gate, &request.target, 443) {
+            Ok(target) => target,
+            Err(rejection) => break rejection,
         };
-        let (server, target) = match opened.await {
-            Ok(opened) => opened,
+        if gate.inspects(&target) {
+            relay::write(&stream, ESTABLISHED).await?;
+            let held = client.held;
+            return serve_inspected(gate, stream, held, target).await;
+        }
+        let server = match gate.tunnel(&target).await {
+            Ok(server) => server,
             Err(rejection) => break rejection,
         };
         relay::write(&stream, ESTABLISHED).await?;
@@ -70,6 +85,10 @@ pub(super) async fn serve_transparent(
     server: Option<TcpStream>,
     busy: Busy,
 ) -> io::Result<()> {
+    if gate.inspects(&target) {
+        drop(busy);
+        return serve_inspected(gate, stream, Vec::new(), target).await;
+    }
     let mut client = Client::new(&stream, Inspector::for_tunnel());
     let server = match server {
         Some(server) => Ok(server),
@@ -85,6 +104,35 @@ pub(super) async fn serve_transparent(
         },
     }
     Ok(())
+}
+
+/// Nothing is dialled for such a connection before a request on it has been judged.
+async fn serve_inspected(
+    gate: Arc<Gate>,
+    stream: TcpStream,
+    held: Vec<u8>,
+    target: Target,
+) -> io::Result<()> {
+    let mut client = Client::new(&stream, Inspector::for_tunnel());
+    client.held = held;
+    let destination = match client.next(None).await? {
+        Next::Hello(Some(name))
+            if tunnel::check(&gate, &target, "TLS server name", &name).is_err() =>
+        {
+            return close_with(&stream, &TLS_DENIED).await;
+        }
+        Next::Hello(_) => Destination::Secure(target),
+        Next::Request(_) => Destination::Plain(target),
+        Next::Opaque | Next::Malformed(_) => {
+            let reason =
+                "its requests are inspected, so it carries only HTTP/1, with or without TLS";
+            gate.refuse("connect", &target, reason.into(), Vec::new());
+            return stream.set_zero_linger();
+        }
+        Next::End => return Ok(()),
+    };
+    let held = client.held;
+    intercept::serve(gate, stream, held, destination).await
 }
 
 /// Joins a connection from the host to the server inside that it was published for.

@@ -15,8 +15,8 @@ pub async fn run(gate: &Gate, mut client: Client<'_>, server: &TcpStream, target
     let (stream, busy) = (client.stream, gate.busy());
     let upward = async move {
         let _busy = busy;
-        // A rule for an address allows whatever is served there.
-        if let Host::Address(_) = target.host {
+        // A rule for an address allows whatever is served there, but for the names that are denied.
+        if matches!(target.host, Host::Address(address) if !gate.may_serve_denied(address)) {
             return client.pass(server, u64::MAX).await;
         }
         match pass_checked(gate, &mut client, server, target).await? {
@@ -72,12 +72,12 @@ pub fn check_request(gate: &Gate, target: &Target, request: &Request) -> Result<
     request.host.as_ref().map_or(Ok(()), |host| check(gate, target, "Host header", host))
 }
 
-fn check(gate: &Gate, target: &Target, place: &str, claimed: &str) -> Result<(), Rejection> {
-    let same = |claimed: Target| claimed.host == target.host;
-    if matches!(target.host, Host::Address(_))
-        || Target::parse(claimed, target.port).is_ok_and(same)
-    {
-        return Ok(());
+pub fn check(gate: &Gate, target: &Target, place: &str, claimed: &str) -> Result<(), Rejection> {
+    match (Target::parse(claimed, target.port), &target.host) {
+        (Ok(claimed), Host::Address(_)) => return gate.check_not_denied(&claimed),
+        (Err(_), Host::Address(_)) => return Ok(()),
+        (Ok(claimed), host) if claimed.host == *host => return Ok(()),
+        _ => {}
     }
     let reason = format!("its {place} names another host, {claimed:.255}");
     Err(gate.refuse("connect", target, reason, Vec::new()))

@@ -38,14 +38,14 @@ pub fn hash_kind(repository: &Repository) -> Option<gix::hash::Kind> {
     }
 }
 
-struct Objects {
+pub struct Objects {
     store: gix::odb::Handle,
     folders: Vec<PathBuf>,
     hash: gix::hash::Kind,
 }
 
 impl Objects {
-    fn open(repository: &Repository) -> Option<Self> {
+    pub fn open(repository: &Repository) -> Option<Self> {
         let hash = hash_kind(repository)?;
         let folders = object_folders(repository.common.join("objects"))?;
         let alloc_limit_bytes = Some(MAX_OBJECT_BYTES);
@@ -54,7 +54,7 @@ impl Objects {
         Some(Self { store, folders, hash })
     }
 
-    fn read(&self, id: ObjectId, kind: Kind) -> Option<Vec<u8>> {
+    pub fn read(&self, id: ObjectId, kind: Kind) -> Option<Vec<u8>> {
         let name = id.to_string();
         let loose = |folder: &PathBuf| folder.join(&name[..2]).join(&name[2..]);
         if !self.folders.iter().all(|folder| is_plain(&loose(folder))) {

@@ -3,13 +3,13 @@
 pub mod config;
 pub mod credentials;
 pub mod edit;
-pub(super) mod history;
+pub(crate) mod history;
 pub(crate) mod index;
-pub(super) mod layout;
+pub(crate) mod layout;
 mod plain;
 pub(super) mod refs;
 mod reftable;
 mod related;
-pub(super) mod settings;
+pub(crate) mod settings;
 
 pub use related::{Related, related_grants};

@@ -37,6 +37,7 @@ impl Notes {
             match note {
                 Note::Flagged(path) => _ = flagged.insert(PathBuf::from(path)),
                 Note::Profile(path) => profiles::mark_changed(state, path.as_ref())?,
+                Note::Remote(digest) => super::remotes::mark(state, &digest)?,
                 Note::Disarmed(results) => denials.extend(results),
                 // Without the list, later runs take these files for the user's.
                 Note::Made(new) => _ = self.stamps.as_ref().map(|stamps| stamps.add(new)),

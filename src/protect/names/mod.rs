@@ -27,6 +27,7 @@ mod python_modules;
 mod rebase;
 mod reconfigured;
 mod rejection;
+mod remotes;
 mod repository;
 mod tool_settings;
 
@@ -45,6 +46,7 @@ pub use self::notes::Notes;
 pub use self::outline::Outline;
 pub(super) use self::places::Places;
 pub use self::profiles::ProfileFile;
+pub use self::remotes::{WrittenRemotes, is_remote_url};
 use super::Survey;
 use super::secrets::Masks;
 use super::survey::Found;

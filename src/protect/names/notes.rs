@@ -31,6 +31,8 @@ pub(super) enum Note {
     Disarmed(Vec<Denial>),
     /// The protected files that the run made, as it left them.
     Made(Vec<Stamp>),
+    /// The run has given a remote a URL. This is the name of its mark.
+    Remote(String),
 }
 
 /// The supervisor and the keeper share one lock on the file, so it is free once both are gone.

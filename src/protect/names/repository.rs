@@ -140,8 +140,12 @@ impl Checker {
                 && movable
                 && (!added || self.pin_inside(git_dir, from_bytes(setting.text()), view).is_some())
         };
-        edit::apply(real, corrected.as_deref().unwrap_or(proposed), masked, vouch)
-            .or_else(|rejected| protected(path, rejected))
+        let content = edit::apply(real, corrected.as_deref().unwrap_or(proposed), masked, vouch)
+            .or_else(|rejected| protected(path, rejected))?;
+        for note in super::remotes::added(path, real, &content) {
+            self.notes.append(note)?;
+        }
+        Ok(content)
     }
 
     /// Where `path` leads, if it stays in a write grant without a link. No link may come there later.
