@@ -20,7 +20,7 @@ pub enum TomlError {
 
 impl TomlError {
     pub fn is_missing_file(&self) -> bool {
-        matches!(self, Self::Read { source, .. } if source.kind() == io::ErrorKind::NotFound)
+        matches!(self, Self::Read { source, .. } if matches!(source.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory))
     }
 }
 
