@@ -124,12 +124,12 @@ pub fn execute(arguments: Arguments) -> Outcome {
     print(if arguments.json { printable_json(&report) } else { lines.join("\n") })
 }
 
+/// The grant, but for `--list`, and the run if one is named.
+type Wanted<'a> = (Option<Grant>, Option<&'a str>);
+
 impl Arguments {
-    /// No grant for `--list`. After a flag, the one positional argument is the run.
-    fn grant_and_run(
-        &self,
-        state: &State,
-    ) -> Result<(Option<Grant>, Option<&str>), Box<dyn Error>> {
+    /// After a flag, the one positional argument is the run.
+    fn grant_and_run(&self, state: &State) -> Result<Wanted<'_>, Box<dyn Error>> {
         let real = |path: &PathBuf| -> Result<PathBuf, Box<dyn Error>> {
             let (links, path) = (LinkGuard::new(state, Vec::new()), expand_tilde(path.clone()));
             let real = links.resolve(&path)?;

@@ -1,7 +1,5 @@
 //! Adds to what a live run may do, and saves that for later runs.
 
-use std::io;
-
 use serde_json::json;
 
 use super::LaunchError;
@@ -23,8 +21,10 @@ pub enum GrantError {
         "{0}, so it counts only from the next run; add --save, or start that run with the flag"
     )]
     NextRun(&'static str),
+    #[cfg(target_os = "linux")]
     #[error("cannot publish port {port} on the host's loopback")]
-    Publish { port: u16, source: io::Error },
+    Publish { port: u16, source: std::io::Error },
+    #[cfg(target_os = "linux")]
     #[error("the sandbox could not be widened: {0}")]
     Keeper(String),
     #[error(transparent)]

@@ -16,6 +16,9 @@ fn each_need_is_one_answer(desk: &Desk, provider: &str, line: &str, landmark: &s
     write(fx.outside.join("package/package.json"), r#"{"name": "greet", "version": "1.0.0"}"#);
     fx.plain("git init -q ../sibling; echo theirs > ../sibling/notes; cd ../../outside; tar czf greet-1.0.0.tgz package")
         .ok();
+    if fx.plain("command -v tmux").code != 0 {
+        return crate::support::skip("tmux is not installed");
+    }
     let mut registry = fx.command("python3");
     registry.args(["-c", include_str!("../sandbox/registry.py")]).arg(&fx.outside);
     let mut registry = registry.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
@@ -31,7 +34,7 @@ fn each_need_is_one_answer(desk: &Desk, provider: &str, line: &str, landmark: &s
     let url = if provider == "OPENAI" { mock.url() + "/v1" } else { mock.url() };
     let names = [format!("{provider}_API_KEY"), format!("{provider}_BASE_URL")];
     let variables = [("PATH", &*desk.path), (&names[0], &*KEY), (&names[1], &url)];
-    let Some(tmux) = Tmux::start(fx, &variables) else { return };
+    let tmux = Tmux::start(fx, &variables).unwrap();
 
     let questions = ["connect 127.0.0.1", "settings.json?", "sibling/notes?", "publish port 3000"];
     let questions = &questions[..if has_namespaces() { 4 } else { 3 }];

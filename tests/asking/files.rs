@@ -152,6 +152,10 @@ fn a_question_that_outlives_its_run_is_withdrawn() {
 #[test]
 #[ignore = "takes a minute"]
 fn no_answer_in_a_minute_is_a_refusal_that_is_not_asked_again() {
+    // The clock is the supervisor's, and the same for every account and host.
+    if !(crate::support::is_root() && has_namespaces()) {
+        return;
+    }
     let fx = Fixture::new();
     Live::asking(&fx, "! echo x > .envrc; ! echo y > .envrc").finish().ok();
     assert_eq!(events(&fx, "question_lapsed").len(), 1);

@@ -22,10 +22,11 @@ use crate::support::{Finished, Fixture, binary, finish, is_root, read, skip, wri
 fn under(fx: &Fixture, policy: &str, arguments: &[&str]) -> Option<Finished> {
     let layer = fx.outside.join("etc");
     write(layer.join("ari-supervise/policy.toml"), policy);
+    let needed = "passwd group hosts resolv.conf nsswitch.conf ld.so.cache";
+    fx.plain(&format!("cd /etc; cp {needed} {}; :", layer.display()));
     let isolated = || {
         let mut command = fx.command("unshare");
-        let mut script =
-            format!("mount -t overlay -o lowerdir={}:/etc etc /etc; exec", layer.display());
+        let mut script = format!("mount --bind {} /etc; exec", layer.display());
         if !is_root() {
             command.args(["--user", "--map-current-user", "--keep-caps"]);
             script += " setpriv --inh-caps=-all --ambient-caps=-all";
@@ -34,10 +35,7 @@ fn under(fx: &Fixture, policy: &str, arguments: &[&str]) -> Option<Finished> {
         command
     };
     if finish(isolated().arg("true")).code != 0 {
-        // The kernel lets a user lay nothing over a folder with mounts in it.
-        if is_root() {
-            skip("no private /etc can be mounted here");
-        }
+        skip("no private /etc can be mounted here");
         return None;
     }
     Some(finish(isolated().arg(binary()).args(arguments).env("AWS_KEY", "CANARY")))
