@@ -216,10 +216,15 @@ impl Grants<'_> {
         Some(self.links.resolve(path.parent()?).ok()?.join(path.file_name()?))
     }
 
-    /// As the flag, but skipped if the path is gone or has become a link since it was saved.
+    /// As the flag, but skipped if the path is gone or has become a link since it was saved. A yes
+    /// to a write is no yes to reading the secrets there, so those stay hidden.
     pub fn add_saved(&mut self, path: &Path, access: Access) {
         if self.links.resolve(path).is_ok_and(|real| real == path) {
+            let shown = self.files.named_read.len();
             let _ = self.add_named(path, access);
+            if access == Access::Write {
+                self.files.named_read.truncate(shown);
+            }
         }
     }
 

@@ -7,6 +7,7 @@ use crate::base::paths::is_within;
 use crate::base::text::{printable, shell_word};
 use crate::policy::Policy;
 use crate::policy::environment::is_named_by;
+use crate::records::activity::Programs;
 
 /// Programs that fail in any sandbox of ours, with an error that blames something else.
 const CANNOT_WORK: [(&[&str], &str); 4] = [
@@ -33,8 +34,12 @@ const OF_THE_SESSION: &str = "_ ARI_* BASH* COLUMNS DBUS_* DESKTOP_* GDM* GNOME_
     SSH_C* SSH_TTY TERM* TMPDIR TMUX* VTE_* WINDOW* XDG_* __CF*";
 const MAX_VARIABLES: usize = 40;
 
-/// `programs` are those that the run is known to have started, by name or path.
-pub fn after_failure<'a>(policy: &Policy, programs: impl Iterator<Item = &'a str>) -> Vec<String> {
+pub fn after_failure(policy: &Policy, executed: &Programs) -> Vec<String> {
+    // On macOS no keeper sees what is executed, so the command's own words must do.
+    let words = policy.command.iter().filter(|_| cfg!(target_os = "macos"));
+    let words =
+        words.filter_map(|word| word.to_str()).flat_map(|it| it.split([' ', ';', '&', '|', '\n']));
+    let programs = executed.listed.iter().map(|count| &*count.program).chain(words);
     let names = BTreeSet::from_iter(programs.filter_map(|it| Path::new(it).file_name()?.to_str()));
     let explained = CANNOT_WORK.iter().filter_map(|(programs, why)| {
         Some(format!("{} {why}.", programs.iter().find(|name| names.contains(*name))?))

@@ -251,9 +251,7 @@ impl Launch<'_> {
                 .push(format!("cannot check what the run left, so the next command will: {error}")),
         }
         if report.exit_code != 0 {
-            let words = Vec::from_iter(policy.command.iter().map(|word| word.to_string_lossy()));
-            let programs = words.iter().flat_map(|word| word.split([' ', ';', '&', '|', '\n']));
-            super::hints::after_failure(policy, programs)
+            super::hints::after_failure(policy, &record.programs())
                 .into_iter()
                 .for_each(|it| record.hint(it));
         }

@@ -22,10 +22,12 @@ fn search_paths_pass_as_far_as_they_are_granted_and_why_names_the_rest() {
 fn why_explains_programs_that_cannot_work_and_a_linked_git_folder() {
     let fx = Fixture::new();
     fx.plain("git init -q; mv .git ../repo.git; ln -s ../repo.git .git; git status").ok();
-    assert_ne!(fx.confined("unshare --user true || git status").code, 0);
+    crate::support::write(fx.workspace.join("build"), "unshare --user true || git status");
+    assert_ne!(fx.confined("echo docker; sh build").code, 0);
     let why = fx.ari(&["why"]).ok().stdout;
     let flag = format!("--write {}/repo.git", fx.home.display());
     assert!(why.contains("unshare needs new namespaces") && why.contains(&flag), "{why}");
+    assert!(!why.contains("needs a daemon"), "{why}");
     fx.confined_with(&["--write", &flag["--write ".len()..]], "git status").ok();
 }
 

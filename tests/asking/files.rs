@@ -64,6 +64,59 @@ fn a_git_setting_that_runs_a_program_is_asked_with_its_diff() {
 }
 
 #[test]
+fn a_saved_yes_to_a_write_shows_no_secret() {
+    let fx = Fixture::new();
+    fx.plain("git init -q; git remote add origin https://me:CANARY@example.com/r").ok();
+    let run = Live::asking(&fx, "git config core.hooksPath hooks");
+    answer(&fx, "here");
+    run.finish().ok();
+    let done = fx.confined("git config core.hooksPath other; cat .git/config").ok();
+    assert!(done.stdout.contains("other") && !done.stdout.contains("CANARY"), "{done:#?}");
+    let real = read(fx.workspace.join(".git/config"));
+    assert!(real.contains("other") && real.contains("CANARY"), "{real}");
+}
+
+#[test]
+fn no_diff_is_promised_for_a_draft_that_has_a_second_name() {
+    let fx = Fixture::new();
+    let run = Live::asking(&fx, "echo new > draft; ln draft other; ! mv draft .envrc");
+    let question = answer(&fx, "no");
+    assert!(question["diff"].is_null(), "{question:#}");
+    run.finish().ok();
+}
+
+/// One thread keeps changing which draft the other's `rename` names.
+const SWAPPING_DRAFTS: &str = r#"
+import ctypes, os, threading
+name, libc = ctypes.create_string_buffer(b"a"), ctypes.CDLL(None)
+saving = threading.Thread(target=lambda: libc.rename(name, b".envrc"))
+saving.start()
+while saving.is_alive():
+    for _ in range(1000):
+        name[0] = b"b"
+        name[0] = b"a"
+"#;
+
+#[test]
+fn once_saves_the_draft_that_was_shown_while_its_name_is_swapped() {
+    let fx = Fixture::new();
+    write(fx.workspace.join("swap.py"), SWAPPING_DRAFTS);
+    for _ in 0..4 {
+        let run = Live::asking(&fx, "echo a > a; echo b > b; python3 swap.py; touch done");
+        let mut shown = String::new();
+        crate::support::wait_until("the save is made", || {
+            if !crate::waiting(&fx).is_empty() {
+                shown = answer(&fx, "once")["diff"].as_str().unwrap().into();
+            }
+            fx.workspace.join("done").exists()
+        });
+        run.finish().ok();
+        assert!(shown.ends_with(&format!("+{}", read(fx.workspace.join(".envrc")))), "{shown}");
+        fx.plain("rm .envrc done").ok();
+    }
+}
+
+#[test]
 fn a_sibling_project_is_read_after_one_answer_without_its_secrets() {
     let fx = with_sibling();
     let reads = "ls ../sibling/src; cat ../sibling/src/a ../sibling/.env; ! touch ../sibling/new";
@@ -109,6 +162,14 @@ fn a_folder_that_was_added_live_keeps_its_masks_and_ends_with_the_run() {
 }
 
 #[test]
+fn a_run_that_asks_leaves_stat_to_the_kernel() {
+    let fx = with_sibling();
+    let script = "test -e ../sibling/src/a; stat ../sibling/src; :";
+    fx.confined_with(&["--ask", "--timeout", "30s"], script).ok();
+    assert_eq!(events(&fx, "question_asked").len(), 0);
+}
+
+#[test]
 fn a_write_outside_is_offered_for_the_next_run() {
     let fx = with_sibling();
     let run = Live::asking(&fx, &format!("! echo x > ../sibling/src/a; {UNTIL_GO}"));
@@ -121,7 +182,7 @@ fn a_write_outside_is_offered_for_the_next_run() {
 
 #[test]
 fn keys_the_state_wide_folders_and_probes_are_never_offered() {
-    let fx = Fixture::new();
+    let fx = with_sibling();
     fx.plain(
         "cd; mkdir .ssh keys; touch .ssh/id_rsa .zshrc package.json keys/id_ed25519 project/.env",
     )
@@ -129,7 +190,7 @@ fn keys_the_state_wide_folders_and_probes_are_never_offered() {
     let (home, leftover) = (fx.home.display(), tempfile::tempdir_in("/tmp").unwrap());
     let script = format!(
         "for f in .ssh/id_rsa .ari/audit package.json keys/id_ed25519 missing/file; do cat {home}/$f || :; done
-         for f in {home}/.zshrc {home}/.ssh/x {home}/.ari/x /x .env; do echo > $f || :; done; ls / {home} {} || :",
+         for f in {home}/.zshrc {home}/.ssh/x {home}/.ari/x /x .env ../sibling/.env; do echo > $f || :; done; ls / {home} {} || :",
  leftover.path().display()
     );
     fx.confined_with(&["--ask", "--timeout", "50s"], &script).ok();

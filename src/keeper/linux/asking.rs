@@ -15,12 +15,14 @@ use nix::fcntl::OFlag;
 use super::caller::{Caller, read_text};
 use super::calls::Reply;
 use super::resolve::{PathArgument, Resolver};
+use super::zones::Zones;
 use crate::base::denial::{Denial, Guarantee};
 use crate::base::descriptors::open_entry;
 use crate::base::entry::Kind;
 use crate::base::paths::read_open;
 use crate::keeper::channel::{KeeperMessage, MAX_PROPOSED, Verdict};
 use crate::keeper::denials::Denials;
+use crate::sandbox::linux::plan::Zone;
 use crate::sys::lease::has_no_writer;
 
 /// Each takes a thread.
@@ -38,9 +40,27 @@ pub struct Asking {
 
 struct Held {
     flag: Vec<String>,
+    target: PathBuf,
     proposed: Option<Vec<u8>>,
     /// The call starts over when this closes. Gone once the answer is `once`.
     release: Option<OwnedFd>,
+}
+
+/// What `once` allows the call that waited.
+pub struct Permit {
+    /// Not protected from this call.
+    pub path: PathBuf,
+    /// Set if the question had a diff. It is made in place of the call, whose arguments another
+    /// thread could have changed since they were checked.
+    pub save: Option<Save>,
+}
+
+/// A save by rename.
+pub struct Save {
+    pub draft: PathArgument,
+    pub target: PathArgument,
+    pub flags: i32,
+    content: Vec<u8>,
 }
 
 impl Asking {
@@ -49,14 +69,15 @@ impl Asking {
     }
 
     /// What makes the call wait, unless it is to be refused now.
-    pub fn hold(&mut self, caller: &Caller, denial: &Denial) -> Option<Reply> {
+    pub fn hold(&mut self, caller: &Caller, denial: &Denial, zones: &Zones) -> Option<Reply> {
         let is_open = self.held.len() < MAX_HELD
             && self.settled.len() < MAX_SETTLED
             && !self.settled.contains(&denial.flag);
         if !is_open || denial.flag.is_empty() || !can_start_over(caller, denial) {
             return None;
         }
-        let proposed = proposed(caller, denial.target.as_ref());
+        let target = PathBuf::from(&denial.target);
+        let proposed = Save::by(caller, &target, zones).map(|save| save.content);
         let copy = proposed.as_ref().map(|content| {
             let mut file = crate::sys::files::scratch("proposed")?;
             file.write_all(content).map(|()| file)
@@ -65,8 +86,8 @@ impl Asking {
         let (awaited, release) = nix::unistd::pipe2(OFlag::O_CLOEXEC).ok()?;
         let handed = Vec::from_iter(copy.as_ref().map(File::as_fd));
         self.denials.send(&KeeperMessage::Ask { call, denial: denial.clone() }, &handed).ok()?;
-        self.held
-            .insert(call, Held { flag: denial.flag.clone(), proposed, release: Some(release) });
+        let flag = denial.flag.clone();
+        self.held.insert(call, Held { flag, target, proposed, release: Some(release) });
         Some(Reply::Later(awaited))
     }
 
@@ -78,11 +99,13 @@ impl Asking {
         }
     }
 
-    /// The protected path that this very call may change, if it would still write what was shown.
-    pub fn permit(&self, caller: &Caller) -> Option<PathBuf> {
+    /// For this very call, if it would still write what was shown.
+    pub fn permit(&self, caller: &Caller, zones: &Zones) -> Option<Permit> {
         let held = self.held.get(&caller.call.id).filter(|held| held.release.is_none())?;
         let path = PathBuf::from(held.flag.last()?);
-        (held.proposed.is_none() || held.proposed == proposed(caller, &path)).then_some(path)
+        let Some(shown) = &held.proposed else { return Some(Permit { path, save: None }) };
+        let save = Save::by(caller, &held.target, zones).filter(|save| save.content == *shown)?;
+        Some(Permit { path, save: Some(save) })
     }
 
     pub fn forget(&mut self, caller: &Caller) {
@@ -103,22 +126,30 @@ fn can_start_over(caller: &Caller, denial: &Denial) -> bool {
     }
 }
 
-/// What a rename would put at `target`. Nobody has it open for writing, and only the keeper could
-/// open it, so it cannot change between this look and the call.
-#[allow(non_upper_case_globals)]
-fn proposed(caller: &Caller, target: &Path) -> Option<Vec<u8>> {
-    let argument = |base, index| Some(PathArgument { base, path: caller.string(index).ok()? });
-    let (from, to) = match caller.call.number {
-        SYS_renameat | SYS_renameat2 => (argument(caller.int(0), 1)?, argument(caller.int(2), 3)?),
-        #[cfg(target_arch = "x86_64")]
-        SYS_rename => (argument(AT_FDCWD, 0)?, argument(AT_FDCWD, 1)?),
-        _ => return None,
-    };
-    let entry = |argument: PathArgument| {
-        argument.has_name().then(|| Resolver::for_reading(caller).entry(&argument).ok())?
-    };
-    let (from, to) = (entry(from)?, entry(to)?);
-    let is_draft = from.kind() == Some(Kind::File) && to.path() == target;
-    let draft = is_draft.then(|| open_entry(&from, OFlag::O_RDONLY).ok())??;
-    has_no_writer(draft.as_fd()).then(|| read_open(&draft, MAX_PROPOSED).ok())?
+impl Save {
+    /// The call, if it renames a draft to `target`. The draft has no writer and no other name, and
+    /// lies where only the keeper could give it either, so what is read here is what arrives.
+    #[allow(non_upper_case_globals)]
+    fn by(caller: &Caller, target: &Path, zones: &Zones) -> Option<Self> {
+        let entry = |base, index| {
+            let argument = PathArgument { base, path: caller.string(index).ok()? };
+            argument.has_name().then(|| Resolver::for_reading(caller).entry(&argument).ok())?
+        };
+        let (from, to, flags) = match caller.call.number {
+            SYS_renameat => (entry(caller.int(0), 1)?, entry(caller.int(2), 3)?, 0),
+            SYS_renameat2 => (entry(caller.int(0), 1)?, entry(caller.int(2), 3)?, caller.int(4)),
+            #[cfg(target_arch = "x86_64")]
+            SYS_rename => (entry(AT_FDCWD, 0)?, entry(AT_FDCWD, 1)?, 0),
+            _ => return None,
+        };
+        let is_draft = from.kind() == Some(Kind::File)
+            && from.stat.is_some_and(|stat| stat.st_nlink == 1)
+            && zones.of(from.path()) == Zone::Supervised
+            && to.path() == target;
+        let file = is_draft.then(|| open_entry(&from, OFlag::O_RDONLY).ok())??;
+        let content =
+            has_no_writer(file.as_fd()).then(|| read_open(&file, MAX_PROPOSED).ok())??;
+        let real = |path: &Path| PathArgument { base: AT_FDCWD, path: path.into() };
+        Some(Self { draft: real(from.path()), target: real(target), flags, content })
+    }
 }

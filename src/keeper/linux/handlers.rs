@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use libc::*;
 use nix::errno::Errno;
 
-use super::asking::Asking;
+use super::asking::{Asking, Save};
 use super::caller::Caller;
 use super::calls::{Answer, Reply};
 use super::changes::Changes;
@@ -71,21 +71,23 @@ impl Handlers {
     }
 
     pub fn answer(&mut self, caller: &Caller) -> Answer {
-        self.changes().settle();
         if let Some(reply) = self.watch_read(caller) {
             return Ok(reply);
         }
-        let Some(asking) = &self.asking else { return self.attempt(caller) };
-        let permit = asking.permit(caller);
-        permit.iter().for_each(|path| self.changes().unprotect(path));
-        let (mut answer, mut denials) = self.denials.clone().collect(|| self.attempt(caller));
-        permit.iter().for_each(|path| self.changes().protect_again(path));
+        self.changes().settle();
+        let Some(asking) = &self.asking else { return self.attempt(caller, None) };
+        let permit = asking.permit(caller, self.files.changes.zones());
+        let save = permit.as_ref().and_then(|permit| permit.save.as_ref());
+        permit.iter().for_each(|permit| self.changes().unprotect(&permit.path));
+        let (mut answer, mut denials) = self.denials.clone().collect(|| self.attempt(caller, save));
+        permit.iter().for_each(|permit| self.changes().protect_again(&permit.path));
         if let Some(asking) =
             self.asking.as_mut().filter(|_| !matches!(answer, Ok(Reply::Later(_))))
         {
             asking.forget(caller);
             let refusal = denials.last().filter(|_| answer.is_err() && permit.is_none());
-            if let Some(wait) = refusal.and_then(|denial| asking.hold(caller, denial)) {
+            let zones = self.files.changes.zones();
+            if let Some(wait) = refusal.and_then(|denial| asking.hold(caller, denial, zones)) {
                 answer = Ok(wait);
                 denials.pop();
             }
@@ -94,24 +96,28 @@ impl Handlers {
         answer
     }
 
-    fn attempt(&mut self, caller: &Caller) -> Answer {
-        self.dispatch(caller).inspect_err(|errno| self.changes().explain(*errno, caller))
+    fn attempt(&mut self, caller: &Caller, save: Option<&Save>) -> Answer {
+        let answer = match save {
+            Some(save) => self.files.rename(caller, &save.draft, &save.target, save.flags),
+            None => self.dispatch(caller),
+        };
+        answer.inspect_err(|errno| self.changes().explain(*errno, caller))
     }
 
-    /// A reply if the call must wait for an answer.
+    /// A reply if the call must wait for an answer, or came only to be watched.
     fn watch_read(&mut self, caller: &Caller) -> Option<Reply> {
         let (unread, names) = (self.unread.as_ref()?, self.files.changes.private_names());
         let path = path_read_by(caller)?;
-        let Refused { denial, is_probe } = unread.check(&path, names)?;
-        if caller.redirects.spellings.private(&path).is_some_and(|private| private.exists()) {
-            return None;
+        if let Some(Refused { denial, is_probe }) = unread.check(&path, names)
+            && !caller.redirects.spellings.private(&path).is_some_and(|private| private.exists())
+        {
+            let (asking, zones) = (self.asking.as_mut(), self.files.changes.zones());
+            match asking.filter(|_| !is_probe).and_then(|it| it.hold(caller, &denial, zones)) {
+                Some(wait) => return Some(wait),
+                None => self.denials.record(denial),
+            }
         }
-        let wait =
-            self.asking.as_mut().filter(|_| !is_probe).and_then(|it| it.hold(caller, &denial));
-        if wait.is_none() {
-            self.denials.record(denial);
-        }
-        wait
+        unread.only_watches.then_some(Reply::Continue)
     }
 
     pub fn hear(&mut self, call: u64, verdict: Verdict) {

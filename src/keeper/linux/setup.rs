@@ -203,7 +203,7 @@ fn run_command(config: KeeperConfig<'_>, channel: &Arc<Channel>) -> Result<Endin
         ProcessCalls::new(tree.clone(), tracer.clone(), plan.caps.processes, denials.clone()),
         denials,
         plan.asks,
-        intercepts.reads.then(|| Unread::new(config.files)),
+        intercepts.reads.then(|| Unread::new(config.files, !intercepts.every_open)),
     );
     let commands =
         Arc::new(Commands::new(Arc::clone(channel), command, &config.invocation.program));

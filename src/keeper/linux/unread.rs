@@ -65,6 +65,8 @@ const PROBED: [&str; 24] = [
 pub struct Unread {
     /// The grants, and what has been added since.
     readable: Vec<PathBuf>,
+    /// Reads come to the keeper for nothing else.
+    pub only_watches: bool,
 }
 
 pub struct Refused {
@@ -74,10 +76,13 @@ pub struct Refused {
 }
 
 impl Unread {
-    pub fn new(files: &Files) -> Self {
+    pub fn new(files: &Files, only_watches: bool) -> Self {
         let lists = [&files.write, &files.read, &files.tools, &files.public, &files.caches];
         let aliases = files.aliases.iter().map(|(spelled, _)| spelled);
-        Self { readable: lists.into_iter().flatten().chain(aliases).cloned().collect() }
+        Self {
+            readable: lists.into_iter().flatten().chain(aliases).cloned().collect(),
+            only_watches,
+        }
     }
 
     pub fn add(&mut self, path: PathBuf) {

@@ -69,6 +69,15 @@ pub fn is_secret(files: &Files, path: &Path) -> bool {
             .is_some_and(|rule| path.is_file() && Evidence::gather(path, rule).is_some())
 }
 
+/// Whether `--read` of this very path turns off a check that could hide something there.
+pub fn is_checked_for_secrets(files: &Files, path: &Path) -> bool {
+    let names = Names::new(files, &Home::list(&files.home, &files.write));
+    match path.is_dir() {
+        true => names.grant_scope(path).is_checked(),
+        false => names.rule_at(path).is_some(),
+    }
+}
+
 pub struct Finder<'a> {
     files: &'a Files,
     names: Names,

@@ -31,8 +31,8 @@ mod values;
 mod watch;
 
 pub(super) use baseline::Baseline;
-pub use find::is_secret;
 pub(super) use find::{Finder, Hit};
+pub use find::{is_checked_for_secrets, is_secret};
 #[cfg(target_os = "linux")]
 pub use live::LiveSecrets;
 #[cfg(target_os = "linux")]

@@ -38,6 +38,13 @@ pub struct Scope {
     pub(super) top: bool,
 }
 
+impl Scope {
+    /// Whether every file here is looked at, whatever its name.
+    pub(super) fn is_checked(self) -> bool {
+        self.hidden || self.check.is_some()
+    }
+}
+
 #[derive(Debug)]
 pub struct Names {
     hide: Patterns,

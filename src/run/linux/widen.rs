@@ -32,7 +32,10 @@ impl Sandbox {
         match grant {
             Grant::Host(_) | Grant::Publish(_) => None,
             _ if !plan.intercepts.any => Some("no keeper supervises this run's files"),
-            Grant::Read(path) | Grant::Write(path) if is_secret(files, path) => {
+            Grant::Write(path) if is_secret(files, path) => {
+                Some("a secret file needs --read as well, and is hidden for the whole of a run")
+            }
+            Grant::Read(path) if is_secret(files, path) => {
                 Some("a secret file is hidden for the whole of a run")
             }
             Grant::Write(path) if is_within(path, &files.write) => None,

@@ -173,8 +173,10 @@ pub struct Intercepts {
     pub shares_host: bool,
     /// Files are hidden, and private folders put in the host's place, without mounts.
     pub every_open: bool,
-    /// Calls that read or look at a path, so that one outside the grants can be asked about.
+    /// Calls that open or enter a path, so that one outside the grants can be asked about.
     pub reads: bool,
+    /// `stat` as well. Programs make too many for a run that people work in.
+    pub stats: bool,
     /// Landlock keeps a debugger to the command's own processes, so tracing is allowed.
     pub debuggers: bool,
     /// Devices are granted.
@@ -340,21 +342,31 @@ pub fn table_for(intercepts: &Intercepts) -> Vec<(i64, Rule)> {
         return table;
     }
     if intercepts.reads && !intercepts.shares_host {
-        // A private folder lacks the host's files, so a program gives up at its first look. Calls
-        // that start from a descriptor stay in the kernel: they are most of a walk through a tree.
-        let by_path = || vec![Test::Is(0, AT_FDCWD as u32)];
+        // Calls that start from a descriptor stay in the kernel: they are most of a walk through a tree.
+        let by_path = || Test::Is(0, AT_FDCWD as u32);
         let changing =
             [O_WRONLY, O_RDWR, O_CREAT, O_TRUNC].map(|it| Test::Masked(2, it as u32, it as u32));
-        table.push((SYS_openat, when([&by_path()[..], &changing].concat(), Action::Notify)));
-        // So does `lstat`, which git makes for each file in its index. `ls` uses `statx`.
-        let follows = [&by_path()[..], &[Test::Masked(3, AT_SYMLINK_NOFOLLOW as u32, 0)]].concat();
-        let (then, otherwise) = (Action::Notify, Action::Allow);
-        table.push((SYS_newfstatat, Rule::When { any_of: vec![follows], then, otherwise }));
-        let looks = [SYS_statx, SYS_faccessat, SYS_faccessat2];
-        table.extend(looks.map(|number| (number, when(by_path(), Action::Notify))));
+        table.push((SYS_openat, when([&[by_path()][..], &changing].concat(), Action::Notify)));
+        let probes = [SYS_faccessat, SYS_faccessat2];
+        table.extend(probes.map(|number| (number, when(vec![by_path()], Action::Notify))));
         table.push((SYS_chdir, Rule::Always(Action::Notify)));
         #[cfg(target_arch = "x86_64")]
-        table.extend(always(&[SYS_open, SYS_stat, SYS_access], Action::Notify));
+        table.extend(always(&[SYS_open, SYS_access], Action::Notify));
+        // A private folder lacks the host's files, so a program gives up at its first look.
+        let without = |flag: u32| Rule::When {
+            any_of: vec![vec![by_path(), Test::Masked(3, flag, 0)]],
+            then: Action::Notify,
+            otherwise: Action::Allow,
+        };
+        if intercepts.stats {
+            table.push((SYS_newfstatat, without(AT_SYMLINK_NOFOLLOW as u32)));
+            table.push((SYS_statx, when(vec![by_path()], Action::Notify)));
+            #[cfg(target_arch = "x86_64")]
+            table.push((SYS_stat, Rule::Always(Action::Notify)));
+        } else {
+            // `ls` names the fields that it needs, and language runtimes ask for all of them.
+            table.push((SYS_statx, without(STATX_ATIME)));
+        }
     }
     if intercepts.every_open {
         let by_name =
