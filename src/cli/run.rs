@@ -223,7 +223,6 @@ fn run(arguments: Arguments) -> Result<u8, Box<dyn Error>> {
     request.on_terminal = Shell::of(&request.command, true).is_some() && io::stdin().is_terminal();
     let mut policy = Policy::resolve(request, state)?;
     policy.asks = arguments.ask || !arguments.no_ask && is_attended();
-    policy.watches_reads = policy.asks;
     let prompt = arguments
         .prompt_file
         .map(|path| Prompt::read(&path, arguments.trust, &policy, state))

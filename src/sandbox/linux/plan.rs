@@ -138,8 +138,8 @@ impl Plan {
             shares_host: !host.namespaces,
             // Also with nothing to hide yet, since the host may write a secret during the run.
             every_open: !host.namespaces,
-            reads: policy.watches_reads,
-            stats: policy.watches_reads && !policy.asks,
+            reads: policy.watches_reads || policy.asks,
+            stats: policy.watches_reads,
             debuggers: landlock_abi.is_some(),
             devices: !files.devices.is_empty(),
             signals: !host.namespaces && abi < 6,
