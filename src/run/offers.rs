@@ -15,7 +15,7 @@ use crate::base::text::printable;
 use crate::keeper::channel::MAX_PROPOSED;
 use crate::policy::Policy;
 use crate::policy::grant::Grant;
-use crate::protect::secrets::{is_checked_for_secrets, is_secret};
+use crate::protect::secrets::{is_checked_for_secrets, is_masked};
 use crate::sys::files::open_without_links;
 
 /// Drops a flag that `profile check` would report, or that the machine's policy would take away.
@@ -57,7 +57,7 @@ pub(super) fn about_file(
     // The command chose the name, and a link on the host could make it mean another.
     let is_real = |path: &Path| path.canonicalize().is_ok_and(|real| real == path);
     let question = match (denial.guarantee, &grant) {
-        _ if is_secret(files, target) => return None,
+        _ if is_masked(files, target) => return None,
         (Guarantee::Protected, Grant::Write(path)) if is_within(path, &files.write) => {
             let diff = proposed.and_then(|new| diff(path, new));
             let unseen = match (&diff, &*denial.action) {

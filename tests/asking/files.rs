@@ -66,14 +66,24 @@ fn a_git_setting_that_runs_a_program_is_asked_with_its_diff() {
 #[test]
 fn a_saved_yes_to_a_write_shows_no_secret() {
     let fx = Fixture::new();
-    fx.plain("git init -q; git remote add origin https://me:CANARY@example.com/r").ok();
+    fx.plain("git init -q").ok();
     let run = Live::asking(&fx, "git config core.hooksPath hooks");
     answer(&fx, "here");
     run.finish().ok();
-    let done = fx.confined("git config core.hooksPath other; cat .git/config").ok();
-    assert!(done.stdout.contains("other") && !done.stdout.contains("CANARY"), "{done:#?}");
-    let real = read(fx.workspace.join(".git/config"));
-    assert!(real.contains("other") && real.contains("CANARY"), "{real}");
+    fx.plain("git remote add origin https://me:CANARY@example.com/r").ok();
+    let done = fx.confined("cat .git/config").ok();
+    assert!(done.stdout.contains("hooks") && !done.stdout.contains("CANARY"), "{done:#?}");
+    assert!(
+        fx.confined_with(&["--write", ".git/config"], "cat .git/config").stdout.contains("CANARY")
+    );
+}
+
+#[test]
+fn a_git_config_with_credentials_is_never_offered() {
+    let fx = Fixture::new();
+    fx.plain("git init -q; git remote add origin https://me:CANARY@example.com/r").ok();
+    fx.confined_with(&["--ask", "--timeout", "30s"], "! git config core.hooksPath hooks").ok();
+    assert_eq!(events(&fx, "question_asked").len(), 0);
 }
 
 #[test]
@@ -164,7 +174,7 @@ fn a_folder_that_was_added_live_keeps_its_masks_and_ends_with_the_run() {
 #[test]
 fn a_run_that_asks_leaves_stat_to_the_kernel() {
     let fx = with_sibling();
-    let script = "test -e ../sibling/src/a; stat ../sibling/src; :";
+    let script = "test -e ../sibling/src/a || stat ../sibling/src || :";
     fx.confined_with(&["--ask", "--timeout", "30s"], script).ok();
     assert_eq!(events(&fx, "question_asked").len(), 0);
 }

@@ -69,6 +69,19 @@ pub fn is_secret(files: &Files, path: &Path) -> bool {
             .is_some_and(|rule| path.is_file() && Evidence::gather(path, rule).is_some())
 }
 
+/// Whether a run gets a stand-in at `path`: for a secret file, or a git config with credentials.
+pub fn is_masked(files: &Files, path: &Path) -> bool {
+    use crate::protect::git::{config::MAX_BYTES, credentials::redacted};
+    let has_credentials = || {
+        crate::base::paths::read_regular(path, MAX_BYTES)
+            .is_ok_and(|text| redacted(&text).is_some())
+    };
+    is_secret(files, path)
+        || path.ends_with(".git/config")
+            && !files.named_read.iter().any(|named| named == path)
+            && has_credentials()
+}
+
 /// Whether `--read` of this very path turns off a check that could hide something there.
 pub fn is_checked_for_secrets(files: &Files, path: &Path) -> bool {
     let names = Names::new(files, &Home::list(&files.home, &files.write));

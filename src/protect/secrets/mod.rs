@@ -32,7 +32,7 @@ mod watch;
 
 pub(super) use baseline::Baseline;
 pub(super) use find::{Finder, Hit};
-pub use find::{is_checked_for_secrets, is_secret};
+pub use find::{is_checked_for_secrets, is_masked, is_secret};
 #[cfg(target_os = "linux")]
 pub use live::LiveSecrets;
 #[cfg(target_os = "linux")]

@@ -17,7 +17,7 @@ use crate::base::paths::is_within;
 use crate::keeper::channel::{Channel, SupervisorMessage, Widening};
 use crate::policy::grant::Grant;
 use crate::protect::Survey;
-use crate::protect::secrets::is_secret;
+use crate::protect::secrets::is_masked;
 use crate::run::LaunchError;
 use crate::run::grants::GrantError;
 use crate::sandbox::Step;
@@ -32,10 +32,10 @@ impl Sandbox {
         match grant {
             Grant::Host(_) | Grant::Publish(_) => None,
             _ if !plan.intercepts.any => Some("no keeper supervises this run's files"),
-            Grant::Write(path) if is_secret(files, path) => {
+            Grant::Write(path) if is_masked(files, path) => {
                 Some("a secret file needs --read as well, and is hidden for the whole of a run")
             }
-            Grant::Read(path) if is_secret(files, path) => {
+            Grant::Read(path) if is_masked(files, path) => {
                 Some("a secret file is hidden for the whole of a run")
             }
             Grant::Write(path) if is_within(path, &files.write) => None,
