@@ -172,6 +172,29 @@ fn a_folder_that_was_added_live_keeps_its_masks_and_ends_with_the_run() {
 }
 
 #[test]
+fn a_secret_that_the_host_writes_into_a_folder_added_live_is_hidden() {
+    if !has_namespaces() {
+        return crate::support::not_in_this_pass("only namespaces let a folder be added");
+    }
+    let fx = with_sibling();
+    let files = "../sibling/src/.env ../sibling/new/.env.local";
+    let script = format!(
+        "touch up; {UNTIL_GO}; for f in {files}; do
+           while grep -q CANARY $f; do sleep 0.02; done; test -e $f || exit 1
+         done; cat ../sibling/new/plain"
+    );
+    let run = Live::start(&fx, &[], &script);
+    wait_for_file(&fx, "up");
+    fx.ari(&["allow", "--read", "../sibling"]).ok();
+    let write = format!("for f in {files}; do echo K=CANARY > $f; done");
+    fx.plain(&format!("mkdir ../sibling/new; echo text > ../sibling/new/plain; {write}; touch go"))
+        .ok();
+    let done = run.finish().ok();
+    assert_eq!(done.stdout, "text\n");
+    assert!(done.stderr.contains("src/.env") && !done.stderr.contains("sibling/.env"), "{done:#?}");
+}
+
+#[test]
 fn a_run_that_asks_leaves_stat_to_the_kernel() {
     let fx = with_sibling();
     let script = "test -e ../sibling/src/a || stat ../sibling/src || :";

@@ -124,13 +124,19 @@ impl Handlers {
         self.asking.iter_mut().for_each(|asking| asking.hear(call, verdict));
     }
 
-    pub fn widen(&mut self, widening: Widening, needed: Option<OwnedFd>) -> io::Result<()> {
+    /// `shared` is the lock that holds `self`.
+    pub fn widen(
+        &mut self,
+        widening: Widening,
+        needed: Option<OwnedFd>,
+        shared: &Shared,
+    ) -> io::Result<()> {
         let needed = needed.ok_or(Errno::EBADF);
         match widening {
             Widening::Publish => self.sockets.publish(needed?.into())?,
             Widening::Unprotect(path) => self.changes().unprotect(&path),
             Widening::Show(path) => {
-                self.changes().show(&path, needed?.into())?;
+                self.changes().show(&path, needed?.into(), shared)?;
                 self.unread.iter_mut().for_each(|unread| unread.add(path.clone()));
             }
         }

@@ -20,9 +20,9 @@ use crate::base::paths;
 use crate::base::paths::{Trail, in_dependency_folder, is_within, parent, read_regular};
 use crate::base::pattern::Home;
 use crate::base::walk::{Listed, hard_links, linked_file};
-use crate::protect::git::history;
 use crate::protect::git::layout::Repository;
 use crate::protect::git::settings::Settings;
+use crate::protect::git::{config, credentials, history};
 use crate::protect::survey::Found;
 
 const MAX_IGNORE_FILE_BYTES: u64 = 8 << 20;
@@ -71,10 +71,9 @@ pub fn is_secret(files: &Files, path: &Path) -> bool {
 
 /// Whether a run gets a stand-in at `path`: for a secret file, or a git config with credentials.
 pub fn is_masked(files: &Files, path: &Path) -> bool {
-    use crate::protect::git::{config::MAX_BYTES, credentials::redacted};
     let has_credentials = || {
-        crate::base::paths::read_regular(path, MAX_BYTES)
-            .is_ok_and(|text| redacted(&text).is_some())
+        read_regular(path, config::MAX_BYTES)
+            .is_ok_and(|text| credentials::redacted(&text).is_some())
     };
     is_secret(files, path)
         || path.ends_with(".git/config")

@@ -18,10 +18,11 @@ use super::names::Rule;
 use super::own::Stamp;
 use super::serve::StandIns;
 use super::stand_in::{Evidence, ignore_line};
+use super::watch::Watcher;
 use crate::base::denial::{Denial, Guarantee};
 use crate::base::descriptors::{entry_at, open_entry};
 use crate::base::entry::{Change, Kind};
-use crate::base::paths::{is_within, parent, read_regular};
+use crate::base::paths::{bytes, from_bytes, is_within, parent, read_regular};
 use crate::base::walk::list;
 use crate::protect::Survey;
 use crate::protect::git::layout::Repository;
@@ -57,12 +58,15 @@ pub struct LiveSecrets {
 
 impl LiveSecrets {
     pub fn new(survey: &Survey, has_mounts: bool) -> Self {
-        let baseline = Arc::clone(&survey.baseline);
+        Self::against(Arc::clone(&survey.baseline), &survey.masks, has_mounts)
+    }
+
+    fn against(baseline: Arc<Baseline>, masks: &Masks, has_mounts: bool) -> Self {
         let harmless = baseline.visible.iter().map(|(path, stamp)| (*stamp, name_of(path)));
         let visible = baseline.visible.iter().map(|(path, _)| path).chain(&baseline.git_configs);
         Self {
-            masks: survey.masks.clone(),
-            stand_ins: (!has_mounts).then(|| survey.masks.stand_ins()),
+            masks: masks.clone(),
+            stand_ins: (!has_mounts).then(|| masks.stand_ins()),
             visible: visible.cloned().collect(),
             harmless: harmless.collect(),
             written: HashMap::new(),
@@ -187,13 +191,27 @@ impl LiveSecrets {
         self.hide(&list, Mask { shown, source: Source::Given, reported: false }, protection)
     }
 
-    /// `file` holds what [`Masks::encode_within`] gave for `path`.
-    pub fn show(&self, path: &Path, mut file: File) -> io::Result<()> {
+    /// Has the host's `path` mounted. `file` holds what [`Masks::encode_within`] gave for it.
+    /// Returns what hides the secrets that the host writes there later.
+    pub fn show(
+        &self,
+        path: &Path,
+        mut file: File,
+        protection: &mut Protection,
+    ) -> io::Result<(Self, Watcher)> {
         let mut encoded = Vec::new();
         io::Read::read_to_end(&mut file, &mut encoded)?;
-        let masks = postcard::from_bytes(&encoded).map_err(io::Error::other)?;
+        let masks: Vec<(Vec<u8>, Mask)> =
+            postcard::from_bytes(&encoded).map_err(io::Error::other)?;
         let view = self.masks.unmasked_view.get().ok_or(nix::Error::ESRCH)?;
-        view.ask(&super::Request::Show { path: crate::base::paths::bytes(path).into(), masks })
+        view.ask(&super::Request::Show { path: bytes(path).into(), masks: masks.clone() })?;
+        let baseline = Arc::new(self.baseline.for_shown(path));
+        let mut shown = Self::against(Arc::clone(&baseline), &self.masks, true);
+        for (file, mask) in masks {
+            protection.hide(from_bytes(&file), &mask);
+            shown.masks.put(from_bytes(&file).to_owned(), mask);
+        }
+        Ok((shown, Watcher::against(baseline)))
     }
 
     /// The command gets the real file. It can read what the host adds to it for as long as it is open.

@@ -94,6 +94,19 @@ impl Names {
         }
     }
 
+    /// The same rules, for one grant alone.
+    #[cfg(target_os = "linux")]
+    pub(super) fn for_grant(&self, grant: &Path) -> Self {
+        Self {
+            hide: self.hide.clone(),
+            named: self.named.clone(),
+            workspace: self.workspace.clone(),
+            grants: vec![grant.to_owned()],
+            exact: self.exact.clone(),
+            environments: Mutex::default(),
+        }
+    }
+
     pub(super) fn pattern_for(&self, path: &Path) -> Option<&Pattern> {
         self.hide.matching_in(parent(path), Path::new(path.file_name()?))
     }

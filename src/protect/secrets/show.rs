@@ -9,11 +9,28 @@ use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sched::{CloneFlags, unshare};
 
+use super::baseline::Baseline;
 use super::masks::Mask;
 use super::renew::Renewer;
 use crate::base::paths::{from_bytes, parent};
 use crate::sys::files::open_without_links;
 use crate::sys::mount::{attach, clone_tree, make_read_only};
+
+impl Baseline {
+    /// Nothing is known of `path` yet, so a watcher's first sweep searches all of it.
+    pub(super) fn for_shown(&self, path: &Path) -> Self {
+        Self {
+            names: self.names.for_grant(path),
+            write: Vec::new(),
+            state: self.state.clone(),
+            taken: std::time::UNIX_EPOCH,
+            folders: vec![path.to_owned()],
+            git_configs: Default::default(),
+            visible: Vec::new(),
+            own: self.own.clone(),
+        }
+    }
+}
 
 impl Renewer {
     /// `covered` are the host's folders that private ones cover.

@@ -57,7 +57,10 @@ pub struct Watcher {
 
 impl Watcher {
     pub fn new(survey: &Survey) -> Self {
-        let baseline = Arc::clone(&survey.baseline);
+        Self::against(Arc::clone(&survey.baseline))
+    }
+
+    pub(super) fn against(baseline: Arc<Baseline>) -> Self {
         let (watched, swept, swept_at) = (HashMap::new(), PathSet::default(), baseline.taken);
         let rules = LateRules::new(&baseline);
         Self { baseline, rules, inotify: None, watched, max_watches: 0, swept, swept_at }

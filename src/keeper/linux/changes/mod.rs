@@ -106,11 +106,6 @@ impl Changes {
         });
     }
 
-    /// Has the host's `path` mounted, read-only and with the masks in this file.
-    pub fn show(&mut self, path: &Path, masks: std::fs::File) -> std::io::Result<()> {
-        self.secrets.show(path, masks).map(|()| self.zones.close(path))
-    }
-
     /// Lets the journal do its periodic work while no call comes.
     pub fn tick(&mut self) {
         self.recorder.tick();

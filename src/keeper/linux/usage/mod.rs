@@ -44,7 +44,7 @@ impl Members for Watched<'_> {
 
     fn widen(&self, widening: Widening, needed: Option<OwnedFd>) -> std::io::Result<()> {
         let mut handlers = self.handlers.lock().map_err(|_| nix::Error::EIO)?;
-        handlers.as_mut().ok_or(nix::Error::ESRCH)?.widen(widening, needed)
+        handlers.as_mut().ok_or(nix::Error::ESRCH)?.widen(widening, needed, self.handlers)
     }
 
     fn hear(&self, call: u64, verdict: Verdict) {
