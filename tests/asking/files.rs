@@ -196,6 +196,9 @@ fn a_secret_that_the_host_writes_into_a_folder_added_live_is_hidden() {
 
 #[test]
 fn a_run_that_asks_leaves_stat_to_the_kernel() {
+    if !has_namespaces() {
+        return crate::support::not_in_this_pass("without namespaces the keeper sees stat anyway");
+    }
     let fx = with_sibling();
     let script = "test -e ../sibling/src/a || stat ../sibling/src || :";
     fx.confined_with(&["--ask", "--timeout", "30s"], script).ok();
