@@ -110,7 +110,7 @@ fn fold_name(name: &[u8]) -> Vec<u8> {
 }
 
 /// Absolute paths in normal form.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct PathSet(BTreeSet<Vec<u8>>);
 
 impl PathSet {

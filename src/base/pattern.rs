@@ -18,7 +18,7 @@ fn is_special(byte: &u8) -> bool {
 }
 
 /// What one name of a path must look like.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Part {
     Literal(Vec<u8>),
     /// `head` and `tail` count the plain bytes at each end, which rule out most names at once.
@@ -75,7 +75,7 @@ pub fn paths_matching(start: &Path, rest: &Path) -> Vec<PathBuf> {
     found
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Pattern {
     pub parts: Vec<Part>,
     pub absolute: bool,

@@ -13,6 +13,7 @@ mod mark;
 mod mcp;
 mod profile;
 mod ps;
+mod release;
 mod run;
 mod scan;
 mod selftest;
@@ -81,6 +82,8 @@ enum Command {
     Diff(diff::Arguments),
     /// Put back what a run changed
     Undo(undo::Arguments),
+    /// List the files that runs on macOS put in quarantine, or show one and put it back
+    Release(release::Arguments),
     /// Show or clear what runs keep in the private home folder and the package caches
     #[command(subcommand)]
     Home(home::Home),
@@ -133,6 +136,7 @@ impl Command {
             Self::Mark(arguments) => mark::execute(arguments),
             Self::Diff(arguments) => diff::execute(arguments),
             Self::Undo(arguments) => undo::execute(arguments),
+            Self::Release(arguments) => release::execute(arguments),
             Self::Profile(arguments) => profile::execute(*arguments),
             Self::Trust(arguments) => trust::execute(arguments),
             Self::Scan(arguments) => scan::execute(arguments),

@@ -42,7 +42,7 @@ pub fn execute(arguments: Arguments) -> Outcome {
         let line = change.value().trim_end_matches(['\r', '\n']);
         writeln!(out, "{}{}", change.tag(), printable(line))?;
     }
-    if !arguments.yes && !confirmed()? {
+    if !arguments.yes && !confirmed("Let this file set the rules of a run?")? {
         tell("not trusted; to accept the text above, answer `y` on a terminal or add --yes");
         return Ok(ExitCode::from(FINDING));
     }
@@ -58,10 +58,10 @@ fn nearest_project_file() -> io::Result<PathBuf> {
     found.ok_or_else(|| io::Error::other(problem()))
 }
 
-fn confirmed() -> io::Result<bool> {
+pub(super) fn confirmed(question: &str) -> io::Result<bool> {
     let mut answer = String::new();
     if io::stdin().is_terminal() {
-        write!(io::stderr(), "Let this file set the rules of a run? [y/N] ")?;
+        write!(io::stderr(), "{question} [y/N] ")?;
         io::stdin().read_line(&mut answer)?;
     }
     Ok(["y", "yes"].contains(&&*answer.trim().to_lowercase()))

@@ -12,16 +12,15 @@ use crate::run::platform::check_host;
 use crate::selftest::Scratch;
 
 /// No flag is needed for these, and none closes them.
-const LIMITS: [&str; 10] = [
+const LIMITS: [&str; 9] = [
     "memory and process caps are watched, not held by the kernel, so a burst can pass them briefly",
     "a descendant that detaches stays confined, but outlives the run if the system will not name its sandbox, \
      or if the supervisor and the keeper are both killed",
-    "a folder that is moved into the workspace can bring protected files or a repository along, which even \
-     `git status` may then obey; the summary lists them",
-    "an unfinished rebase keeps the `exec` lines that a run added; the summary names its list",
+    "a protected file or a repository's config that comes in with a moved folder can be run until a sweep puts it \
+     in quarantine, and so is one that you make in such a folder during the run; `release` lists them",
     "a server of the command's can be reached from the host, and from the network if it listens there",
     "a socket that the host makes in a write grant during the run can be moved to where the command may use it",
-    "content is not judged, so git's config and `.env` cannot be written at all, and `git init` and `git clone` work only in TMPDIR",
+    "content is not judged, so `.env` and the config of an existing repository cannot be written at all",
     "a hidden file cannot be opened, where on Linux it reads as empty",
     "the loopback is the host's: a server needs --publish, and only programs that use HTTPS_PROXY reach other hosts",
     "undo compares the workspace with a snapshot, so it also takes back what you changed during the run",
@@ -55,7 +54,7 @@ impl System {
     pub fn means(&self, guarantee: Guarantee) -> String {
         match guarantee {
             Guarantee::Files => "Seatbelt; private HOME and TMPDIR",
-            Guarantee::Protected => "Seatbelt, by name in any letter case",
+            Guarantee::Protected => "Seatbelt, by name in any letter case; quarantine",
             Guarantee::Secrets => {
                 "a cleared environment; placeholder keys; Seatbelt on secret files"
             }

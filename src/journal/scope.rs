@@ -44,9 +44,10 @@ impl Scope {
     /// Tools keep logins, history and caches in the home folder's hidden names.
     pub fn is_tool_state(&self, path: &Path) -> bool {
         !holds(self.workspace(), path)
-            && path
-                .strip_prefix(&self.home)
-                .is_ok_and(|rest| rest.as_os_str().as_encoded_bytes().starts_with(b"."))
+            && path.strip_prefix(&self.home).is_ok_and(|rest| {
+                bytes(rest).starts_with(b".")
+                    || cfg!(target_os = "macos") && rest.starts_with("Library/Application Support")
+            })
     }
 
     /// Tool state that a profile grants is left out: copying a login or a large database at every

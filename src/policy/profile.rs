@@ -157,6 +157,8 @@ pub struct EnvRules {
     pub set: BTreeMap<String, String>,
     /// Variables that say where a tool keeps its files, each with the folder it means when unset.
     pub folders: BTreeMap<String, String>,
+    /// Takes the place of an entry of `folders` on macOS.
+    pub macos_folders: BTreeMap<String, String>,
 }
 
 impl Profile {
@@ -206,6 +208,9 @@ impl Profile {
         self.env.settings.extend(later.env.settings);
         self.env.set.extend(later.env.set);
         self.env.folders.extend(later.env.folders);
+        if cfg!(target_os = "macos") {
+            self.env.folders.extend(later.env.macos_folders);
+        }
         self.models.extend(later.models);
         self.limits.extend(later.limits);
         self.command.extend(later.command);

@@ -18,6 +18,7 @@ use crate::base::state::State;
 use crate::base::text::printable;
 use crate::journal::log::Foreign;
 use crate::journal::node::Node;
+use crate::protect::names::Quarantine;
 
 /// A folder that came, went or moved with more than this in it takes one line.
 const MAX_UNFOLDED: usize = 20;
@@ -114,6 +115,8 @@ pub struct Report {
     pub changes: Vec<Item>,
     /// Protected names that the run put in folders of its own, and the paths in `review`.
     pub flagged: Vec<String>,
+    /// What was taken out of the write grants on macOS, and not yet released.
+    pub quarantined: Vec<String>,
     #[serde(flatten)]
     pub review: Review,
     #[serde(flatten)]
@@ -126,6 +129,7 @@ pub fn diff(
     selection: &Selection,
     wants_patch: &dyn Fn(&str) -> bool,
 ) -> Result<Report, JournalError> {
+    let quarantined = Quarantine::of(state.root()).from_run(selection.id.as_str());
     let mut report = Report {
         run: selection.id.clone(),
         live: selection.live,
@@ -133,6 +137,7 @@ pub fn diff(
         summary: Summary::default(),
         changes: Vec::new(),
         flagged: selection.flagged.clone(),
+        quarantined: quarantined.iter().map(|path| path.to_string_lossy().into()).collect(),
         review: Review::default(),
         omissions: Omissions::default(),
     };
@@ -260,6 +265,9 @@ impl Report {
         for path in &self.flagged {
             let reason = self.review.reason_for(path).unwrap_or("a tool may run it unasked");
             writeln!(out, "review   {}  ({reason})", printable(path))?;
+        }
+        for path in self.quarantined.iter().map(printable) {
+            writeln!(out, "held     {path}  (in quarantine; `release` shows it and puts it back)")?;
         }
         let Summary { created, changed, moved, removed, .. } = self.summary;
         let live = if self.live { " (still running)" } else { "" };

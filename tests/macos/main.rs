@@ -83,16 +83,30 @@ fn protected_names_hold_in_any_case_and_against_renames() {
     refused("true", "echo a > .ENVRC");
     refused("git init -q", "echo a > .GIT/Hooks/pre-commit");
     refused("git init -q", "git config core.fsmonitor a");
-    refused("true", "mkdir a; echo {} > a/tasks.json; mv a .vscode");
+    refused("mkdir a .vscode", "rmdir .vscode");
+    refused("mkdir a", "ln -s a .vscode");
     refused("mkdir a; touch a/.envrc", "mv a b");
     refused("touch .envrc", "ln .envrc other");
 }
 
 #[test]
-fn a_protected_file_that_comes_in_with_a_folder_is_reported() {
-    let done =
-        Fixture::new().confined("mkdir $TMPDIR/a; touch $TMPDIR/a/.envrc; mv $TMPDIR/a .").ok();
-    assert!(done.stderr.contains("review") && done.stderr.contains("a/.envrc"), "{done:#?}");
+fn a_protected_file_that_comes_in_with_a_folder_is_quarantined() {
+    let fx = Fixture::new();
+    let script =
+        "mkdir $TMPDIR/a; touch $TMPDIR/a/.envrc; chflags uchg $TMPDIR/a/.envrc; mv $TMPDIR/a .";
+    let done = fx.confined(script).ok();
+    assert!(done.stderr.contains("quarantine") && done.stderr.contains("a/.envrc"), "{done:#?}");
+    assert!(!fx.workspace.join("a/.envrc").exists());
+}
+
+#[test]
+fn a_new_repository_a_workflow_and_a_temporary_folder_need_no_flags() {
+    let fx = Fixture::new();
+    let script =
+        "git init -q; mkdir -p .github/workflows; mktemp -d > .github/workflows/a; git add -A";
+    fx.confined(script).ok();
+    assert_eq!(fx.plain("git ls-files").ok().stdout, ".github/workflows/a\n");
+    assert_eq!(fx.ari(&["release", "--json"]).ok().stdout, "[]\n");
 }
 
 #[test]

@@ -131,7 +131,10 @@ impl Profile {
             ("subpath", [path]) => Path::new(target).starts_with(path.text()),
             ("regex", [source]) => self.is_found(source.text(), target),
             ("vnode-type", kind) if kind == word("DIRECTORY") => is_folder,
-            ("vnode-type", kind) if kind == word("REGULAR-FILE") => !is_folder,
+            ("vnode-type", kind) if kind == word("REGULAR-FILE") => {
+                !is_folder && !Path::new(target).is_symlink()
+            }
+            ("vnode-type", kind) if kind == word("SYMLINK") => Path::new(target).is_symlink(),
             ("file-mode", mode) if mode == word("#o0004") => std::fs::metadata(target)
                 .map_or(true, |found| std::os::unix::fs::MetadataExt::mode(&found) & 4 != 0),
             (end @ ("local" | "remote"), [_, address]) => {

@@ -2,6 +2,7 @@
 
 mod evaluator;
 mod properties;
+mod quarantine;
 mod rules;
 mod snapshots;
 #[path = "../support/mod.rs"]

@@ -44,8 +44,8 @@ fn protected_names_hold_in_any_spelling() {
     #[rustfmt::skip]
     let names = [
         ".envrc", "a/.ENVRC", ".env", ".Git/Hooks/pre-commit", ".git/hoo\u{212a}\u{17f}/x", ".git/con\u{fb01}g", ".git/config.lock",
-        ".git/commondir", ".git/modules/a/b/config", "a/.git", "a/.git/HEAD", "a/HEAD", "a/head", "old/config",
-        "old/hooks/update", "scripts/pre-commit", ".vscode/tasks.json", ".VSCode/other", "mise.local.toml",
+        ".git/commondir", ".git/modules/a/b/config", "a/.git", "node_modules/a/HEAD", "a/HEAD", "a/head", "old/config",
+        "old/hooks/update", "scripts/pre-commit", ".vscode/tasks.json", ".VSCode/Tasks.json", ".git/hooks/a.sample", "a/.git/hooks/pre-commit", "mise.local.toml",
         ".husky/node_modules/a", ".opencode/node_modules/a/b.js", "node_modules/a/.git/hooks/x",
     ];
     for name in names {
@@ -58,7 +58,7 @@ fn protected_names_hold_in_any_spelling() {
 #[test]
 fn no_rename_leads_round_a_rule() {
     let fx = Fixture::new();
-    fx.plain("mkdir -p a/b c/d e/.vscode free h; touch a/b/.envrc c/d/.env; git init -q f/g").ok();
+    fx.plain("mkdir -p a/b c/d a/.vscode free h; touch a/b/.envrc c/d/.env; git init -q f/g").ok();
     let _host = std::os::unix::net::UnixListener::bind(fx.workspace.join("h/s")).unwrap();
     let found = profile(&fx, &["--write", fx.home.to_str().unwrap()]);
     for name in [
@@ -68,7 +68,7 @@ fn no_rename_leads_round_a_rule() {
         "a/b",
         "c",
         "c/d/.env",
-        "e/.vscode",
+        "a/.vscode",
         "f",
         "f/g/.git",
         "h",
@@ -136,7 +136,7 @@ fn naming_a_protected_path_lifts_only_its_own_rule() {
         (".husky/.envrc", false),
         ("a/.envrc", false),
         (".git/config", false),
-        ("new/.git/config", false),
+        ("new/.git/hooks/pre-push", false),
     ] {
         assert_eq!(found.may_write(&fx.workspace.join(name)), allowed, "{name}");
     }
@@ -151,6 +151,7 @@ fn an_exception_opens_its_folder_but_no_protected_name_in_it() {
         ("skills/.system/a/SKILL.md", true),
         ("sessions/a", true),
         ("skills/other/SKILL.md", false),
+        ("skills/.\u{65e5}ystem/SKILL.md", false),
         ("skills/.system/.envrc", false),
         ("config.toml", false),
     ] {
@@ -229,4 +230,79 @@ fn the_private_home_leads_to_grants_and_holds_no_credential() {
     let private = item(".cargo/registry").unwrap().replace('~', home);
     assert!(found.allows("file-write-create", &format!("{private}/a/.git"), true));
     assert!(!found.may_write(&fx.home.join(".cargo/registry/a")));
+}
+
+#[test]
+fn a_repository_and_an_editors_folder_can_be_made_but_no_link_in_their_place() {
+    let fx = Fixture::new();
+    fx.plain("git init -q old; mkdir a").ok();
+    let found = profile(&fx, &[]);
+    #[rustfmt::skip]
+    let names = [
+        ".git/HEAD", ".git/config", ".git/config.lock", ".git/hooks/pre-push.sample", "a/.git/config",
+        ".github/workflows/ci.yml", ".vscode/extensions.json", "a/.config/tool.toml",
+    ];
+    for name in names {
+        assert!(found.may_write(&fx.workspace.join(name)), "{name}");
+    }
+    for name in [".git/commondir", ".git/worktrees/a/HEAD", "old/.git/config", "OLD/.git/config"] {
+        assert!(!found.may_write(&fx.workspace.join(name)), "{name}");
+    }
+    fx.plain("ln -s x .vscode; ln -s x a/.git; ln -s x free").ok();
+    for (name, allowed) in [(".vscode", false), ("a/.git", false), ("free", true)] {
+        let link = fx.workspace.join(name);
+        assert_eq!(
+            found.allows("file-write-create", link.to_str().unwrap(), false),
+            allowed,
+            "{name}"
+        );
+    }
+    // Every repository would then have hooks among its ordinary files.
+    fx.plain("git config --global core.hooksPath scripts").ok();
+    assert!(!profile(&fx, &[]).may_write(&fx.workspace.join(".git/HEAD")));
+}
+
+#[test]
+fn the_shipped_profiles_are_plain_ascii_and_open_what_runtimes_need() {
+    let fx = Fixture::new();
+    let keys = write(fx.home.join("Library/Application Support/io.datasette.llm/keys.json"), "{}");
+    assert!(render(&fx, &["--profile", "claude"]).ok().stdout.is_ascii());
+    let found = profile(&fx, &["--read", fx.home.to_str().unwrap()]);
+    assert!(!found.may_read(&keys) && found.may_read(&keys.with_file_name("logs.db")));
+    for (service, allowed) in [
+        ("FSEvents", true),
+        ("SystemConfiguration.configd", true),
+        ("system.opendirectoryd.membership", false),
+        ("bsd.dirhelper", false),
+    ] {
+        assert_eq!(found.allows("mach-lookup", &format!("com.apple.{service}"), false), allowed);
+    }
+}
+
+#[test]
+fn only_a_bun_project_can_list_the_folders_above_it() {
+    let fx = Fixture::new();
+    let beside = write(fx.home.join("notes"), "");
+    assert!(!profile(&fx, &[]).may_read(&fx.home));
+    write(fx.workspace.join("bun.lock"), "");
+    let found = profile(&fx, &[]);
+    assert!(found.may_read(&fx.home) && !found.may_read(&beside) && !found.may_read(&fx.outside));
+}
+
+#[test]
+fn the_selected_xcode_is_readable_anywhere_and_its_lookups_are_copied() {
+    let fx = Fixture::new();
+    let (bundle, other) = (fx.outside.join("Beta.app"), fx.outside.join("Other.app"));
+    write(bundle.join("Contents/Developer/usr/lib/libxcrun.dylib"), "");
+    write(other.join("Contents/Developer/notes"), "");
+    write(fx.outside.join("xcrun_db"), "lookups");
+    for (app, is_xcode) in [(bundle, true), (other, false)] {
+        let mut render = fx.ari_command(&["profile", "render", "--target", "macos", "--json"]);
+        render.env("DEVELOPER_DIR", app.join("Contents/Developer")).env("TMPDIR", &fx.outside);
+        let plan = crate::support::finish(&mut render).ok().json();
+        let found = crate::Profile::parse(plan["seatbelt"].as_str().unwrap());
+        assert_eq!(found.may_read(&app.join("Contents/SharedFrameworks/a")), is_xcode);
+        let is_copy = |item: &serde_json::Value| item["file"] == plan["variables"]["xcrun_db"];
+        assert!(plan["private"].as_array().unwrap().iter().any(is_copy));
+    }
 }

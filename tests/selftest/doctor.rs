@@ -43,3 +43,30 @@ fn a_broken_chain_or_an_unusable_state_folder_is_a_gap_in_audit() {
         assert!(gaps[0].starts_with("GAP   audit") && gaps[0].contains(cause), "{found:?}");
     }
 }
+
+#[test]
+#[ignore = "runs the whole selftest"]
+fn the_report_tries_everyday_work_and_holds_no_home_folder() {
+    let fx = Fixture::new();
+    let bin = fx.home.join("bin");
+    // One tool that is broken everywhere, and one that works only outside.
+    let tools = [("go", "exit 1".into()), ("bun", format!("touch {}/a", fx.home.display()))];
+    for (name, script) in tools.into_iter().chain(["cargo", "uv"].map(|it| (it, "exit 1".into()))) {
+        crate::support::write(bin.join(name), format!("#!/bin/sh\n{script}\n"));
+    }
+    fx.plain("chmod +x ~/bin/*").ok();
+    let mut command = fx.ari_command(&["doctor", "--report"]);
+    command.env("PATH", format!("{}:/usr/bin:/bin", bin.display()));
+    let report = crate::support::finish(&mut command).ok().stdout;
+    for part in [
+        "## doctor",
+        "## selftest",
+        "- works: make a repository and commit (",
+        "- skipped: build with go",
+        "- FAILS: run Bun",
+        "~/a",
+    ] {
+        assert!(report.contains(part), "{part}: {report}");
+    }
+    assert!(!report.contains(fx.home.to_str().unwrap()), "{report}");
+}

@@ -16,6 +16,7 @@ use crate::keeper::invocation::Invocation;
 use crate::keeper::pty::Pty;
 use crate::keeper::terminal::Terminal;
 use crate::keeper::watch::Watch;
+use crate::protect::names::Sweep;
 use crate::sandbox::caps::Caps;
 use crate::sandbox::macos::plan::Plan;
 use crate::sandbox::{Step, private};
@@ -67,6 +68,8 @@ fn run_command(
             kept.step("keep the workspace for undo (to run without, pass --accept-gap undo)")?
         }
     }
+    let sweep =
+        Sweep::begin(config.files, &plan.outline, &notes).step("note the protected files")?;
     log.iter().for_each(Log::wait_until_listening);
     let start =
         Start { profile: &config.profile, caps: &config.caps, pty: pty.as_ref(), signal_mask };
@@ -79,10 +82,9 @@ fn run_command(
     log.iter_mut().for_each(|log| log.follow(Arc::clone(channel)));
     let ending = network
         .open(move |from| callers.hold_connection(from, gateway))
-        .and_then(|()| watch.until_the_end());
+        .and_then(|()| sweep.during(|| watch.until_the_end()));
     members.end_all();
+    sweep.finish(&notes).step("note what the last sweep found")?;
     drop(recorder);
-    let newcomers = plan.outline.newcomers(config.files);
-    newcomers.iter().try_for_each(|path| notes.flag(path)).step("list the files to review")?;
     Ok(ending.step("watch the run")?)
 }

@@ -30,7 +30,12 @@ impl Notes {
     pub fn close(&self, state: &State, on_replaced: &dyn Fn(&Entry)) -> io::Result<Findings> {
         let mut notes = self.read()?;
         if !notes.is_empty() && !notes.iter().any(|note| matches!(note, Note::Disarmed(_))) {
-            notes.push(disarm(&notes, Editor::Survivor(on_replaced)));
+            if let Some(Note::Sweep(sweep)) = notes.first() {
+                sweep.finish(self)?;
+                notes = self.read()?;
+            } else {
+                notes.push(disarm(&notes, Editor::Survivor(on_replaced)));
+            }
         }
         let (mut denials, mut flagged) = (Vec::new(), BTreeSet::new());
         for note in notes {
@@ -41,6 +46,7 @@ impl Notes {
                 Note::Disarmed(results) => denials.extend(results),
                 // Without the list, later runs take these files for the user's.
                 Note::Made(new) => _ = self.stamps.as_ref().map(|stamps| stamps.add(new)),
+                Note::Sweep(sweep) => denials.extend(sweep.denials()),
                 Note::Dotenv(..) | Note::Rebase(..) => {}
             }
         }

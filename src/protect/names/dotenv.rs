@@ -183,6 +183,15 @@ fn disable_variables(
     )))
 }
 
+/// Whether an agent on the host would obey any variable in this text.
+pub fn steers(text: &[u8]) -> bool {
+    let mut rest = text;
+    lines(text).any(|line| {
+        rest = &rest[line.len()..];
+        steering_name(line).is_some() && !(is_harmless(line) && stands_alone(line, rest))
+    })
+}
+
 /// A variable that can steer, with a value that does not.
 fn is_harmless(line: &[u8]) -> bool {
     let Ok(line) = line.trim_ascii().to_str() else { return false };

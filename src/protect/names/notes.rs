@@ -33,6 +33,8 @@ pub(super) enum Note {
     Made(Vec<Stamp>),
     /// The run has given a remote a URL. This is the name of its mark.
     Remote(String),
+    /// No keeper sees this run's changes, so its grants must be searched.
+    Sweep(Box<super::Sweep>),
 }
 
 /// The supervisor and the keeper share one lock on the file, so it is free once both are gone.
@@ -88,12 +90,6 @@ impl Notes {
 
     pub fn is_removed(&self) -> bool {
         self.file.metadata().is_ok_and(|found| found.nlink() == 0)
-    }
-
-    /// For a keeper that finds such names only when the command has ended.
-    #[cfg(target_os = "macos")]
-    pub fn flag(&self, path: &Path) -> io::Result<()> {
-        self.append(&Note::Flagged(path.into()))
     }
 
     pub(super) fn append(&self, note: &Note) -> io::Result<()> {

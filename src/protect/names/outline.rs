@@ -1,5 +1,6 @@
 //! The protected names as plain data, for a sandbox that takes rules and asks no keeper.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
@@ -10,9 +11,10 @@ use super::classify::View;
 use crate::base::entry::Kind;
 use crate::base::files::Files;
 use crate::base::paths;
-use crate::base::paths::fold;
+use crate::base::paths::{fold, is_within, parent};
 use crate::base::pattern::Pattern;
 use crate::protect::Survey;
+use crate::protect::survey::Found;
 
 pub struct Outline {
     /// The profile's, and wherever links and git's config lead. The last match decides.
@@ -26,6 +28,12 @@ pub struct Outline {
     pub sockets: Vec<PathBuf>,
     /// Links by which a secret was found.
     pub secret_links: Vec<PathBuf>,
+    /// The folders that must stay in place: the grants, those that hold something guarded, and a
+    /// folder such as `.vscode` in one of these.
+    pub held: BTreeSet<PathBuf>,
+    /// False if the user's git config makes a folder in every work tree the home of its hooks.
+    pub takes_new_repositories: bool,
+    pub(super) found: Arc<Found>,
 }
 
 impl Outline {
@@ -50,6 +58,17 @@ impl Outline {
         git_dirs.sort();
         git_dirs.dedup();
         let pinned = places.pinned.iter().filter(|path| places.exact.covering(path).is_none());
+        let secret_links = Vec::from_iter(survey.masks.links.iter().map(Path::to_owned));
+        let guarded = present.iter().map(|(path, _)| path).chain(&sockets).chain(&secret_links);
+        let guarded =
+            guarded.chain([&files.state]).map(PathBuf::as_path).chain(survey.masks.paths());
+        let is_granted = |path: &&Path| is_within(path, &files.write);
+        let above = guarded.flat_map(|path| path.ancestors().skip(1).take_while(is_granted));
+        let mut held: BTreeSet<PathBuf> = above.map(Path::to_owned).collect();
+        held.extend(files.write.iter().filter(|grant| grant.is_dir()).cloned());
+        let leads = |it: &&PathBuf| held.contains(parent(it)) && checker.leads_to_protected(it);
+        held.extend(Vec::from_iter(found.folders.iter().filter(leads).cloned()));
+        let hook_folders = &found.user_settings.hook_folders;
         Self {
             patterns: places
                 .exact
@@ -61,26 +80,11 @@ impl Outline {
             git_dirs,
             present,
             sockets,
-            secret_links: survey.masks.links.iter().map(Path::to_owned).collect(),
+            secret_links,
+            held,
+            takes_new_repositories: hook_folders.iter().all(|folder| folder.is_absolute()),
+            found: Arc::clone(found),
         }
-    }
-
-    /// The protected files that were not there when this outline was made, and the lists of
-    /// unfinished rebases, which can hold commands. A path rule misses what comes in with a folder.
-    pub fn newcomers(&self, files: &Files) -> Vec<PathBuf> {
-        let Ok(now) = Survey::take(files).map(|survey| Self::new(files, &survey)) else {
-            // A folder that cannot be searched could hold anything.
-            return vec![files.workspace.clone()];
-        };
-        let is_new =
-            |path: &PathBuf| self.present.binary_search_by(|(old, _)| old.cmp(path)).is_err();
-        let rebases = now.git_dirs.iter().map(|folder| folder.join("rebase-merge/git-rebase-todo"));
-        let files = now
-            .present
-            .iter()
-            .filter(|(_, kind)| *kind != Kind::Folder)
-            .map(|(path, _)| path.clone());
-        files.filter(is_new).chain(rebases.filter(|list| list.exists())).collect()
     }
 
     /// Whether a rule may name this path, or a folder above it.
@@ -88,46 +92,5 @@ impl Outline {
         let folded = fold(path);
         let names = paths::names(&folded);
         names.contains(&&b"hooks"[..]) || self.patterns.iter().any(|pattern| pattern.covers(&names))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn what_comes_in_with_a_folder_is_listed_and_what_was_there_is_not() {
-        let scratch = tempfile::tempdir().unwrap();
-        let top = scratch.path().canonicalize().unwrap();
-        let workspace = top.join("project");
-        let write = |name: &str| {
-            let path = workspace.join(name);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, if name.ends_with("HEAD") { "ref: refs/heads/a\n" } else { "" })
-                .unwrap()
-        };
-        let files = Files {
-            write: vec![workspace.clone()],
-            protect: [".envrc", ".vscode/tasks.json", ".husky"].map(Into::into).into(),
-            home: top.join("home"),
-            state: top.join("state"),
-            workspace: workspace.clone(),
-            ..Files::default()
-        };
-        write(".envrc");
-        let outline = Outline::new(&files, &Survey::take(&files).unwrap());
-        ["a/notes", "b/.git/HEAD", "b/.git/objects/a", "b/.git/refs/a"].into_iter().for_each(write);
-        ["target/.git/HEAD", "target/.git/objects/a", "target/.git/refs/a"]
-            .into_iter()
-            .for_each(write);
-        #[rustfmt::skip]
-        let brought = [
-            "a/.env", "a/.envrc", "a/.husky/pre-commit", "a/.vscode/tasks.json", "b/.git/config",
-            "b/.git/hooks/pre-commit", "b/.git/rebase-merge/git-rebase-todo", "target/.git/config",
-        ];
-        brought.into_iter().for_each(write);
-        let mut listed = outline.newcomers(&files);
-        listed.sort();
-        assert_eq!(listed, brought.map(|name| workspace.join(name)));
     }
 }

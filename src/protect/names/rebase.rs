@@ -1,6 +1,8 @@
 //! A rebase that is left unfinished can hold commands, which `git rebase --continue` would run on
 //! the host. Inside the run they are ordinary work, so they are disabled when it ends.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use bstr::ByteSlice;
@@ -30,20 +32,22 @@ fn runs_something(script: &str, line: &[u8]) -> bool {
 pub fn before_change(path: &Path, notes: &mut NoteWriter) -> Checked {
     let mut end = paths::bytes(path).len();
     for name in paths::bytes(path).rsplit(|&byte| byte == b'/').take(2) {
-        let is_state = FOLDERS.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()))
-            || !name.is_ascii()
-                && FOLDERS
-                    .iter()
-                    .any(|known| paths::fold(paths::from_bytes(name)).ends_with(known));
         let folder = paths::from_bytes(&paths::bytes(path)[..end]);
-        if is_state {
-            notes.rebase(folder, || {
-                SCRIPTS.iter().flat_map(|script| commands(folder, script)).collect()
-            })?;
+        if is_state_folder(OsStr::from_bytes(name)) {
+            notes.rebase(folder, || commands_in(folder))?;
         }
         end = end.saturating_sub(name.len() + 1);
     }
     Ok(())
+}
+
+pub fn is_state_folder(name: &OsStr) -> bool {
+    FOLDERS.iter().any(|known| name.eq_ignore_ascii_case(known))
+        || !name.is_ascii() && FOLDERS.iter().any(|it| paths::fold(name.as_ref()).ends_with(it))
+}
+
+pub fn commands_in(folder: &Path) -> Vec<Vec<u8>> {
+    SCRIPTS.iter().flat_map(|script| commands(folder, script)).collect()
 }
 
 fn commands(folder: &Path, script: &str) -> Vec<Vec<u8>> {

@@ -55,9 +55,10 @@ pub fn read(line: &str, plan: &Plan, evaluator: &Evaluator) -> Option<Denial> {
         _ => return not_of_a_file(&operation, target),
     };
     let is_reading = matches!(action, "read" | "run");
-    // The log does not say what was to be made. If no rule refuses a file, it was a folder.
+    // The log does not say what was to be made. If no rule refuses a file, it was a folder or a link.
     let object = Object::at(Path::new(&target));
-    let rule = [object, Object { is_folder: true, ..object }].into_iter().find_map(|object| {
+    let kinds = [object, Object { is_folder: true, ..object }, Object { is_link: true, ..object }];
+    let rule = kinds.into_iter().find_map(|object| {
         evaluator.deciding(plan, &operation, object).filter(|rule| !rule.allows)
     });
     let reason = rule.map_or(OUTSIDE, |rule| rule.reason);
@@ -104,6 +105,7 @@ fn not_of_a_file(operation: &str, target: String) -> Option<Denial> {
         ),
         ("network-bind", None) => (Network, "listen", "a socket must lie in TMPDIR or HOME", &[]),
         ("signal", _) => (Processes, "signal", "that process is outside the sandbox", &[]),
+        ("mach-priv-task-port", _) => (Processes, "trace", "debuggers do not work on macOS", &[]),
         ("lsopen" | "appleevent-send" | "job-creation" | "forbidden-exec-sugid", _) => (
             Processes,
             operation,
@@ -171,6 +173,7 @@ mod tests {
             ("network-outbound /run/a:1", Some("network connect --allow-socket /run/a:1")),
             ("network-outbound remote:*:443", Some("network connect ")),
             ("mach-lookup com.apple.pasteboard.1", Some("processes use ")),
+            ("mach-priv-task-port others [a(7)]", Some("processes trace ")),
             ("lsopen", Some("processes lsopen ")),
             ("mach-lookup com.apple.diagnosticd", None),
             ("sysctl-read kern.bootargs", None),

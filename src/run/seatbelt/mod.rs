@@ -19,6 +19,7 @@ pub struct Object<'a> {
     /// Free of links.
     pub path: &'a Path,
     pub is_folder: bool,
+    pub is_link: bool,
     pub is_public: bool,
 }
 
@@ -26,7 +27,7 @@ impl<'a> Object<'a> {
     /// What is missing counts as a file that every user may read.
     pub fn at(path: &'a Path) -> Self {
         let is_public = path.metadata().map_or(true, |found| found.mode() & 0o004 != 0);
-        Self { path, is_folder: path.is_dir(), is_public }
+        Self { path, is_folder: path.is_dir(), is_link: false, is_public }
     }
 }
 
@@ -61,7 +62,8 @@ impl Evaluator {
                 regex.as_ref().is_some_and(|regex| regex.is_match(bytes(object.path)))
             }
             Filter::Folder => object.is_folder,
-            Filter::RegularFile => !object.is_folder,
+            Filter::RegularFile => !object.is_folder && !object.is_link,
+            Filter::Link => object.is_link,
             Filter::Public => object.is_public,
             Filter::Port(..) => false,
             Filter::All(all) => all.iter().all(|filter| self.matches(filter, object)),
@@ -98,7 +100,12 @@ mod tests {
         let survey = Survey::take(&files).unwrap();
         let policy = Policy { files, ..Policy::default() };
         let mut plan = Plan::new(&policy, &survey, &RunId::example(), &store, 1);
-        for (name, expected) in [(".tool/state", true), ("report.md", false), (".zshrc", false)] {
+        for (name, expected) in [
+            (".tool/state", true),
+            ("Library/Caches/a", true),
+            ("report.md", false),
+            (".zshrc", false),
+        ] {
             let rule = Evaluator::default().deciding(
                 &plan,
                 "file-write-create",

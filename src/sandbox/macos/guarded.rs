@@ -1,9 +1,10 @@
 //! The rules for protected and hidden names. Seatbelt judges a path and never its content, so
 //! what the Linux keeper would inspect is refused here. It cannot tell a rename from a creation or
-//! a removal either, so the folders that lead to such a name are held in place.
+//! a removal either, so the folders that hold such a name are held in place. What comes in with
+//! any other folder is left to the keeper's sweep.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::names::{self, BELOW, ITSELF, TREE};
 use super::plan::{EVERYTHING, WRITING};
@@ -28,6 +29,7 @@ const LEADING: Reason = Reason::new(
     Protected,
     "a folder moved there could hold a protected file; make or remove it outside the sandbox",
 );
+const REDIRECTING: Reason = Reason::new(Protected, "a link there would redirect a protected file");
 const HOLDING: Reason =
     Reason::new(Protected, "it is a grant, or holds something guarded, so it stays in place");
 const HIDDEN: Reason = Reason::new(Secrets, "it is a hidden secret").yielding();
@@ -46,8 +48,10 @@ const GIT_FILES: [&str; 7] = [
 ];
 const GIT_FOLDERS: [&str; 3] = [".git", ".git/modules/**", ".git/worktrees/*"];
 /// Where a new git folder would be taken for one of the user's.
-const NEW_GIT_FOLDERS: [&str; 5] =
-    [".git", ".git/modules", ".git/modules/*", ".git/worktrees", ".git/worktrees/*"];
+const NEW_GIT_FOLDERS: [&str; 4] =
+    [".git/modules", ".git/modules/*", ".git/worktrees", ".git/worktrees/*"];
+/// What `git init` writes among those files. The sweep judges a new repository's config.
+const OF_GIT_INIT: &str = r"/\.git/(config|config\.lock|hooks|hooks/[^/]*\.sample)$";
 
 pub struct Guarded<'a> {
     files: &'a Files,
@@ -154,18 +158,25 @@ impl<'a> Guarded<'a> {
         for folder in self.unusual_git_dirs() {
             patterns.extend(GIT_FILES.map(|name| Pattern::exactly(&folder.join(name))));
         }
-        let mut filters = scope.matching(&patterns, TREE);
+        let named = scope.matching(&patterns, TREE).into_iter();
+        let mut filters = Vec::from_iter(named.map(|it| it.unless(self.in_new_repository())));
         let pointer = scope.matching([&Pattern::new(".git")], ITSELF);
         filters.extend(pointer.into_iter().map(|filter| filter.unless(Filter::Folder)));
         // With this file, git takes any folder for a repository, and reads a config there.
         let known = self.unusual_git_dirs().cloned().map(Filter::Subpath);
-        let known =
-            Filter::any(known.chain(names::relative(&Pattern::new(".git").parts, 0, BELOW)));
-        let heads = self.among_users_files(scope, vec![&Pattern::new("HEAD")], ITSELF);
+        let known = Filter::any(known.chain(names::relative(&Pattern::new(".git"), 0, BELOW)));
+        let heads = scope.matching([&Pattern::new("HEAD")], ITSELF);
         filters.extend(
             heads.into_iter().map(|head| head.unless(Filter::Folder).unless(known.clone())),
         );
         filters
+    }
+
+    fn in_new_repository(&self) -> Option<Filter> {
+        let known = Vec::from_iter(self.outline.git_dirs.iter().map(|it| Pattern::exactly(it)));
+        let known = Filter::any(Scope(&self.files.write, 0).matching(&known, BELOW));
+        let written = Filter::regex(OF_GIT_INIT).unless(Filter::Link).unless(known);
+        self.outline.takes_new_repositories.then_some(written)
     }
 
     fn unusual_git_dirs(&self) -> impl Iterator<Item = &PathBuf> {
@@ -188,8 +199,8 @@ impl<'a> Guarded<'a> {
     }
 
     /// `private` are the run's own folders. A link in place of one would mislead the next run.
-    pub fn hold_in_place(&self, masks: &Masks, private: &[PathBuf], rules: &mut Rules) {
-        let (files, scope) = (self.files, Scope(&self.files.write, 0));
+    pub fn hold_in_place(&self, private: &[PathBuf], rules: &mut Rules) {
+        let scope = Scope(&self.files.write, 0);
         let mut leading: Vec<Pattern> = Vec::new();
         for pattern in self.patterns.iter().filter(|pattern| !pattern.exception) {
             for used in 1..pattern.parts.len() {
@@ -208,7 +219,15 @@ impl<'a> Guarded<'a> {
                 }
             }
         }
-        let mut filters = self.among_users_files(scope, leading.iter().collect(), ITSELF);
+        let (absolute, anywhere) = leading.iter().partition(|pattern| pattern.absolute);
+        let links = Filter::any(self.among_users_files(scope, anywhere, ITSELF));
+        let links = links.map(|filter| filter.and(Filter::Link));
+        rules.deny("file-write-create file-write-unlink", REDIRECTING, links);
+
+        let mut filters = self.among_users_files(scope, absolute, ITSELF);
+        if !self.outline.takes_new_repositories {
+            filters.extend(scope.matching([&Pattern::new(".git")], ITSELF));
+        }
         filters.extend(scope.matching(&NEW_GIT_FOLDERS.map(Pattern::new), ITSELF));
         filters.extend(scope.matching(&self.outline.pinned, ITSELF));
         let not_files = Filter::any(filters).map(|filter| filter.unless(Filter::RegularFile));
@@ -221,21 +240,8 @@ impl<'a> Guarded<'a> {
             sockets.iter().cloned().map(Filter::Literal),
         );
 
-        let present =
-            self.outline.present.iter().map(|(path, _)| path).chain(sockets).map(PathBuf::as_path);
-        let secret = masks.paths().chain(self.outline.secret_links.iter().map(PathBuf::as_path));
-        let guarded = present.chain(secret).chain([&*files.state]);
-        let is_granted = |path: &&Path| is_within(path, &files.write);
-        let mut held: BTreeSet<&Path> =
-            guarded.flat_map(|path| path.ancestors().skip(1).take_while(is_granted)).collect();
-        held.extend(
-            files.write.iter().filter(|grant| grant.is_dir()).chain(private).map(PathBuf::as_path),
-        );
-        rules.deny(
-            "file-write-unlink",
-            HOLDING,
-            held.into_iter().map(|path| Filter::Literal(path.into())),
-        );
+        let held = BTreeSet::from_iter(self.outline.held.iter().chain(private));
+        rules.deny("file-write-unlink", HOLDING, held.into_iter().cloned().map(Filter::Literal));
     }
 }
 
@@ -247,9 +253,9 @@ impl Scope<'_> {
     ) -> Vec<Filter> {
         let Self(folders, floor) = self;
         let (mut filters, mut relative) = (Vec::new(), Vec::new());
-        for Pattern { parts, absolute, .. } in patterns {
+        for pattern @ Pattern { parts, absolute, .. } in patterns {
             if !absolute {
-                relative.extend(names::relative(parts, floor, ending));
+                relative.extend(names::relative(pattern, floor, ending));
             } else if parts.len() > floor || parts.contains(&Part::AnyDepth) {
                 // What only lies above a folder says nothing about the names in it.
                 let reaches = |folder: &&PathBuf| {
@@ -258,7 +264,7 @@ impl Scope<'_> {
                         || parts.contains(&Part::AnyDepth)
                 };
                 let folders = folders.iter().filter(reaches);
-                filters.extend(folders.filter_map(|folder| names::within(folder, parts, ending)));
+                filters.extend(folders.filter_map(|folder| names::within(folder, pattern, ending)));
             }
         }
         let inside = Filter::any(folders.iter().cloned().map(Filter::Subpath));

@@ -10,8 +10,8 @@ use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use super::caches::Cache;
-use super::names;
 use super::rule::Filter;
+use super::{names, xcode};
 use crate::base::files::Files;
 use crate::base::paths::is_within;
 use crate::base::pattern::literal_pattern;
@@ -26,9 +26,14 @@ use crate::sandbox::{ApplyError, Step};
 /// Short, since the path of a socket may have about a hundred bytes.
 const TEMPORARY: &str = "/private/tmp";
 
-/// Apple's tools and zsh keep these files in shared folders, whatever TMPDIR says.
-const SCRATCH_VARIABLES: [(&str, &str); 3] =
-    [("xcrun_db", "xcrun_db"), ("CLANG_MODULE_CACHE_PATH", "clang-modules"), ("TMPPREFIX", "zsh")];
+/// Apple's tools, zsh and Claude Code keep these in shared folders, whatever TMPDIR says.
+const SCRATCH_VARIABLES: [(&str, &str); 4] = [
+    ("xcrun_db", XCRUN_DB),
+    ("CLANG_MODULE_CACHE_PATH", "clang-modules"),
+    ("TMPPREFIX", "zsh"),
+    ("CLAUDE_CODE_TMPDIR", "claude"),
+];
+const XCRUN_DB: &str = "xcrun_db";
 
 /// Every run's root, and the short ways to a supervisor's socket. A grant of /tmp would hold them.
 pub(super) fn supervisors_folders() -> Filter {
@@ -95,6 +100,10 @@ impl Layout {
                 moves.push((folder.to_owned(), private));
             }
         }
+        // Foundation asks the user database for the home folder, and ignores HOME.
+        layout.variables.push(("CFFIXED_USER_HOME".into(), layout.home.clone()));
+        let lookups = xcode::lookup_cache().map(Item::File);
+        layout.items.extend(lookups.map(|item| (layout.temporary.join(XCRUN_DB), item)));
         layout.furnish(policy, masks, &moves, &store.caches());
         layout
     }
@@ -172,8 +181,8 @@ impl Layout {
         [self.root.clone()].into_iter().chain(home).chain(caches).collect()
     }
 
-    /// The names in the private home folder by which a program means the host's: all but dot-names,
-    /// and the protected ones.
+    /// The names in the private home folder by which a program means the host's: all but dot-names
+    /// and `Library`, and the protected ones.
     pub(super) fn users_names(&self, files: &Files) -> Vec<Filter> {
         if self.home == files.home {
             return Vec::new();
@@ -184,10 +193,15 @@ impl Layout {
         let others = Filter::Subpath(self.home.clone()).and(Filter::regex(top + "/[^./]"));
         let start = literal_pattern(&files.home) + "/";
         let protected = files.protect.iter().filter_map(|pattern| pattern.strip_prefix(&start));
-        let plain =
-            protected.filter(|name| name.starts_with('.') && !name.contains(['*', '?', '[', '\\']));
+        let plain = protected.filter(|name| {
+            (name.starts_with('.') || name.starts_with("Library/"))
+                && !name.contains(['*', '?', '[', '\\'])
+        });
         let protected = plain.map(|name| Filter::Subpath(self.home.join(name)));
-        [others.unless(drafts)].into_iter().chain(protected).collect()
+        [others.unless(drafts).unless(Filter::Subpath(self.home.join("Library")))]
+            .into_iter()
+            .chain(protected)
+            .collect()
     }
 
     /// Fills the root, which is new and empty, and the home folder. Hold the session for the run.

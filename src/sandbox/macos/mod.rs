@@ -9,3 +9,4 @@ mod names;
 mod network;
 pub mod plan;
 pub mod rule;
+mod xcode;

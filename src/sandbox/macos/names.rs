@@ -18,18 +18,10 @@ pub const ITSELF: &str = "$";
 pub const BELOW: &str = "/";
 pub const TREE: &str = "(/|$)";
 
-/// What a volume that ignores case takes for these letters, besides their capitals.
-const LOOKALIKES: [(&str, &str); 9] = [
-    ("k", "\u{212a}"),
-    ("s", "\u{17f}"),
-    ("ss", "\u{df}|\u{1e9e}"),
-    ("st", "\u{fb05}|\u{fb06}"),
-    ("ff", "\u{fb00}"),
-    ("fi", "\u{fb01}"),
-    ("fl", "\u{fb02}"),
-    ("ffi", "\u{fb03}"),
-    ("ffl", "\u{fb04}"),
-];
+/// A volume that ignores case takes some other character for each of these, such as a long s or a
+/// ligature. No profile that is known to work spells those out, so any text beyond ASCII stands in.
+const LOOKALIKES: [&str; 9] = ["k", "s", "ss", "st", "ff", "fi", "fl", "ffi", "ffl"];
+const BEYOND_ASCII: &str = "[^ -~]+";
 /// The ways to spell a run of such letters multiply, so a longer run is taken in pieces.
 const LONGEST_RUN: usize = 4;
 
@@ -43,47 +35,57 @@ pub fn any_names(count: usize) -> String {
 }
 
 /// A pattern that holds at any depth, where its match ends below the first `floor` names.
-pub fn relative(parts: &[Part], floor: usize, ending: &str) -> Option<Filter> {
+pub fn relative(pattern: &Pattern, floor: usize, ending: &str) -> Option<Filter> {
+    let parts = &pattern.parts;
     let fixed = parts.iter().filter(|part| **part != Part::AnyDepth).count();
     let start = match (floor + 1).saturating_sub(fixed.max(1)) {
         0 => String::new(),
         above => any_names(above) + "(/.*)?",
     };
-    Some(Filter::regex(start + &spell(parts)? + ending))
+    Some(Filter::regex(start + &spell(parts, lookalikes(pattern))? + ending))
 }
 
 /// An absolute pattern, as far as it lies in `folder`. The folder is named as it is spelled on
 /// the disk, and the expression only counts its names. `None` if nothing there can match.
-pub fn within(folder: &Path, parts: &[Part], ending: &str) -> Option<Filter> {
-    let folded = fold(folder);
+pub fn within(folder: &Path, pattern: &Pattern, ending: &str) -> Option<Filter> {
+    let (folded, parts) = (fold(folder), &pattern.parts);
     let fixed = parts.iter().take_while(|part| **part != Part::AnyDepth);
     let mut shared = 0;
     for (part, name) in fixed.zip(folded.iter().skip(1)) {
         part.matches(name.as_encoded_bytes()).then(|| shared += 1)?;
     }
-    let regex = any_names(shared) + &spell(&parts[shared..])? + ending;
+    let regex = any_names(shared) + &spell(&parts[shared..], lookalikes(pattern))? + ending;
     Some(Filter::Subpath(folder.into()).and(Filter::regex(regex)))
 }
 
 /// The name of `path` in any case, at its depth.
 pub fn name_of(path: &Path) -> Option<String> {
     let parts = Pattern::exactly(path).parts;
-    Some(any_names(depth(path).checked_sub(1)?) + &spell(&parts[parts.len() - 1..])? + TREE)
+    Some(
+        any_names(depth(path).checked_sub(1)?)
+            + &spell(&parts[parts.len() - 1..], &LOOKALIKES)?
+            + TREE,
+    )
+}
+
+/// The stand-in matches too much, which only a denial may.
+fn lookalikes(pattern: &Pattern) -> &'static [&'static str] {
+    if pattern.exception { &[] } else { &LOOKALIKES }
 }
 
 /// `None` for a pattern that matches nothing, as one with an unclosed bracket does.
-fn spell(parts: &[Part]) -> Option<String> {
+fn spell(parts: &[Part], alike: &[&str]) -> Option<String> {
     let spell_part = |part: &Part| {
         Some(match part {
             Part::AnyDepth => "(/.*)?".to_owned(),
-            Part::Literal(name) => format!("/{}", letters(&String::from_utf8_lossy(name))),
-            Part::Glob { text, .. } => format!("/{}", glob(&String::from_utf8_lossy(text))?),
+            Part::Literal(name) => format!("/{}", letters(&String::from_utf8_lossy(name), alike)),
+            Part::Glob { text, .. } => format!("/{}", glob(&String::from_utf8_lossy(text), alike)?),
         })
     };
     parts.iter().map(spell_part).collect()
 }
 
-fn glob(mut rest: &str) -> Option<String> {
+fn glob(mut rest: &str, alike: &[&str]) -> Option<String> {
     let (mut regex, mut plain) = (String::new(), String::new());
     while let Some(next) = rest.chars().next() {
         let (wild, length) = match next {
@@ -99,10 +101,10 @@ fn glob(mut rest: &str) -> Option<String> {
                 continue;
             }
         };
-        regex += &(letters(&std::mem::take(&mut plain)) + &wild);
+        regex += &(letters(&std::mem::take(&mut plain), alike) + &wild);
         rest = &rest[length..];
     }
-    Some(regex + &letters(&plain))
+    Some(regex + &letters(&plain, alike))
 }
 
 /// Our matcher is asked about each character, so that its syntax need not be read twice.
@@ -124,21 +126,20 @@ fn class(text: &str) -> Option<String> {
 }
 
 /// Folded text, in every spelling.
-fn letters(folded: &str) -> String {
+fn letters(folded: &str, alike: &[&str]) -> String {
     let characters: Vec<char> = folded.nfc().collect();
-    let is_joined = |one: &char, next: &char| {
-        LOOKALIKES.iter().any(|(plain, _)| plain.chars().eq([*one, *next]))
-    };
-    characters.chunk_by(is_joined).flat_map(|run| run.chunks(LONGEST_RUN)).map(spellings).collect()
+    let is_joined =
+        |one: &char, next: &char| alike.iter().any(|plain| plain.chars().eq([*one, *next]));
+    let runs = characters.chunk_by(is_joined).flat_map(|run| run.chunks(LONGEST_RUN));
+    runs.map(|run| spellings(run, alike)).collect()
 }
 
-fn spellings(run: &[char]) -> String {
+fn spellings(run: &[char], alike: &[&str]) -> String {
     let Some((&first, rest)) = run.split_first() else { return String::new() };
-    let mut options = vec![both_cases(first) + &spellings(rest)];
-    for (plain, others) in LOOKALIKES {
+    let mut options = vec![both_cases(first) + &spellings(rest, alike)];
+    for plain in alike {
         if run.iter().copied().take(plain.len()).eq(plain.chars()) {
-            let others = either(others.split('|').map(str::to_owned).collect());
-            options.push(others + &spellings(&run[plain.len()..]));
+            options.push(BEYOND_ASCII.to_owned() + &spellings(&run[plain.len()..], alike));
         }
     }
     either(options)

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use super::guarded::Guarded;
 use super::layout::{Layout, supervisors_folders};
-use super::network;
 use super::rule::{Filter, Reason, Rules, Unquotable};
+use super::{network, xcode};
 use crate::base::denial::Guarantee;
 use crate::base::run_id::RunId;
 use crate::policy::Policy;
@@ -52,6 +52,7 @@ const OF_THE_SYSTEM: Reason = files("it belongs to the system");
 const DEVICE: Reason = files("it is a harmless device");
 const OPEN: Reason = files("it is a descriptor that the command has open");
 const PUBLIC: Reason = files("it is in files.public, and every user may read it");
+const PARENT: Reason = files("Bun does not start unless it can list the folders above its own");
 const TOOLS: Reason = files("it is in files.tools");
 const READ: Reason = files("it is in a read grant");
 const WRITE: Reason = files("it is in a write grant");
@@ -85,7 +86,10 @@ impl Plan {
         rules.allow(
             READING,
             OF_THE_SYSTEM,
-            system.into_iter().chain([Filter::regex(XCODE), literal("/")]),
+            system
+                .into_iter()
+                .chain(trees(&xcode::installations(policy)))
+                .chain([Filter::regex(XCODE), literal("/")]),
         );
         rules.allow("file-read-data", DEVICE, SOURCES.map(literal));
         rules.allow("file-read-data file-write-data file-ioctl", DEVICE, SINKS.map(literal));
@@ -95,6 +99,8 @@ impl Plan {
             PUBLIC,
             Filter::any(trees(&files.public)).map(|it| it.and(Filter::Public)),
         );
+        let parents = files.workspace.ancestors().skip(1).filter(|_| uses_bun(policy));
+        rules.allow("file-read-data", PARENT, parents.map(|it| Filter::Literal(it.into())));
         rules.allow(READING, TOOLS, trees(&files.tools));
         rules.allow(READING, READ, trees(&files.read));
         rules.allow(EVERYTHING, WRITE, trees(&files.write));
@@ -106,7 +112,7 @@ impl Plan {
         rules.allow(EVERYTHING, PRIVATE, trees(&private));
         rules.deny(WRITING, USERS, layout.users_names(files));
         rules.deny("file-clone", CLONE, [Filter::Folder]);
-        guarded.hold_in_place(masks, &private, &mut rules);
+        guarded.hold_in_place(&private, &mut rules);
         network::add(&policy.network, gateway, &layout.root, &mut rules);
         Self { layout, tag: format!("ari-supervise.{run}"), outline, rules }
     }
@@ -115,4 +121,9 @@ impl Plan {
     pub fn profile(&self) -> Result<String, Unquotable> {
         Ok(BASE.replace("{tag}", &self.tag) + &self.rules.to_text(&self.tag)?)
     }
+}
+
+fn uses_bun(policy: &Policy) -> bool {
+    let is_there = |name: &&str| policy.files.workspace.join(name).exists();
+    policy.program.ends_with("bun") || ["bun.lock", "bun.lockb", "bunfig.toml"].iter().any(is_there)
 }

@@ -25,6 +25,7 @@ pub enum Filter {
     Regex(String),
     Folder,
     RegularFile,
+    Link,
     /// Every user may read it.
     Public,
     /// A TCP port of this machine, at the `local` or the `remote` end. `None` is every port.
@@ -67,6 +68,7 @@ impl Filter {
             Self::Regex(source) => (format!("regex {}", quote(source.as_ref())?), &[]),
             Self::Folder => ("vnode-type DIRECTORY".into(), &[]),
             Self::RegularFile => ("vnode-type REGULAR-FILE".into(), &[]),
+            Self::Link => ("vnode-type SYMLINK".into(), &[]),
             Self::Public => ("file-mode #o0004".into(), &[]),
             Self::Port(end, Some(port)) => (format!("{end} tcp \"localhost:{port}\""), &[]),
             Self::Port(end, None) => (format!("{end} tcp \"localhost:*\""), &[]),

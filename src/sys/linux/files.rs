@@ -54,6 +54,9 @@ pub fn clone_into(
     Err(io::ErrorKind::Unsupported.into())
 }
 
+/// Here a command has no capability to make a file immutable, and an ACL does not bind the owner.
+pub fn clear_flags_and_acl(_file: BorrowedFd<'_>) {}
+
 /// What `chattr` does.
 pub fn set_inode_flags(file: BorrowedFd<'_>, flags: i32) -> nix::Result<()> {
     // SAFETY: despite its declared type, this ioctl reads one `int`.

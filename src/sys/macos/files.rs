@@ -53,3 +53,23 @@ pub fn create_unnamed(_folder: BorrowedFd<'_>) -> nix::Result<OwnedFd> {
 pub fn clone_into(source: BorrowedFd<'_>, folder: BorrowedFd<'_>, name: &OsStr) -> io::Result<()> {
     Ok(fclonefileat(source, folder, name, CloneFlags::NOOWNERCOPY)?)
 }
+
+/// Takes off what lets an owner forbid a file's removal. The caller finds out whether that worked.
+pub fn clear_flags_and_acl(file: BorrowedFd<'_>) {
+    const ACL_TYPE_EXTENDED: libc::c_int = 0x100;
+    unsafe extern "C" {
+        fn acl_init(count: libc::c_int) -> *mut libc::c_void;
+        fn acl_set_fd_np(fd: libc::c_int, acl: *mut libc::c_void, kind: libc::c_int)
+        -> libc::c_int;
+        fn acl_free(acl: *mut libc::c_void) -> libc::c_int;
+    }
+    // SAFETY: the descriptor is open, and the empty list is used only between its making and freeing.
+    unsafe {
+        libc::fchflags(file.as_raw_fd(), 0);
+        let empty = acl_init(0);
+        if !empty.is_null() {
+            acl_set_fd_np(file.as_raw_fd(), empty, ACL_TYPE_EXTENDED);
+            acl_free(empty);
+        }
+    }
+}
