@@ -26,11 +26,12 @@ use crate::sandbox::{ApplyError, Step};
 /// Short, since the path of a socket may have about a hundred bytes.
 const TEMPORARY: &str = "/private/tmp";
 
-/// Apple's tools, zsh and Claude Code keep these in shared folders, whatever TMPDIR says.
-const SCRATCH_VARIABLES: [(&str, &str); 4] = [
+/// Apple's tools, zsh, sccache and Claude Code keep these in shared folders, whatever TMPDIR says.
+const SCRATCH_VARIABLES: [(&str, &str); 5] = [
     ("xcrun_db", XCRUN_DB),
     ("CLANG_MODULE_CACHE_PATH", "clang-modules"),
     ("TMPPREFIX", "zsh"),
+    ("SCCACHE_SERVER_UDS", "sccache.sock"),
     ("CLAUDE_CODE_TMPDIR", "claude"),
 ];
 const XCRUN_DB: &str = "xcrun_db";
@@ -128,12 +129,7 @@ impl Layout {
                 self.items.insert(place, Item::Link(target.clone()));
             }
         }
-        // A missing one under a dot-name is made like any tool's state.
-        let is_users_name = |path: &&PathBuf| {
-            let name = path.strip_prefix(&files.home).ok().and_then(|rest| rest.iter().next());
-            name.is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."))
-        };
-        for host in files.caches.iter().chain(files.missing.iter().filter(is_users_name)) {
+        for host in &files.caches {
             let places = spellings(files, moves, host);
             if !places.is_empty() {
                 let cache = Cache::new(host, files, masks, cache_store);
