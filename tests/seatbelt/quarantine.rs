@@ -5,7 +5,8 @@ use ari_supervise::base::files::Files;
 use ari_supervise::base::run_id::RunId;
 use ari_supervise::base::state::State;
 use ari_supervise::protect::Survey;
-use ari_supervise::protect::names::{Notes, Outline, Sweep};
+use ari_supervise::protect::git::config::Config;
+use ari_supervise::protect::names::{Notes, Outline, Sweep, WrittenRemotes, is_remote_url};
 
 use crate::support::{Fixture, read, wait_until};
 
@@ -96,6 +97,11 @@ fn a_new_repository_with_harmless_settings_stays_and_has_no_second_name() {
     run.fx
         .plain("echo '[core] pager = a' >> twin; test -z \"$(git config --local core.pager)\"")
         .ok();
+    let path = run.fx.workspace.join(".git/config");
+    let config = Config::parse(read(&path).as_bytes()).unwrap();
+    let written = WrittenRemotes::read(&State::open_at(&run.fx.state()).unwrap());
+    let url = config.settings().find(|it| is_remote_url(it)).unwrap();
+    assert!(written.contains(&path, url) && !written.contains(&run.fx.outside, url));
 
     let run = launch("git config --global core.hooksPath scripts");
     assert_eq!(run.after("git init -q a"), ["a/.git/HEAD"]);
@@ -135,7 +141,7 @@ fn a_live_run_takes_a_file_when_it_sees_it_and_leaves_it_once_released() {
         wait_until("both are taken", || !top.exists() && !deep.exists());
         Ok(())
     };
-    sweep.during(work).unwrap();
+    sweep.during(notes, work).unwrap();
 
     let unasked = fx.ari(&["release", "a"]);
     assert!(unasked.code == 1 && unasked.stderr.contains("--yes") && !deep.exists(), "{unasked:?}");

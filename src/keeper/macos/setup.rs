@@ -82,7 +82,7 @@ fn run_command(
     log.iter_mut().for_each(|log| log.follow(Arc::clone(channel)));
     let ending = network
         .open(move |from| callers.hold_connection(from, gateway))
-        .and_then(|()| sweep.during(|| watch.until_the_end()));
+        .and_then(|()| sweep.during(&notes, || watch.until_the_end()));
     members.end_all();
     sweep.finish(&notes).step("note what the last sweep found")?;
     drop(recorder);

@@ -4,7 +4,7 @@
 //! A folder is *fixed* if neither it nor any folder above it can be moved by the command. A
 //! protected name in a fixed folder can only be the host's work. Anywhere else there is no telling.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
@@ -20,7 +20,7 @@ use super::closing::Editor;
 use super::notes::{Note, Notes};
 use super::quarantine::{Content, Quarantine};
 use super::repository::read_entry;
-use super::{Outline, Places, dotenv, rebase};
+use super::{Outline, Places, dotenv, rebase, remotes};
 use crate::base::denial::{Denial, Guarantee};
 use crate::base::descriptors::{Copy, entry_at};
 use crate::base::entry::Kind;
@@ -103,15 +103,16 @@ impl Sweep {
     }
 
     /// Sweeps again and again, on a thread, until `work` returns.
-    pub fn during<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    pub fn during<T>(&self, notes: &Notes, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         let (working, done) = mpsc::channel::<()>();
         let repeat = move || {
             let (checker, mut whole_at) = (self.checker(), Instant::now() + WHOLE_PAUSE);
+            let mut noted = BTreeSet::new();
             while done.recv_timeout(TOP_PAUSE) == Err(mpsc::RecvTimeoutError::Timeout) {
                 let began = Instant::now();
                 let reach = if began < whole_at { Reach::Top } else { Reach::Whole };
                 // What fails now is tried again, and reported at the end.
-                self.sweep(&checker, reach);
+                let _ = note_remotes(&self.sweep(&checker, reach), notes, &mut noted);
                 if reach == Reach::Whole {
                     whole_at = Instant::now() + WHOLE_PAUSE.max(began.elapsed() * REST_FACTOR);
                 }
@@ -128,6 +129,7 @@ impl Sweep {
     /// Call once no process of the command is left.
     pub fn finish(&self, notes: &Notes) -> io::Result<()> {
         let mut seen = self.sweep(&self.checker(), Reach::Whole);
+        note_remotes(&seen, notes, &mut BTreeSet::new())?;
         for config in seen.configs {
             seen.failures.extend(respell(&config).err().map(|error| (config, error)));
         }
@@ -295,6 +297,19 @@ impl Checker {
         let below = self.places.patterns.leading_through(&paths::names(&folded));
         !below.is_empty() && self.class_in(parent(path)) == Class::Named
     }
+}
+
+/// So that `--git` lends no login to a remote of a repository that the run made.
+fn note_remotes(seen: &Seen, notes: &Notes, noted: &mut BTreeSet<String>) -> io::Result<()> {
+    for config in &seen.configs {
+        let Ok(Content::File { text, .. }) = Content::of(config) else { continue };
+        for note in remotes::added(config, b"", &text) {
+            if matches!(&note, Note::Remote(digest) if noted.insert(digest.clone())) {
+                notes.append(&note)?;
+            }
+        }
+    }
+    Ok(())
 }
 
 /// A folder that the command has locked is opened for as long as that takes.
