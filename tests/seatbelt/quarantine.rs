@@ -116,7 +116,8 @@ fn the_users_files_stay_and_so_does_what_only_the_host_could_have_written() {
     );
     let script = "echo more >> a/.envrc; echo PATH=a > .env; mkdir -p .husky/_ .github/hooks .git/hooks
          touch .envrc .vscode/tasks.json .husky/_/h .github/hooks/a .git/hooks/pre-push
-         git config core.pager a; git -C vendor/r config core.editor a; git worktree add -q ../beside";
+         git config core.pager a; git -C vendor/r config core.editor a; git worktree add -q ../beside
+         cp vendor/s/.git ../pointer; mv ../pointer vendor/s/.git";
     assert_eq!(run.after(script), [""; 0]);
 }
 

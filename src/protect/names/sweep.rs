@@ -13,6 +13,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::checker::Checker;
 use super::classify::{Class, Pointer, View};
@@ -25,7 +26,7 @@ use crate::base::denial::{Denial, Guarantee};
 use crate::base::descriptors::{Copy, entry_at};
 use crate::base::entry::Kind;
 use crate::base::files::Files;
-use crate::base::paths::{self, FileVersion, PathSet, fold, parent};
+use crate::base::paths::{self, PathSet, fold, parent};
 use crate::base::pattern::Pattern;
 use crate::base::text::shell_word;
 use crate::base::walk::list;
@@ -55,7 +56,7 @@ pub struct Sweep {
     held: PathSet,
     takes_new_repositories: bool,
     /// What a sweep would have taken at launch, which is the user's.
-    present: BTreeMap<OsString, FileVersion>,
+    present: BTreeMap<OsString, [u8; 32]>,
     rebase_commands: Vec<Vec<u8>>,
 }
 
@@ -95,7 +96,8 @@ impl Sweep {
         };
         let seen = sweep.search(&sweep.checker(), Reach::Whole);
         let paths = seen.suspects.into_iter().chain(seen.configs);
-        sweep.present = paths.filter_map(|path| Some(((&path).into(), version(&path)?))).collect();
+        sweep.present =
+            paths.filter_map(|path| Some(((&path).into(), fingerprint(&path)?))).collect();
         sweep.rebase_commands =
             seen.rebases.iter().flat_map(|it| rebase::commands_in(it)).collect();
         notes.append(&Note::Sweep(Box::new(sweep.clone())))?;
@@ -261,14 +263,14 @@ impl Sweep {
         is_in_fixed_folder: bool,
         seen: &mut Seen,
     ) {
-        let is_open_suspect = || {
-            kind == Kind::Link && checker.leads_to_protected(&path)
-                || checker.is_users_dotenv(&path)
+        let is_redirection = kind == Kind::Link && checker.leads_to_protected(&path);
+        let is_brought = || {
+            checker.is_users_dotenv(&path)
                 || !self.takes_new_repositories && fold(&path).ends_with(".git/head")
         };
-        if class.is_open() && (is_in_fixed_folder || !is_open_suspect())
+        if class.is_open() && !is_redirection && (is_in_fixed_folder || !is_brought())
             || class == Class::Staging && kind == Kind::File
-            || self.present.get(path.as_os_str()).is_some_and(|it| version(&path) == Some(*it))
+            || self.present.get(path.as_os_str()).is_some_and(|it| fingerprint(&path) == Some(*it))
         {
             return;
         }
@@ -330,9 +332,16 @@ fn names_in(path: &Path) -> io::Result<Vec<(OsString, Kind)>> {
     folder.names()?.into_iter().map(|name| kind(&name).map(|kind| (name, kind))).collect()
 }
 
-fn version(path: &Path) -> Option<FileVersion> {
+/// By content where there is some, since git on the host writes a submodule's `.git` file anew.
+fn fingerprint(path: &Path) -> Option<[u8; 32]> {
     let found = path.symlink_metadata().ok()?;
-    Some((found.ino(), found.ctime(), found.ctime_nsec(), found.len()))
+    let content = match Content::of(path) {
+        Ok(Content::File { text, .. }) => text,
+        Ok(Content::Link(target)) => paths::bytes(&target).into(),
+        Err(_) => format!("{:?}", paths::version(path)).into(),
+    };
+    let digest = Sha256::new_with_prefix(format!("{} {} ", found.mode(), found.nlink()));
+    Some(digest.chain_update(content).finalize().into())
 }
 
 /// A later run could write a file through its other name.
