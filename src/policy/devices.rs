@@ -61,27 +61,35 @@ fn objection(found: &Metadata) -> Option<&'static str> {
     match found.file_type() {
         kind if kind.is_block_device() => Some(DISK),
         kind if kind.is_char_device() => {
-            objection_to(libc::major(device) as _, libc::minor(device) as _)
+            let (major, minor) = (libc::major(device) as u64, libc::minor(device) as u64);
+            let class = std::fs::read_link(format!("/sys/dev/char/{major}:{minor}/subsystem"));
+            let is_disk =
+                class.is_ok_and(|class| DISK_CLASSES.iter().any(|it| class.ends_with(it)));
+            objection_to(major, minor).or(is_disk.then_some(DISK))
         }
         _ => Some("it is no character device; for a file or folder, use --read or --write"),
     }
 }
 
 const DISK: &str = "it is a disk, which holds files outside the grants; use an image file";
+/// These pass commands to a disk, and have no fixed numbers.
+const DISK_CLASSES: [&str; 4] = ["nvme", "nvme-generic", "bsg", "ubi"];
 
 /// Devices that would undo a guarantee, by the numbers in the kernel's `devices.txt`.
 fn objection_to(major: u64, minor: u64) -> Option<&'static str> {
     match (major, minor) {
-        // mem, kmem and port.
-        (1, 1 | 2 | 4) => Some("it reads and writes the whole machine's memory"),
+        // mem, kmem, port, the hibernation image and the processors' registers.
+        (1, 1 | 2 | 4) | (10, 231) | (202, _) => {
+            Some("it reads and writes the whole machine's memory")
+        }
         // Consoles, their screens, and pseudo-terminals.
-        (4, ..64) | (5, 1) | (7 | 136..=143, _) => {
+        (4, ..64) | (5, 1) | (2 | 3 | 7 | 136..=143 | 229, _) => {
             Some("it is a terminal of the host; the command has its own, at /dev/tty")
         }
         // Keyboards and mice, uinput and uhid.
         (13, _) | (10, 223 | 239) => Some("it reads or types the host's keys"),
-        // SCSI's generic devices.
-        (21, _) => Some(DISK),
+        // SCSI's generic devices, flash memory and raw disks.
+        (21 | 90 | 162, _) => Some(DISK),
         _ => None,
     }
 }

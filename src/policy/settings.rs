@@ -7,7 +7,7 @@ use crate::base::{redact, text};
 use crate::protect::secrets::content::Check;
 
 const MAX_BYTES: u64 = 1 << 20;
-const CREDENTIAL_WORDS: [&str; 11] = [
+const CREDENTIAL_WORDS: [&str; 14] = [
     "auth",
     "token",
     "pass",
@@ -18,6 +18,10 @@ const CREDENTIAL_WORDS: [&str; 11] = [
     "otp",
     "header",
     "http-basic",
+    "login",
+    // Bazel's `--test_env` and its like set any variable.
+    "_env=",
+    "_env ",
     // Conda puts a channel's token in its path.
     "/t/",
 ];

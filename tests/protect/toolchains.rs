@@ -45,6 +45,19 @@ fn a_stash_takes_untracked_protected_files_and_brings_them_back() {
 }
 
 #[test]
+fn a_stashed_file_comes_back_whatever_the_mode_of_its_folder() {
+    for (closed, mode) in [("a/b", "555"), ("a", "0")] {
+        let fx = prepared(&format!("{REPOSITORY}\nmkdir -p a/b; echo mine >a/b/.envrc"));
+        fx.confined(&format!(
+            "git stash -qu; git stash drop -q; test ! -e a/b/.envrc; chmod {mode} {closed}"
+        ))
+        .ok();
+        let look = format!("stat -c %a {closed}; chmod 755 {closed}; cat a/b/.envrc");
+        assert_eq!(fx.plain(&look).ok().stdout, format!("{mode}\nmine\n"));
+    }
+}
+
+#[test]
 fn a_stash_cannot_remove_or_change_a_protected_file_for_good() {
     let setup = [REPOSITORY, UNTRACKED].concat();
     let forged = "git stash -qu; mkdir -p .vscode; git init -q other; mkdir other/.vscode; echo x >other/.vscode/launch.json

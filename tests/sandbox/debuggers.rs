@@ -108,3 +108,23 @@ child = os.fork()\nif not child:\n  try: os.read(wait, 1); {}; os._exit(0)\n  fi
     attempts(&fx, [statement.replace("WANTED", "256")]).work_inside(&[]);
     attempts(&fx, [statement.replace("WANTED", "0")]).work_outside();
 }
+
+/// Should its parent end at that moment, the grandparent could become its tracer.
+#[test]
+fn a_process_that_traces_an_ancestor_cannot_ask_to_be_traced() {
+    let (ptrace, seize, trace_me) = (libc::SYS_ptrace, libc::PTRACE_SEIZE, libc::PTRACE_TRACEME);
+    let statement = format!(
+        "syscall({}, 0x59616d61, -1, 0, 0, 0) if os.path.exists('/proc/sys/kernel/yama') else 0
+top = os.getpid(); child = os.fork()
+if not child:
+  if os.fork(): os._exit(os.wait()[1] >> 8)
+  code = 2
+  try: syscall({ptrace}, {seize}, top, 0, 0); code = 1; syscall({ptrace}, {trace_me}, 0, 0, 0); code = 0
+  finally: os._exit(code)
+assert os.waitpid(child, 0)[1] == WANTED",
+        libc::SYS_prctl,
+    );
+    let fx = Fixture::new();
+    attempts(&fx, [statement.replace("WANTED", "256")]).work_inside(&[]);
+    attempts(&fx, [statement.replace("WANTED", "0")]).work_outside();
+}

@@ -30,6 +30,8 @@ const CREDENTIALS: &[(&str, &str)] = &[
     (".local/share/pipx/logs/cmd.log", "canary"),
     (".condarc", "channels:\n  - https://mirror/a\n  - https://b/t/canary/c\n"),
     ("miniforge3/pkgs/urls.txt", "https://b/t/canary/c/a.conda"),
+    (".conda/envs/other/etc/conda/activate.d/env_vars.sh", "export MY_KEY=canary"),
+    (".conda/envs/other/conda-meta/state", "{\"env_vars\": {\"DB\": \"canary\"}}"),
     (".cargo/credentials.toml", "canary"),
     (".m2/settings.xml", "<settings><servers><server><configuration><value>canary</value></configuration></server></servers>\n\
         <url>https://mirror</url><url>https://me:canary@a</url><properties><a>canary</a></properties></settings>"),
@@ -53,7 +55,7 @@ const CREDENTIALS: &[(&str, &str)] = &[
     (".config/ccache/ccache.conf", "base_dir = /mirror\nremote_storage = redis://canary@a"),
     (".config/sccache/config", "canary"),
     (".conan2/credentials.json", "canary"),
-    (".bazelrc", "build --distdir=/mirror\nbuild --remote_header=a=canary\n"),
+    (".bazelrc", "build --distdir=/mirror\nbuild --remote_header=a=canary\ntest --test_env=DB=canary\nbuild --action_env DB=canary\n"),
     (".cache/bazel/_bazel_x/0123/server/request_cookie", "canary"),
     (".cache/ms-playwright/mcp-chrome/Default/Cookies", "canary"),
     (".cache/pre-commit/patch1-2", "canary"),
@@ -97,7 +99,8 @@ fn no_entry_shows_a_credential_of_its_tool() {
 #[test]
 fn a_mirror_in_a_variable_passes_unless_it_holds_a_login() {
     let fx = Fixture::new();
-    let mut run = fx.confined_command(&[], "echo $GOPROXY,$PIP_INDEX_URL");
+    let mut run = fx.confined_command(&[], "echo $GOPROXY,$PIP_INDEX_URL$MAVEN_OPTS");
+    run.env("MAVEN_OPTS", "-Dsonar.login=canary");
     run.env("GOPROXY", "https://mirror").env("PIP_INDEX_URL", "https://me:canary@mirror");
     assert_eq!(finish(&mut run).ok().stdout, "https://mirror,\n");
 }

@@ -169,6 +169,8 @@ fn no_way_to_send_a_datagram_reaches_the_host() {
         "udp.sendto(word, TO)",
         "udp.sendmsg([word], [], 0, TO)",
         "udp.sendto(word[:1], socket.MSG_MORE, TO); udp.send(word[1:])",
+        // UDP_CORK, and then MSG_PROBE, which starts a datagram without making room for it.
+        "udp.setsockopt(17, 1, 1); udp.sendto(b'', 0x10, TO); udp.sendto(word, TO); udp.setsockopt(17, 1, 0)",
         "udp.connect(TO); udp.send(word)",
         "syscall(CONNECT, udp.fileno(), bytes(16), 16); udp.sendto(word, TO)",
     ];
@@ -185,4 +187,21 @@ fn no_way_to_send_a_datagram_reaches_the_host() {
         server.recv(&mut word).unwrap();
         assert_eq!(&word, b"outer");
     }
+}
+
+/// `du` and `rm -r` start each `stat` from a descriptor, and the keeper is not asked.
+#[test]
+fn a_walk_finds_the_private_files_without_the_keeper() {
+    use ari_supervise::sandbox::linux::syscalls::{Action, Intercepts, action_for, table_for};
+
+    let script = "mkdir -p /tmp/walk/a; printf 123 > /tmp/walk/a/b; find /tmp/walk -type f -printf '%p %s\\n'
+                  rm -r /tmp/walk; test ! -e /tmp/walk";
+    assert_eq!(Fixture::new().confined(script).ok().stdout, "/tmp/walk/a/b 3\n");
+    let stat = |every_stat, base: i32| {
+        let intercepts =
+            Intercepts { any: true, every_open: true, every_stat, ..Default::default() };
+        action_for(&table_for(&intercepts), libc::SYS_newfstatat, &[base as u64, 0, 0, 0, 0, 0])
+    };
+    assert_eq!(stat(false, 3), Action::Allow);
+    assert_eq!([stat(true, 3), stat(false, libc::AT_FDCWD)], [Action::Notify; 2]);
 }

@@ -15,6 +15,8 @@ use super::tree::{Tree, ids_in};
 
 /// How long a debugger waits for the keeper's own tracer to let go.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// The register set that holds the number of the call that a thread is in.
+const NT_ARM_SYSTEM_CALL: i32 = 0x404;
 
 pub struct Debuggers {
     tree: Tree,
@@ -31,11 +33,16 @@ impl Debuggers {
     /// `PTRACE_TRACEME`. The keeper would not know what to do as a tracer of its child.
     pub fn trace_caller(&mut self, caller: &Caller) -> Answer {
         let status = caller.status()?;
-        let parent = Pid::from_raw(status.number("PPid", 10)? as i32);
-        if !self.tree.holds(parent)? {
+        let parent_in = |it: &Status| it.number("PPid", 10).map(|id| Pid::from_raw(id as i32));
+        let mut ancestor = parent_in(&status)?;
+        if !self.tree.holds(ancestor)? {
             return Err(Errno::EPERM);
         }
-        self.admit(parent, status.process()?)?;
+        // If the parent ends before the call goes on, any ancestor may take its place as the tracer.
+        while self.tree.holds(ancestor)? {
+            self.admit(ancestor, status.process()?)?;
+            ancestor = parent_in(&Status::of(caller.processes, ancestor)?)?;
+        }
         let is_ours = is_traced_by_keeper(&self.tree, caller.call.thread);
         Ok(if is_ours { Reply::Untraced } else { Reply::Continue })
     }
@@ -57,7 +64,8 @@ impl Debuggers {
     }
 
     /// On Arm the filter is shown a call's first argument as it was before the tracer's stop, while
-    /// the call takes the register. So registers may be set only in a stop outside any call.
+    /// the call takes the register. So registers may be set only in a stop outside any call,
+    /// and the call's number never: a tracer could take it away, set them, and put it back.
     pub fn set_registers(&self, caller: &Caller, thread: Pid) -> Answer {
         let is_outside_calls = || {
             let status = Status::of(caller.processes, thread)?;
@@ -67,12 +75,11 @@ impl Debuggers {
             Ok(is_held
                 && read_text(caller.processes, &format!("{thread}/syscall"))?.starts_with("-1"))
         };
-        let is_safe: nix::Result<bool> = is_outside_calls();
-        if caller.int(2) != libc::NT_PRSTATUS || is_safe? {
-            Ok(Reply::Continue)
-        } else {
-            Err(Errno::EPERM)
-        }
+        let is_safe: nix::Result<bool> = match caller.int(2) {
+            libc::NT_PRSTATUS => is_outside_calls(),
+            set => Ok(set != NT_ARM_SYSTEM_CALL),
+        };
+        if is_safe? { Ok(Reply::Continue) } else { Err(Errno::EPERM) }
     }
 
     /// Processes that trace each other can each hold the other at its exit, even after SIGKILL.

@@ -1,5 +1,5 @@
 //! Gives a stopped thread's call another path. The text goes on the thread's stack, below all that
-//! is in use. No guarantee rests on it: the filter and Landlock then judge the call as it stands.
+//! is in use. Landlock then judges the call as it stands, and the filter has no rule about a path.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;

@@ -34,7 +34,7 @@ enum Request {
     Trace(Vec<Pid>, Box<dyn FnOnce() + Send>),
     Resume(Stop),
     /// Stop the thread, and then rewrite its call or else let go of it.
-    Interrupt(Pid, Option<([u64; 6], Rewrite)>, Box<dyn FnOnce(bool) + Send>),
+    Interrupt(Pid, Option<(Notification, Rewrite)>, Box<dyn FnOnce(bool) + Send>),
 }
 
 /// Why a thread's supervised call may have been interrupted as it would be outside.
@@ -90,7 +90,7 @@ impl Tracer {
         how: Rewrite,
         then: impl FnOnce(bool) + Send + 'static,
     ) {
-        let request = Request::Interrupt(call.thread, Some((call.arguments, how)), Box::new(then));
+        let request = Request::Interrupt(call.thread, Some((call, how)), Box::new(then));
         let _ = self.requests.send(request);
     }
 
@@ -146,8 +146,8 @@ enum Step {
     BeforeRest(Registers),
     /// Finish that rest.
     InRest(Registers),
-    /// Restart the call with these arguments, which is then rewritten.
-    BeforeRewrite([u64; 6], Rewrite),
+    /// Restart this call, which is then rewritten.
+    BeforeRewrite(Notification, Rewrite),
     /// Finish the rewritten call, and get these arguments back.
     InRewrite([u64; 6]),
 }
@@ -176,7 +176,7 @@ impl Worker {
     }
 
     /// Fails for a thread that a debugger traces.
-    fn interrupt(&mut self, thread: Pid, call: Option<([u64; 6], Rewrite)>) -> bool {
+    fn interrupt(&mut self, thread: Pid, call: Option<(Notification, Rewrite)>) -> bool {
         // On Arm, a rewritten call still shows the filter its first argument as it was.
         let is_repeat = matches!(self.stepping.get(&thread), Some(Step::InRewrite(_)));
         if call.is_some() && (is_repeat || self.unwritable.remove(&thread)) {
@@ -187,8 +187,7 @@ impl Worker {
             return false;
         }
         self.leaving.extend(leaves.then_some(thread));
-        self.stepping
-            .extend(call.map(|(arguments, how)| (thread, Step::BeforeRewrite(arguments, how))));
+        self.stepping.extend(call.map(|(call, how)| (thread, Step::BeforeRewrite(call, how))));
         true
     }
 
@@ -202,9 +201,12 @@ impl Worker {
         }
     }
 
-    fn rewrite(&mut self, thread: Pid, arguments: [u64; 6], how: &Rewrite) -> Resume {
-        // The id may have passed to another thread.
-        let registers = Registers::of(thread).ok().filter(|now| now.arguments() == arguments);
+    fn rewrite(&mut self, thread: Pid, call: Notification, how: &Rewrite) -> Resume {
+        // The id may have passed to another thread, or the thread's code may have changed. On Arm the
+        // filter would not see the new first argument of whatever call that is.
+        let Notification { number, arguments, .. } = call;
+        let is_same = |now: &Registers| (now.call_number(), now.arguments()) == (number, arguments);
+        let registers = Registers::of(thread).ok().filter(is_same);
         if registers.is_none_or(|registers| how.apply(thread, registers).is_err()) {
             self.unwritable.insert(thread);
             return Resume::Run(0);
@@ -240,8 +242,8 @@ impl Worker {
                 self.stepping.insert(thread, step);
                 return Resume::ToCall;
             }
-            Some(Step::BeforeRewrite(arguments, how)) if stop.is_at_call() => {
-                return self.rewrite(thread, arguments, &how);
+            Some(Step::BeforeRewrite(call, how)) if stop.is_at_call() => {
+                return self.rewrite(thread, call, &how);
             }
             Some(Step::InRewrite(arguments)) if stop.is_at_call() => {
                 let _ = Registers::of(thread).and_then(|mut registers| {

@@ -6,7 +6,8 @@
 //! `git stash -u` took and no `git stash pop` brought back.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
+use std::fs::{File, Permissions, set_permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use gix::ObjectId;
@@ -287,6 +288,7 @@ impl Checker {
     pub fn restore(&mut self, path: &Path, recorder: &mut Recorder) -> Checked {
         match self.checkouts.removed.remove(path) {
             Some(Removed { copy, owed: true, by }) if path.symlink_metadata().is_err() => {
+                let _opened = OpenedFolders::above(path);
                 make_folder(parent(path), recorder)?;
                 Replacement { path: path.to_owned(), copy }.install(recorder)?;
                 match by {
@@ -299,6 +301,34 @@ impl Checker {
             }
             _ => Ok(()),
         }
+    }
+}
+
+/// Folders whose modes would keep a file from being put back. Dropping this closes them again.
+struct OpenedFolders(Vec<(PathBuf, Permissions)>);
+
+impl OpenedFolders {
+    fn above(path: &Path) -> Self {
+        let (way, mut opened) = (Vec::from_iter(path.ancestors()), Vec::new());
+        for step in way.windows(2).rev() {
+            let (name, folder) = (step[0], step[1]);
+            let Some(found) = folder.symlink_metadata().ok().filter(|it| it.is_dir()) else {
+                break;
+            };
+            let before = found.permissions();
+            let open = Permissions::from_mode(before.mode() | 0o700);
+            let is_in_the_way = open != before && name.symlink_metadata().is_err();
+            if is_in_the_way && set_permissions(folder, open).is_ok() {
+                opened.push((folder.to_owned(), before));
+            }
+        }
+        Self(opened)
+    }
+}
+
+impl Drop for OpenedFolders {
+    fn drop(&mut self) {
+        self.0.drain(..).rev().for_each(|(folder, mode)| _ = set_permissions(folder, mode));
     }
 }
 

@@ -22,6 +22,11 @@ pub struct StandIns {
 }
 
 impl Masks {
+    /// Whether `tar` or `cp -r` would notice that a file's `stat` is not its stand-in's.
+    pub fn needs_stat(&self) -> bool {
+        self.all.values().any(|mask| mask.reported || mask.source == Source::Index)
+    }
+
     pub fn stand_ins(&self) -> StandIns {
         let files =
             self.paths().filter_map(|path| Some((identity(&lstat(path).ok()?), path.to_owned())));

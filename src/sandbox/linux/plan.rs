@@ -140,6 +140,8 @@ impl Plan {
             every_open: !host.namespaces,
             reads: policy.watches_reads || policy.asks,
             stats: policy.watches_reads,
+            // A draft beside a granted file is in the store, where only the keeper can find it.
+            every_stat: !host.namespaces && (masks.needs_stat() || !host.file_grants.is_empty()),
             debuggers: landlock_abi.is_some(),
             devices: !files.devices.is_empty(),
             signals: !host.namespaces && abi < 6,

@@ -173,6 +173,8 @@ pub struct Intercepts {
     pub shares_host: bool,
     /// Files are hidden, and private folders put in the host's place, without mounts.
     pub every_open: bool,
+    /// Also a `stat` that starts from a descriptor, since it may meet a hidden file or a draft.
+    pub every_stat: bool,
     /// Calls that open or enter a path, so that one outside the grants can be asked about.
     pub reads: bool,
     /// `stat` as well. Programs make too many for a run that people work in.
@@ -369,8 +371,13 @@ pub fn table_for(intercepts: &Intercepts) -> Vec<(i64, Rule)> {
         }
     }
     if intercepts.every_open {
-        let by_name =
-            |index| when(vec![Test::Masked(index, AT_EMPTY_PATH as u32, 0)], Action::Notify);
+        // A walk through a tree starts each call from a descriptor, which is the private folder's already.
+        let by_path = (!intercepts.every_stat).then_some(Test::Is(0, AT_FDCWD as u32));
+        let by_name = |index| {
+            let has_name = Test::Masked(index, AT_EMPTY_PATH as u32, 0);
+            let any_of = vec![by_path.into_iter().chain([has_name]).collect()];
+            Rule::When { any_of, then: Action::Notify, otherwise: Action::Allow }
+        };
         table.extend([(SYS_newfstatat, by_name(3)), (SYS_statx, by_name(2))]);
         #[cfg(target_arch = "x86_64")]
         table.extend(always(&[SYS_stat, SYS_lstat], Action::Notify));

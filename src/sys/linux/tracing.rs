@@ -210,6 +210,10 @@ mod architecture {
             self.0.rsp
         }
 
+        pub fn call_number(&self) -> i64 {
+            self.0.orig_rax as i64
+        }
+
         pub fn arguments(&self) -> [u64; 6] {
             let libc::user_regs_struct { rdi, rsi, rdx, r10, r8, r9, .. } = self.0;
             [rdi, rsi, rdx, r10, r8, r9]
@@ -314,6 +318,10 @@ mod architecture {
     impl Registers {
         pub fn stack_pointer(&self) -> u64 {
             self.0.sp
+        }
+
+        pub fn call_number(&self) -> i64 {
+            self.0.regs[8] as i64
         }
 
         pub fn arguments(&self) -> [u64; 6] {
