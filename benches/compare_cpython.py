@@ -30,6 +30,9 @@ from test import support
 module, report = importlib.import_module("test." + sys.argv[1]), sys.argv[2]
 # A network namespace does not contain virtual-machine sockets.
 vars(module).pop("ThreadedVSOCKSocketStreamTest", None)
+# Without namespaces no datagram arrives, and these would wait for one for ever.
+for name in [name for name in vars(module) if "UDP" in name and "Test" in name] if sys.argv[3] else []:
+    delattr(module, name)
 support.use_resources, support.verbose, results = [], 0, {}
 
 class Result(unittest.TestResult):
@@ -44,6 +47,7 @@ for outcome in ["skipped", "failures", "errors"]:
 with open(report, "w") as file:
     json.dump(results, file)
 """
+HAS_NAMESPACES = os.environ.get("ARI_TEST_HOST", "namespaces") == "namespaces"
 ON_LOOPBACK = ["unshare", "--net", "sh", "-ec", 'ip link set lo up; exec "$@"', "-"]
 
 
@@ -70,23 +74,6 @@ EXPLANATIONS: list[Explanation] = [
         "the same for groups",
     ),
 ]
-if os.environ.get("ARI_TEST_HOST", "namespaces") != "namespaces":
-    NO_UDP = "a UDP socket could reach the host's network"
-    NO_NAMES = "the C library asks for an interface's name through a datagram socket"
-    EXPLANATIONS += [
-        Explanation(f"test_socket.{tests}", message, "network", reason)
-        for tests, message, reason in [
-            ("*UDP*", "Errno 97", NO_UDP),
-            ("InterruptedRecvTimeoutTest.*", "Errno 97", NO_UDP),
-            ("SendfileUsing*.test_errors", "Errno 97", NO_UDP),
-            ("*.testSendtoErrors", "Errno 97", NO_UDP),
-            ("*.test_socket_fileno", "Errno 97", NO_UDP),
-            ("*.testInterfaceNameIndex", "no interface", NO_NAMES),
-            ("*.test_getaddrinfo_ipv6_scopeid_symbolic", "not known", NO_NAMES),
-            ("*.test_getnameinfo_ipv6_scopeid_symbolic", "%lo", NO_NAMES),
-            ("*.test_dual_stack_client_v6", "Errno 111", '"any address" becomes 127.0.0.1'),
-        ]
-    ]
 
 
 class Result(NamedTuple):
@@ -110,6 +97,7 @@ def run_module(module: str, stage: Path, prefix: Command) -> dict[str, Result]:
     report = workspace / "report.json"
     user = ["setpriv", f"--reuid={account.pw_uid}", f"--regid={account.pw_gid}", "--clear-groups"]
     tests = ["env", f"TMPDIR={workspace}/tmp", "/usr/bin/python3", "-c", RUNNER, module, str(report)]
+    tests.append("" if HAS_NAMESPACES else "no UDP")
     finished = subprocess.run(
         [*ON_LOOPBACK, *user, *prefix, *tests],
         cwd=workspace,
