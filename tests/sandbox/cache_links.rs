@@ -1,4 +1,4 @@
-//! Hard links from a host's package cache into the workspace, as uv and pnpm make them.
+//! Hard links from a host's package cache into the workspace, as uv makes them.
 
 use crate::support::{Fixture, read, write};
 

@@ -1,4 +1,4 @@
-//! uv and pnpm install a package by linking its files from their cache, and copy each one if that
+//! uv installs a package by linking its files from its cache, and copies each one if that
 //! fails. The keeper cannot make such a link: the two lie on different mounts in its view, and
 //! Landlock lets no file gain rights. So the supervisor makes it. The cache's file is safe, because
 //! a file with a name outside the grants gets a private copy before it changes.
