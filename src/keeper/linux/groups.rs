@@ -223,7 +223,7 @@ fn entries(acl: &[u8]) -> Vec<[u8; 8]> {
 }
 
 pub fn locate(entry: &Entry) -> nix::Result<OwnedFd> {
-    open_existing(&entry, OFlag::O_PATH | OFlag::O_NOFOLLOW)
+    open_existing(entry, OFlag::O_PATH | OFlag::O_NOFOLLOW)
 }
 
 fn path_of(file: BorrowedFd<'_>) -> PathBuf {

@@ -104,7 +104,7 @@ impl HardLinks {
 /// Puts a copy in the file's place, so that its other names keep the original.
 pub fn make_private(entry: &Entry, groups: Option<&Groups>) -> nix::Result<()> {
     let Some(stat) = entry.stat else { return Ok(()) };
-    let mut original = File::from(open_existing(&entry, OFlag::O_RDONLY)?);
+    let mut original = File::from(open_existing(entry, OFlag::O_RDONLY)?);
     let (draft, mut copy) = Draft::create(entry.folder(), OFlag::empty()).map_err(super::errno)?;
     std::io::copy(&mut original, &mut copy).map_err(super::errno)?;
     copy_ids_and_attributes(groups, original.as_fd(), copy.as_fd())?;

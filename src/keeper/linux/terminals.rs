@@ -51,6 +51,6 @@ impl Terminals {
         }
         caller.confirm()?;
         let own_flags = flags.difference(OFlag::O_CREAT | OFlag::O_TRUNC) | OFlag::O_NOCTTY;
-        Ok(hand_over(open_existing(&entry, own_flags)?, flags))
+        Ok(hand_over(open_existing(entry, own_flags)?, flags))
     }
 }

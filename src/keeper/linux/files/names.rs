@@ -219,14 +219,14 @@ impl FileCalls {
         if self.changes.zones().of(from.path()) != Zone::Private {
             return Err(Errno::EXDEV);
         }
-        let mut draft = File::from(open_existing(&from, OFlag::O_RDONLY)?);
+        let mut draft = File::from(open_existing(from, OFlag::O_RDONLY)?);
         let flags = OFlag::O_WRONLY | OFlag::O_TRUNC;
         let opened = self.changes.make(
             caller,
             Zone::Supervised,
             &Change::Open { entry: to, flags, mode: 0 },
             || {
-                let file = open_existing(&to, flags)?;
+                let file = open_existing(to, flags)?;
                 Ok(Reply::Descriptor { file, close_on_exec: true })
             },
         )?;

@@ -94,7 +94,7 @@ impl FileCalls {
             caller.confirm()?;
             // A stand-in tells of its file, so Landlock must allow that one.
             if let Target::Named(entry) = &target {
-                open_existing(&entry, OFlag::O_NONBLOCK)?;
+                open_existing(entry, OFlag::O_NONBLOCK)?;
             }
             self.changes.note_stand_in_read(path);
             let served = through_proc(self.served.file(content, &stat)?);
