@@ -68,11 +68,12 @@ fn steers_display(character: char) -> bool {
 pub fn shell_word(word: impl AsRef<OsStr>) -> String {
     let word = printable(word);
     let plain = |c: char| c.is_ascii_alphanumeric() || "_-+=:,./@%".contains(c);
-    if !word.is_empty() && word.chars().all(plain) {
-        word
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
+    if !word.is_empty() && word.chars().all(plain) { word } else { quoted(word) }
+}
+
+/// One word of a shell's, whatever it holds.
+pub fn quoted(word: impl AsRef<OsStr>) -> String {
+    format!("'{}'", word.as_ref().to_string_lossy().replace('\'', r"'\''"))
 }
 
 /// An error followed by each of its causes.

@@ -16,7 +16,7 @@ use super::{PolicyError, program};
 use crate::base::files::{Files, moved_by_xdg};
 use crate::base::paths::is_within;
 use crate::base::pattern::{
-    Home, is_guarded_name, literal_pattern, paths_matching, split_at_wildcard,
+    Home, covering, is_guarded_name, literal_pattern, paths_matching, split_at_wildcard,
 };
 use crate::protect::git;
 use crate::protect::secrets::is_secret;
@@ -207,7 +207,10 @@ impl Grants<'_> {
         let located = spelled.into_iter().filter(|path| path.is_file()).filter_map(|path| {
             let real = self.links.resolve(&path).ok()?;
             let is_users = !real.starts_with(&self.files.state) && !self.links.is_left_link(&path);
-            is_users.then_some((path, real))
+            let is_hidden =
+                [&path, &real].iter().any(|it| covering(&self.files.hide, it).is_some())
+                    && !self.files.named_read.contains(&real);
+            (is_users && !is_hidden).then_some((path, real))
         });
         located.collect()
     }

@@ -150,7 +150,7 @@ impl MachinePolicy {
         self.network.hosts.as_ref().is_none_or(|all| all.iter().any(|rule| rule.allows(target)))
     }
 
-    fn hides(&self, path: &Path) -> bool {
+    pub(super) fn hides(&self, path: &Path) -> bool {
         covering(&self.files.hide, path).is_some()
     }
 

@@ -139,6 +139,8 @@ pub struct Request {
 pub struct Policy {
     /// The profiles' names, joined by [`STACKED`].
     pub profile: String,
+    /// Those of them under whose name the hourly and daily limits are counted.
+    pub budget_owner: String,
     /// To tell the user before the command starts.
     pub notices: Vec<String>,
     /// Providers that the flags name, and that the user therefore expects a route to.
@@ -208,7 +210,9 @@ impl Policy {
         let mut shell = Shell::of(&request.command, request.on_terminal);
         let for_shell = shell.as_ref().map(|_| shell::PROFILE.to_owned());
         let stack = Vec::from_iter(names.iter().cloned().chain(for_shell));
-        let (mut profile, other_tools) = combine(&library, &stack, tool, takes_exceptions)?;
+        let layers = library.stack(&stack)?;
+        let budget_owner = budget_owner(&names, &layers);
+        let (mut profile, other_tools) = combine(&library, layers, tool, takes_exceptions)?;
         let is_unwired = is_chosen && profile.command.name.is_none();
         let mut notices =
             Vec::from_iter(tool.filter(|tool| is_unwired && library.wires(tool)).map(|tool| {
@@ -275,7 +279,10 @@ impl Policy {
         let tools = Vec::from_iter(other_tools.into_iter().filter_map(installed));
         tools.iter().for_each(|(program, _)| grants.add_tool(program));
         if let Some(shell) = &mut shell {
-            let files = grants.startup_files(&profile.files.startup);
+            let mut files = grants.startup_files(&profile.files.startup);
+            if let Some(machine) = &machine {
+                files.retain(|(path, real)| !machine.hides(path) && !machine.hides(real));
+            }
             notices.extend(shell.read_startup(files, &profile.env, &outside));
         }
         for socket in &mut profile.network.sockets {
@@ -285,10 +292,15 @@ impl Policy {
         let logins = grants.add_wiring(&mut profile.command);
 
         let files = grants.finish();
-        let dropped_variables = environment::pass_search_paths(&mut environment, &outside, &files);
+        let mut dropped_variables =
+            environment::pass_search_paths(&mut environment, &outside, &files);
+        let removed = shell.iter().flat_map(|shell| &shell.removed);
+        dropped_variables
+            .extend(removed.filter(|name| !outside.contains_key(OsStr::new(name))).cloned());
 
         let mut policy = Self {
             profile: names.join(STACKED),
+            budget_owner,
             notices,
             asked_providers,
             command: request.command,
@@ -361,12 +373,12 @@ impl Policy {
 /// The others' rules for arguments come apart.
 fn combine(
     library: &Library,
-    names: &[String],
+    stack: Vec<Vec<(Source, Profile)>>,
     tool: Option<&str>,
     takes_exceptions: bool,
 ) -> Result<(Profile, Vec<CommandRules>), PolicyError> {
     let mut parts = Vec::new();
-    for layers in library.stack(names)? {
+    for layers in stack {
         let mut part = Profile::default();
         for (source, mut layer) in layers {
             if let Source::File(_) = source {
@@ -397,6 +409,17 @@ fn combine(
         all.extend(part);
     }
     Ok((all, others))
+}
+
+/// A profile's budget is the same one, whichever others it is stacked with.
+fn budget_owner(names: &[String], stack: &[Vec<(Source, Profile)>]) -> String {
+    let has_budget = |(_, layer): &(Source, Profile)| {
+        let limits = layer.limits.tokens();
+        limits.runs_per_hour.is_some() || limits.per_day().is_some()
+    };
+    let owners = names.iter().zip(stack).filter(|(_, layers)| layers.iter().any(has_budget));
+    let owners = Vec::from_iter(owners.map(|(name, _)| name.clone()));
+    if owners.is_empty() { names.join(STACKED) } else { owners.join(STACKED) }
 }
 
 /// The workspace, and the folder in it where the command starts.

@@ -40,7 +40,9 @@ pub fn homebrew(program: &Path, home: &Path) -> Vec<PathBuf> {
     let store = program.ancestors().find(|it| it.ends_with("Cellar") || it.ends_with("Caskroom"));
     let prefix = store.and_then(Path::parent).filter(|prefix| !home.starts_with(prefix));
     let parts = ["Cellar", "Caskroom", "opt", "lib", "share"];
-    prefix.into_iter().flat_map(|prefix| parts.map(|part| prefix.join(part))).collect()
+    let paths = prefix.into_iter().flat_map(|prefix| parts.map(|part| prefix.join(part)));
+    // Other programs keep the user's data there.
+    paths.filter(|path| *path != home.join(".local/share")).collect()
 }
 
 /// The folder that an installer made for `program` and the files that it loads.

@@ -91,11 +91,14 @@ pub struct Login {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Servers {
+    /// In a table, each entry's name is its provider's, and `variable` may hold the key itself.
     pub list: String,
     /// An entry's field for its URL, in which the tool expands `$NAME`.
     pub url: String,
     /// An entry's field for the name of the variable that holds its key.
     pub variable: String,
+    /// An entry's field that names its API. With it, only those that start with `openai` count.
+    pub api: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]

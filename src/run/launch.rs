@@ -138,7 +138,7 @@ impl Launch<'_> {
             credentials,
             models: &policy.models,
             tokens: policy.limits.tokens(),
-            profile: &policy.profile,
+            profile: &policy.budget_owner,
             machine: policy.machine.as_ref(),
             run: &run,
             state,

@@ -1,14 +1,9 @@
 //! Scripts that give a stacked profile's tool its arguments, when the command starts that tool.
 
-use std::ffi::OsStr;
 use std::path::Path;
 
+use crate::base::text::quoted;
 use crate::policy::wiring::{CommandRules, spellings};
-
-/// One word of a shell's, whatever it holds.
-pub fn quoted(word: impl AsRef<OsStr>) -> String {
-    format!("'{}'", word.as_ref().to_string_lossy().replace('\'', r"'\''"))
-}
 
 /// `arguments` are the wiring's, with `{folder}` still in them.
 pub fn script(program: &Path, rules: &CommandRules, arguments: &[String]) -> String {

@@ -70,8 +70,8 @@ impl Logins {
             logins.stored.iter().filter(|_| lists_servers).map(|stored| stored.tree.clone());
         let trees = Vec::from_iter(trees);
         for stored in &mut logins.stored {
-            if let Some(rule) = &stored.rule.servers {
-                servers::route(rule, &mut stored.tree, &trees, policy, configured)
+            if stored.rule.servers.is_some() {
+                servers::route(&stored.rule, &mut stored.tree, &trees, policy, configured)
                     .map_err(|source| LoginError::Url { path: stored.path.clone(), source })?;
                 stored.bytes = stored.tree.to_string().into();
             }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::invocation::OwnFiles;
-use super::launchers::quoted;
+use crate::base::text::quoted;
 use crate::keeper::invocation::Invocation;
 use crate::policy::Policy;
 use crate::policy::shell::{Dialect, Shell};
@@ -54,12 +54,12 @@ pub fn start_with_copies(
 /// Commands that put back what the start-up files may have changed of the run's wiring.
 fn restore(shell: &Shell, policy: &Policy, folder: &Path, invocation: &Invocation) -> String {
     let mut commands = String::new();
-    commands.extend(shell.blanked.iter().map(|name| format!("unset {name} 2> /dev/null\n")));
+    commands.extend(shell.unset.iter().map(|name| format!("unset {name} 2> /dev/null\n")));
     for (name, value) in &invocation.environment {
         let Some(text) = name.to_str().filter(|name| !["PATH", "PWD"].contains(name)) else {
             continue;
         };
-        if policy.environment.get(name) != Some(value) || shell.blanked.contains(text) {
+        if policy.environment.get(name) != Some(value) || shell.unset.contains(text) {
             commands += &format!("export {}={}\n", quoted(name), quoted(value));
         }
     }

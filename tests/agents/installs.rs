@@ -6,7 +6,8 @@ use crate::support::{Fixture, finish, write};
 
 /// `program` and `loaded` are in the home folder. The command on PATH is a link to the first.
 fn assert_starts(fx: &Fixture, program: &str, loaded: &str) {
-    let (loaded, other) = (fx.home.join(loaded), write(fx.home.join("notes/private"), "private"));
+    let (loaded, other) = (fx.home.join(loaded), fx.home.join(".local/share/notes/private"));
+    write(&other, "private");
     write(&loaded, "loaded\n");
     let text = format!("#!/bin/sh\ncat {}; cat {} || true", loaded.display(), other.display());
     let program = script(fx.home.join(program), &text);
@@ -34,6 +35,7 @@ fn each_installers_layout_starts_and_opens_nothing_else() {
         ),
         ("forge/envs/a/bin/codex", "forge/envs/a/conda-meta/history"),
         ("brew/Cellar/codex/1.0/bin/codex", "brew/opt/openssl/lib/libssl.so"),
+        (".local/Cellar/codex/1.0/bin/codex", ".local/opt/openssl/lib/libssl.so"),
         ("brew/Caskroom/codex/1.0/codex", "brew/Cellar/ripgrep/14.1/bin/rg"),
         (".local/share/codex/versions/1.0/codex", ".local/share/codex/versions/1.0/index.js"),
         (".codex-install/releases/1.0/bin/codex", ".codex-install/releases/1.0/resources/rg"),

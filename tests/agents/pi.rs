@@ -31,6 +31,23 @@ fn finishes_a_turn_with_each_stored_key_outside_and_continues_it() {
 
 #[test]
 #[ignore = "slow"]
+fn reaches_a_server_that_its_settings_add() {
+    offline(|desk| {
+        let mock = MockModel::running(ERRAND);
+        let server = json!({
+            "baseUrl": mock.url() + "/v1", "api": "openai-completions", "apiKey": *KEY,
+            "models": [{"id": "mock"}],
+        });
+        let models = json!({"providers": {"company": server}});
+        write(desk.fx.home.join(".pi/agent/models.json"), models.to_string());
+        desk.assert_answered(&mock, finish(&mut desk.run(&[], "pi --model company/mock -p go")));
+        let shown = desk.fx.confined_with(&["--profile", "pi"], "cat ~/.pi/agent/models.json; env");
+        assert!(shown.stdout.contains("\"mock\"") && !shown.stdout.contains(&*KEY), "{shown:#?}");
+    });
+}
+
+#[test]
+#[ignore = "slow"]
 fn its_interface_works_in_an_empty_home_and_saves_a_model() {
     offline(|desk| {
         let mock = MockModel::running(ERRAND);

@@ -15,7 +15,12 @@ PS1='mine> '
 export PLAIN=secret-plain OPENAI_API_KEY="secret-openai"
 LATER='secret on
 two lines'
-export LATER
+export LATER "QUOTED=a secret-quoted" # was secret-trailing
+unexported=secret-kept list=(a secret-listed)
+set -a; AUTO=secret-auto; set +a
+if true; then typeset -x GH_TOKEN=secret-typed; fi
+alias db='mysql -u root -psecret-flag' api="curl -H 'Authorization: Bearer secret-header' url"
+build=artifacts; target() { echo "./$build"; }
 if true; then export OPENAI_BASE_URL=http://secret.example; fi
 export PATH="$HOME/bin:$PATH" NOTES=~/notes
 source ~/.private
@@ -47,7 +52,7 @@ fn a_shell_has_the_users_prompt_and_aliases_and_none_of_their_secrets() {
         let startup = write(fx.home.join(format!(".{shell}rc")), STARTUP);
         write(fx.home.join(".private"), "export OTHER=secret-elsewhere");
         write(fx.home.join(".aliases"), "alias hi='echo aliased'\r\nexport MORE=secret-more\r\n");
-        let typed = "hi; greet you; echo \"prompt $PS1\"; env; codex go\n\
+        let typed = "target; hi; greet you; echo \"prompt $PS1\"; env; codex go\n\
             grep -rhs -D skip 'secret[-. ]' ~/.[a-z]* $(dirname $(dirname $(command -v codex)))\n\
             echo x >> ~/.bashrc || echo refused\n";
 
@@ -55,7 +60,7 @@ fn a_shell_has_the_users_prompt_and_aliases_and_none_of_their_secrets() {
         assert!(control.stdout.contains("PLAIN=secret-plain"), "{control:#?}");
         let done = with_stand_in(&fx, &[shell, "-i"], typed).ok();
         for shown in [
-            "aliased\nhello you\nprompt mine> \n",
+            "./ari-placeholder\naliased\nhello you\nprompt mine> \n",
             "OPENAI_API_KEY=ari-placeholder-",
             "OPENAI_BASE_URL=http://127.0.0.1",
             "/notes\n",
@@ -70,6 +75,25 @@ fn a_shell_has_the_users_prompt_and_aliases_and_none_of_their_secrets() {
         assert!(!done.stderr.contains(".private"), "{done:#?}");
         assert_eq!(read(startup), STARTUP);
     }
+}
+
+#[test]
+fn a_shell_keeps_a_passed_token_and_gets_no_file_that_is_hidden_or_a_key() {
+    let fx = Fixture::new();
+    write(fx.home.join(".bashrc"), "export GH_TOKEN=passed-on\ncopies=~/.bashrc.d");
+    write(fx.home.join(".bashrc.d/work.sh"), "alias a='echo secret-hidden'");
+    write(fx.home.join(".bashrc.d/key"), "secret-bare\n");
+    write(fx.home.join(".bashrc.d/other.sh"), "alias b=c");
+    let profile = "extends = 'default'\nfiles.hide = ['~/.bashrc.d/work.sh']";
+    let hiding = write(fx.outside.join("hiding.toml"), profile);
+    let typed = b"echo $GH_TOKEN; grep -rh secret- $copies || true";
+    let shown = |profile: &str| {
+        let mut run =
+            fx.ari_command(&["run", "--profile", profile, "--env", "GH_TOKEN", "--", "bash", "-i"]);
+        finish_with_input(run.env("GH_TOKEN", "passed-on"), typed).ok().stdout
+    };
+    assert_eq!(shown("default"), "passed-on\nalias a='echo secret-hidden'\n");
+    assert_eq!(shown(hiding.to_str().unwrap()), "passed-on\n");
 }
 
 #[test]

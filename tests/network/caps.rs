@@ -160,6 +160,16 @@ fn runs_in_parallel_pass_the_days_cap_by_one_call_at_most() {
 }
 
 #[test]
+fn a_profiles_daily_cap_is_one_whatever_it_is_stacked_with() {
+    let (fx, server) = (Fixture::new(), costly_server(100_000));
+    let flag = profile(&fx, "limits.tokens_per_day = 1000");
+    for other in ["--profile=default", "--profile=read-only"] {
+        finish(&mut routed(&fx, &server.url(), &[other, &flag], "openai /responses {}"));
+        assert_eq!(server.requests().len(), 1);
+    }
+}
+
+#[test]
 fn a_killed_run_holds_up_no_other() {
     let (fx, server, mock) = (Fixture::new(), stalling_server(), MockModel::start());
     let flag = profile(&fx, "limits.tokens_per_day = 1000");

@@ -69,6 +69,13 @@ pub fn keys(text: &str) -> Vec<Range<usize>> {
     spans
 }
 
+/// Where the passwords are that programs take by a flag, in order.
+pub fn passwords_in_commands(text: &str) -> Vec<Range<usize>> {
+    let mut spans = Vec::new();
+    commands::find(text, &mut spans);
+    spans
+}
+
 /// Where a text's secrets are. An excerpt needs this, as it may cut a secret from its name.
 pub struct Secrets<'a> {
     text: &'a str,
