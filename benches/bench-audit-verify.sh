@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Times `audit verify` on a million events beside `openssl dgst -sha256` on the same bytes, and
-# fails past twice that time or 32 MB. `audit list` and `export` may take twice as long as `verify`;
-# CSV and OTLP, which write more than they read, are only reported. Needs openssl, GNU time and 900 MB of scratch space.
+# fails past twice that time or 32 MB. `audit list` and `export` may take twice as long as `verify`.
+# Needs openssl, GNU time and 900 MB of scratch space.
 #
 #   cargo build --release --bins --examples && benches/bench-audit-verify.sh [EVENTS]
 set -euo pipefail
@@ -44,5 +44,5 @@ done | awk '
   NR == 2 { verify = $2 }
   NR == 4 { base = verify; print "beside the second row:" }
   { printf "%-8s %5.0f ms  %.2fx  %4.2f s CPU  %4.1f MB\n", $1, $2 / 1000, $2 / base, $4 + $5, $3 / 1000 }
-  NR < 7 && $2 > 2 * base || $3 > 32000 { missed = 1 }
+  $2 > 2 * base || $3 > 32000 { missed = 1 }
   END { exit missed }'

@@ -117,8 +117,10 @@ impl Checkpoint {
     pub(super) fn in_line(line: &[u8]) -> Option<Self> {
         let fields = super::Fields::parse(line).ok().filter(|fields| fields.action == SIGNED)?;
         let checkpoint: Self = serde_json::from_str(fields.details_text()).ok()?;
-        checkpoint.check_signature().filter(|()| checkpoint.hash == fields.previous_hash)?;
-        Some(checkpoint)
+        // No signature covers the event itself, so it may say nothing more.
+        let is_exact = serde_json::to_string(&checkpoint).ok()? == fields.details_text();
+        let is_in_place = checkpoint.hash == fields.previous_hash;
+        checkpoint.check_signature().filter(|()| is_exact && is_in_place).map(|()| checkpoint)
     }
 
     pub(super) fn timestamp(&self) -> &str {

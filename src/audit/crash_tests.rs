@@ -205,3 +205,17 @@ fn segments_are_paged_as_one_chain_and_none_can_go() {
         assert!(host.verdict().valid);
     }
 }
+
+#[test]
+fn a_pinned_key_does_not_vouch_for_events_ahead_of_the_head() {
+    let mut host = Host::new(1 << 20);
+    host.chain.append(&events(2)).unwrap();
+    let (head, key) = (host.head(), host.log().public_key());
+    let pinned = super::Expected { key: key.as_ref(), ..Default::default() };
+    assert!(host.log().verify_against(pinned).unwrap().valid);
+    host.chain.append(&events(1)).unwrap();
+    host.set(&head, &host.text());
+    host.restart();
+    assert!(host.verdict().valid);
+    assert_eq!(host.log().verify_against(pinned).unwrap().broken_at, Some(2));
+}

@@ -62,7 +62,7 @@ pub fn write_row(out: &mut Vec<u8>, event: Stored) -> Result<(), Fault> {
 }
 
 /// Whether all is printable ASCII. Eight bytes at a time, since a build for size does not vectorise.
-fn is_plain(text: &[u8]) -> bool {
+pub(super) fn is_plain(text: &[u8]) -> bool {
     const ONES: u64 = u64::MAX / 255;
     let (words, rest) = text.as_chunks();
     let words = words.iter().map(|word| u64::from_ne_bytes(*word));

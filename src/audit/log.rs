@@ -82,13 +82,13 @@ impl Log {
         if parts.is_empty() {
             return Err(AuditError::NoChain(path.to_owned()));
         }
-        Ok(Self {
-            path: path.to_owned(),
-            start: start_of(&parts),
-            may_be_stretch,
-            parts,
-            seal: None,
-        })
+        let (path, start) = (path.to_owned(), start_of(&parts));
+        let mut log = Self { path, start, may_be_stretch, parts, seal: None };
+        // An export may be named like ARI's file, which must start its chain and is never signed.
+        log.may_be_stretch |= log.path.ends_with(ARI_FILES[1])
+            && log.parts.len() == 1
+            && log.last_signature().is_ok_and(|it| it.is_some());
+        Ok(log)
     }
 
     pub(super) fn in_store(store: &Store) -> Result<Self, AuditError> {

@@ -1,12 +1,17 @@
 //! An event as an OpenTelemetry logs request, in OTLP/JSON.
+//!
+//! The details are walked as text, whose strings and numbers are spelled as OTLP wants them already.
 
+use std::fmt;
 use std::io::{self, Write};
 use std::time::UNIX_EPOCH;
 
-use serde_json::{Map, Value};
+use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
 
 use super::Fields;
 use super::canonical::write_string;
+use super::format::is_plain;
 
 /// Each level is three of protobuf's, whose readers stop at 100. Deeper values stay JSON text.
 const MAX_DEPTH: usize = 8;
@@ -31,101 +36,161 @@ pub fn write(out: &mut Vec<u8>, index: u64, event: &Fields) -> io::Result<()> {
     let time = humantime::parse_rfc3339(&event.timestamp).ok();
     let time = time.and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
     let nanoseconds = u64::try_from(time.as_nanos()).unwrap_or(0);
-    let details: Map<String, Value> =
-        serde_json::from_str(event.details_text()).unwrap_or_default();
-    let (number, level) = severity(&event.action, &details);
-    out.extend(
-        br#"{"resourceLogs":[{"resource":{"attributes":[{"key":"service.name","value":{"stringValue":"ari-supervise"}}]},"#,
+    out.extend_from_slice(
+        br#"{"resourceLogs":[{"resource":{"attributes":[{"key":"service.name","value":{"stringValue":"ari-supervise"}}]},"scopeLogs":[{"scope":{"name":"ari-supervise.audit"},"logRecords":[{"body":"#,
     );
-    out.extend(br#""scopeLogs":[{"scope":{"name":"ari-supervise.audit"},"logRecords":[{"#);
-    write!(out, r#""timeUnixNano":"{nanoseconds}","severityNumber":{number},"#)?;
-    write!(out, r#""severityText":"{level}","body":"#)?;
     write_text(out, &event.action);
-    write!(out, r#","attributes":[{{"key":"ari.index","value":{{"intValue":"{index}"}}}}"#)?;
-    let detail = |name| details.get(name).unwrap_or(&Value::Null);
-    for (key, text) in [
-        ("log.record.uid", &*event.id),
-        ("host.name", detail("hostname").as_str().unwrap_or_default()),
-        ("user.name", detail("user")["name"].as_str().unwrap_or_default()),
-        ("ari.action", &event.action),
-        ("ari.actor", &event.actor),
-        ("ari.trust_level", &event.trust_level),
-        ("ari.details", event.details_text()),
-        ("ari.previous_hash", event.previous_hash),
-        ("ari.hash", event.hash),
+    write!(
+        out,
+        r#","timeUnixNano":"{nanoseconds}","attributes":[{{"key":"ari.index","value":{{"intValue":"{index}"}}}}"#
+    )?;
+    for (opening, text) in [
+        (r#",{"key":"log.record.uid","value":"#, &*event.id),
+        (r#",{"key":"ari.action","value":"#, &event.action),
+        (r#",{"key":"ari.actor","value":"#, &event.actor),
+        (r#",{"key":"ari.trust_level","value":"#, &event.trust_level),
+        (r#",{"key":"ari.details","value":"#, event.details_text()),
+        (r#",{"key":"ari.previous_hash","value":"#, event.previous_hash),
+        (r#",{"key":"ari.hash","value":"#, event.hash),
     ] {
         if !text.is_empty() {
-            for part in [r#",{"key":""#, key, r#"","value":"#] {
-                out.extend_from_slice(part.as_bytes());
-            }
+            out.extend_from_slice(opening.as_bytes());
             write_text(out, text);
             out.push(b'}');
         }
     }
-    for (name, value) in details.iter().filter(|(_, value)| !value.is_null()) {
-        let prefix = if OWN.contains(&name.as_str()) { "ari.detail." } else { "ari." };
-        out.push(b',');
-        write_pair(out, &[prefix, name].concat(), value, MAX_DEPTH)?;
-    }
-    out.write_all(b"]}]}]}]}\n")
+    let (mut has_error, mut has_trouble) = (false, false);
+    each_member(event.details_text(), &mut |name, value| {
+        let Some(name) = name.filter(|_| value != "null") else { return };
+        let mut add = |prefix, name, value| {
+            out.push(b',');
+            write_pair(out, prefix, name, value, MAX_DEPTH);
+        };
+        add(if OWN.contains(&name) { "ari.detail." } else { "ari." }, name, value);
+        let is_set = || !["false", "0", "[]"].contains(&value);
+        match name {
+            "error" => has_error = is_set(),
+            "exitCode" | "denied" | "limitsHit" | "blocked" => has_trouble |= is_set(),
+            "hostname" if value.starts_with('"') => add("host.", "name", value),
+            "user" => each_member(value, &mut |name, value| {
+                if name == Some("name") && value.starts_with('"') {
+                    add("user.", "name", value);
+                }
+            }),
+            _ => {}
+        }
+    });
+    let action = &event.action;
+    let is_warning = WARNINGS.iter().any(|it| action.ends_with(it)) || action.contains("_blocked");
+    let severity = match (is_warning, has_error, has_trouble) {
+        (false, true, _) => r#"],"severityNumber":17,"severityText":"ERROR""#,
+        (false, false, false) => r#"],"severityNumber":9,"severityText":"INFO""#,
+        _ => r#"],"severityNumber":13,"severityText":"WARN""#,
+    };
+    out.extend_from_slice(severity.as_bytes());
+    out.write_all(b"}]}]}]}\n")
 }
 
-fn severity(action: &str, details: &Map<String, Value>) -> (u8, &'static str) {
-    let is_set = |name: &str| match details.get(name) {
-        Some(Value::Bool(is_set)) => *is_set,
-        Some(Value::Number(number)) => number.as_u64() != Some(0),
-        Some(Value::Array(items)) => !items.is_empty(),
-        other => other.is_some_and(|value| !value.is_null()),
-    };
-    if WARNINGS.iter().any(|end| action.ends_with(end)) || action.contains("_blocked") {
-        (13, "WARN")
-    } else if is_set("error") {
-        (17, "ERROR")
-    } else if ["exitCode", "denied", "limitsHit", "blocked"].into_iter().any(is_set) {
-        (13, "WARN")
-    } else {
-        (9, "INFO")
+/// Gets an item of an array, or a field of an object and its name without the quotes, as JSON text.
+type Visit<'v, 'a> = &'v mut dyn FnMut(Option<&'a str>, &'a str);
+
+/// Any other JSON has no members.
+fn each_member<'a>(json: &'a str, visit: Visit<'_, 'a>) {
+    struct Members<'v, 'a>(Visit<'v, 'a>);
+    impl<'a> Visitor<'a> for Members<'_, 'a> {
+        type Value = ();
+
+        fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+            formatter.write_str("an object or an array")
+        }
+
+        fn visit_map<A: MapAccess<'a>>(self, mut fields: A) -> Result<(), A::Error> {
+            while let Some((name, value)) = fields.next_entry::<&RawValue, &RawValue>()? {
+                self.0(Some(unquoted(name.get())), value.get());
+            }
+            Ok(())
+        }
+
+        fn visit_seq<A: SeqAccess<'a>>(self, mut items: A) -> Result<(), A::Error> {
+            while let Some(item) = items.next_element::<&RawValue>()? {
+                self.0(None, item.get());
+            }
+            Ok(())
+        }
     }
+    let _ = serde_json::Deserializer::from_str(json).deserialize_any(Members(visit));
+}
+
+fn unquoted(string: &str) -> &str {
+    &string[1..string.len() - 1]
 }
 
 fn write_text(out: &mut Vec<u8>, text: &str) {
-    out.extend(br#"{"stringValue":"#);
-    write_string(out, text);
+    out.extend_from_slice(br#"{"stringValue":"#);
+    let (bytes, mut done) = (text.as_bytes(), 0);
+    if is_plain(bytes) {
+        out.push(b'"');
+        for special in memchr::memchr2_iter(b'"', b'\\', bytes) {
+            out.extend_from_slice(&bytes[std::mem::replace(&mut done, special)..special]);
+            out.push(b'\\');
+        }
+        out.extend_from_slice(&bytes[done..]);
+        out.push(b'"');
+    } else {
+        write_string(out, text);
+    }
     out.push(b'}');
 }
 
-fn write_pair(out: &mut Vec<u8>, key: &str, value: &Value, depth: usize) -> io::Result<()> {
-    out.extend(br#"{"key":"#);
-    write_string(out, key);
-    out.extend(br#","value":"#);
-    write_value(out, value, depth)?;
-    out.write_all(b"}")
+/// `spelled` has JSON's escapes. With half a surrogate pair, which protobuf refuses, they stay visible.
+fn write_spelled(out: &mut Vec<u8>, prefix: &str, spelled: &str) {
+    let is_unicode = || serde_json::from_str::<String>(&format!("\"{spelled}\"")).is_ok();
+    if memchr::memchr(b'\\', spelled.as_bytes()).is_some() && !is_unicode() {
+        return write_string(out, &[prefix, spelled].concat());
+    }
+    out.push(b'"');
+    out.extend_from_slice(prefix.as_bytes());
+    out.extend_from_slice(spelled.as_bytes());
+    out.push(b'"');
 }
 
-fn write_value(out: &mut Vec<u8>, value: &Value, depth: usize) -> io::Result<()> {
-    match value {
-        Value::Null => out.extend(b"{}"),
-        Value::Bool(flag) => write!(out, r#"{{"boolValue":{flag}}}"#)?,
-        Value::Number(number) if number.is_i64() => write!(out, r#"{{"intValue":"{number}"}}"#)?,
-        Value::Number(number) => write!(out, r#"{{"doubleValue":{number}}}"#)?,
-        Value::String(text) => write_text(out, text),
-        _ if depth == 0 => write_text(out, &value.to_string()),
-        Value::Array(items) => {
-            out.extend(br#"{"arrayValue":{"values":["#);
-            for (place, item) in items.iter().enumerate() {
-                out.extend((place > 0).then_some(b','));
-                write_value(out, item, depth - 1)?;
-            }
-            out.extend(b"]}}");
+fn write_pair(out: &mut Vec<u8>, prefix: &str, name: &str, json: &str, depth: usize) {
+    out.extend_from_slice(br#"{"key":"#);
+    write_spelled(out, prefix, name);
+    out.extend_from_slice(br#","value":"#);
+    write_value(out, json, depth);
+    out.push(b'}');
+}
+
+fn write_value(out: &mut Vec<u8>, json: &str, depth: usize) {
+    let mut wrap = |opening: &str, closing: &str| {
+        [opening, json, closing].iter().for_each(|it| out.extend_from_slice(it.as_bytes()))
+    };
+    match json.as_bytes()[0] {
+        b'n' => out.extend_from_slice(b"{}"),
+        b't' | b'f' => wrap(r#"{"boolValue":"#, "}"),
+        b'"' => {
+            out.extend_from_slice(br#"{"stringValue":"#);
+            write_spelled(out, "", unquoted(json));
+            out.push(b'}');
         }
-        Value::Object(fields) => {
-            out.extend(br#"{"kvlistValue":{"values":["#);
-            for (place, (key, item)) in fields.iter().enumerate() {
-                out.extend((place > 0).then_some(b','));
-                write_pair(out, key, item, depth - 1)?;
-            }
-            out.extend(b"]}}");
+        b'[' | b'{' if depth == 0 => write_text(out, json),
+        first @ (b'[' | b'{') => {
+            let opening = if first == b'[' { r#"{"arrayValue""# } else { r#"{"kvlistValue""# };
+            out.extend_from_slice(opening.as_bytes());
+            out.extend_from_slice(br#":{"values":["#);
+            each_member(json, &mut |name, item| {
+                if out.last() != Some(&b'[') {
+                    out.push(b',');
+                }
+                match name {
+                    Some(name) => write_pair(out, "", name, item, depth - 1),
+                    None => write_value(out, item, depth - 1),
+                }
+            });
+            out.extend_from_slice(b"]}}");
         }
+        _ if json.parse::<i64>().is_ok() => wrap(r#"{"intValue":""#, r#""}"#),
+        _ => wrap(r#"{"doubleValue":"#, "}"),
     }
-    Ok(())
 }

@@ -101,8 +101,12 @@ impl Log {
                 Some(key) if key != pinned => {
                     Some(Problem::NotPinnedKey(key.to_string()).at(self.start))
                 }
-                _ if own_key.is_some() || vouched >= scanned.events => None,
-                _ => Some(Problem::NotSigned.at(vouched.max(self.start))),
+                _ if vouched >= scanned.events => None,
+                _ if own_key.is_none() => Some(Problem::NotSigned.at(vouched.max(self.start))),
+                _ => {
+                    let ahead = self.seal.as_ref()?.as_ref().ok()?.tail.damage.unsigned_events;
+                    (ahead > 0).then(|| Problem::NotSigned.at(scanned.events.saturating_sub(ahead)))
+                }
             }
         };
         scanned.fault = scanned.fault.clone().or_else(objection);

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use nix::poll::{PollFd, PollFlags, poll};
 
-use super::{FINDING, Outcome};
+use super::{BAD_INPUT, FINDING, Outcome};
 use crate::audit::{
     self, AuditError, Chain, Checkpoint, Expected, Export, Filter, Log, PublicKey, Removed,
 };
@@ -259,7 +259,11 @@ impl Verify {
             }
         }
         match nothing {
-            Some(error) => Err(error.into()),
+            // The verdict is the one JSON answer.
+            Some(error) => {
+                text::tell(&error.to_string());
+                Ok(ExitCode::from(BAD_INPUT))
+            }
             None => Ok(if verdict.valid { ExitCode::SUCCESS } else { ExitCode::from(FINDING) }),
         }
     }

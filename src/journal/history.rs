@@ -47,6 +47,8 @@ pub struct History {
     pub began: Option<Time>,
     /// The turn changed nothing that counts.
     pub is_idle: bool,
+    /// See [`Record::Overtaken`].
+    pub was_overtaken: bool,
     /// It was put together from turns, and is not what the log says.
     pub is_merged: bool,
     pub takes_back: Option<TakenBack>,
@@ -94,6 +96,7 @@ impl History {
                 self.earlier.push(Self { sealed: Some(at), is_idle, ..ended });
             }
             Record::TakesBack(turns) => self.takes_back = Some(turns),
+            Record::Overtaken => self.was_overtaken = true,
             Record::Closed(time) => self.closed = Some(time),
             Record::Unwatched => self.was_unwatched = true,
             Record::Snapshot(time) => self.snapshot = Some(time),

@@ -102,6 +102,8 @@ pub enum Record {
         at: Time,
         is_idle: bool,
     },
+    /// The turn changed a path that the host changed after it.
+    Overtaken,
     /// In the journal of an undo of turns. The last counts.
     TakesBack(TakenBack),
     /// `Before` and `Kept` in one, from the keeper. The file takes the next id.

@@ -2,17 +2,21 @@
 
 use std::ffi::OsString;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use bstr::ByteSlice;
 
+use crate::base::redact;
 use crate::keeper::channel::{Channel, Executed, NewTurn, SupervisorMessage};
 use crate::records::activity::Command;
 
-/// Enter as kitty's protocol spells it, also with Caps Lock or Num Lock on.
-const KITTY_ENTER: [&str; 6] = ["[13u", "[13;1u", "[13;1:1u", "[13;65u", "[13;129u", "[13;193u"];
+/// Within a longer argument, a prompt is known by its start, as quoting may respell the rest.
+const PROMPT_START: Range<usize> = 8..24;
+/// A shorter value of a variable would be found where it is no secret.
+const MIN_SECRET_BYTES: usize = 8;
 
 /// Has the keeper start a turn. It answers on `asker`.
 pub fn order_turn(channel: &Channel, turn: NewTurn, asker: &UnixStream) -> io::Result<()> {
@@ -28,37 +32,31 @@ pub fn start_turn(channel: &Channel) -> io::Result<()> {
     answer.read(&mut [0]).map(drop)
 }
 
-/// Whether one read of the keyboard holds Enter. A paste does not, nor does Alt-Enter.
-pub fn holds_enter(keys: &[u8]) -> bool {
-    let is_enter = |at: usize| b"\r\n".contains(&keys[at]) && !keys[..at].ends_with(b"\x1b");
-    !keys.contains_str("\x1b[200~")
-        && ((0..keys.len()).any(is_enter) || KITTY_ENTER.iter().any(|it| keys.ends_with_str(it)))
+/// A shell expands `$TOKEN` into an argument that nothing else marks as a secret.
+pub fn register_secrets<'a>(environment: impl Iterator<Item = (&'a OsString, &'a OsString)>) {
+    for (name, value) in environment.filter(|(_, value)| value.len() >= MIN_SECRET_BYTES) {
+        redact::register_variable(&name.to_string_lossy(), &value.to_string_lossy());
+    }
 }
 
 /// `prompts` are the run's own arguments that are not stored. A wrapper passes them on.
 pub fn command(executed: Executed, prompts: &[OsString]) -> Command {
     let Executed { number, under, program, arguments, is_cut: cut } = executed;
-    let last = arguments.len().saturating_sub(1);
-    let word = |(place, word): (usize, &OsString)| {
-        let is_start_of =
-            |prompt: &OsString| prompt.as_encoded_bytes().starts_with(word.as_encoded_bytes());
-        let is_prompt =
-            prompts.contains(word) || (cut && place == last && prompts.iter().any(is_start_of));
-        if is_prompt { "…".to_owned() } else { word.to_string_lossy().into_owned() }
-    };
-    let arguments = arguments.iter().enumerate().map(word).collect();
+    let arguments = arguments.iter().map(|word| without_prompts(word, prompts)).collect();
     Command { number, under, program: program.to_string_lossy().into_owned(), arguments, cut }
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_a_pressed_enter_counts() {
-        for keys in ["\r", "ls\r", "y\n", "\x1b[13u"] {
-            assert!(super::holds_enter(keys.as_bytes()), "{keys:?}");
+fn without_prompts(word: &OsString, prompts: &[OsString]) -> String {
+    let bytes = word.as_encoded_bytes();
+    let place = |prompt: &OsString| {
+        let start = &prompt.as_encoded_bytes()[..prompt.len().min(PROMPT_START.end)];
+        match start.len() < PROMPT_START.start {
+            true => (word == prompt).then_some(0),
+            false => bytes.find(start),
         }
-        for keys in ["", "a", "\x1b\r", "\x1b[13;2u", "\x1b[200~a\rb\x1b[201~"] {
-            assert!(!super::holds_enter(keys.as_bytes()), "{keys:?}");
-        }
+    };
+    match prompts.iter().filter_map(place).min() {
+        Some(place) => format!("{}…", bytes[..place].to_str_lossy()),
+        None => bytes.to_str_lossy().into_owned(),
     }
 }

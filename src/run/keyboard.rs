@@ -69,10 +69,19 @@ pub struct Keyboard {
 impl Keyboard {
     /// `bytes` are what one read gave.
     pub fn sort(&mut self, bytes: &[u8], now: Instant) -> Input {
+        self.read(bytes, now).0
+    }
+
+    /// Whether they send a line, also behind other keys. A paste does not, nor does Alt-Enter.
+    pub fn holds_enter(&mut self, bytes: &[u8], now: Instant) -> bool {
+        self.read(bytes, now).1
+    }
+
+    fn read(&mut self, bytes: &[u8], now: Instant) -> (Input, bool) {
         if self.last_read.replace(now).is_some_and(|last| now - last > STALE) {
             (self.position, self.is_pasting) = (Position::Outside, false);
         }
-        let (mut input, mut start) = (Input::Reports, 0);
+        let (mut input, mut start, mut has_enter) = (Input::Reports, 0, false);
         for (index, &byte) in bytes.iter().enumerate() {
             let before = self.position;
             self.position = before.after(byte);
@@ -89,6 +98,9 @@ impl Keyboard {
                 Position::Outside => self.finish_sequence(),
                 _ => None,
             };
+            has_enter |= (key == Some(Key::Enter) || byte == b'\n')
+                && !self.is_pasting
+                && !bytes[..index].ends_with(&[ESCAPE]);
             input = match (key, input) {
                 _ if self.is_pasting => Input::Text,
                 (None, input) => input,
@@ -96,7 +108,7 @@ impl Keyboard {
                 (Some(_), _) => Input::Text,
             };
         }
-        input
+        (input, has_enter)
     }
 
     fn finish_sequence(&mut self) -> Option<Key> {
@@ -109,6 +121,9 @@ impl Keyboard {
             // adds 64 for Caps Lock and 128 for Num Lock.
             b"[27;5;93~" | b"[93;5u" | b"[93;69u" | b"[93;133u" | b"[93;197u" | b"[93;5:1u" => {
                 Some(Key::Chord)
+            }
+            b"[13u" | b"[13;1u" | b"[13;1:1u" | b"[13;65u" | b"[13;129u" | b"[13;193u" => {
+                Some(Key::Enter)
             }
             b"[A" | b"OA" => Some(Key::Scroll(-1)),
             b"[B" | b"OB" => Some(Key::Scroll(1)),
@@ -149,6 +164,20 @@ mod tests {
                        \x1b]11;rgb:1/2/3\x07\x1b[?5u\x1b[<0;3;4M\x1b[200~\x1d2\r\x1b[93;5u\x1b[201~";
         for size in 1..=stream.len() {
             assert_eq!(keys(stream, size), [], "in reads of {size}");
+        }
+    }
+
+    #[test]
+    fn only_a_pressed_enter_sends_a_line() {
+        let sends = |reads: &str| {
+            let (mut keyboard, now) = (Keyboard::default(), Instant::now());
+            reads.split('|').any(|keys| keyboard.holds_enter(keys.as_bytes(), now))
+        };
+        for reads in ["\r", "ls\r", "y\n", "\x1b[13u", "\x1b|\r", "\x1b[200~a\x1b[201~\r"] {
+            assert!(sends(reads), "{reads:?}");
+        }
+        for reads in ["", "a", "\x1b\r", "\x1b[13;2u", "\x1b[200~a|\rb|\x1b[201~"] {
+            assert!(!sends(reads), "{reads:?}");
         }
     }
 

@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -62,6 +63,8 @@ pub(super) struct Supervision<'a> {
     ended_turns: EndedTurns,
     /// The command's arguments that are not stored.
     prompts: Vec<OsString>,
+    /// The turn that is about to start is for a message on a model route.
+    saw_prompt: Arc<AtomicBool>,
     /// Until the first change; then it has a thread.
     journal: Option<Journal>,
     unused_journal: Option<Journal>,
@@ -85,11 +88,17 @@ impl<'a> Supervision<'a> {
         let channel = Arc::new(channel);
         // Weak, since closing the channel is what ends the keeper.
         let to_keeper = Arc::downgrade(&channel);
-        egress.on_prompt(move || _ = to_keeper.upgrade().map(|it| activity::start_turn(&it)));
+        let saw_prompt = Arc::new(AtomicBool::new(false));
+        let seen = Arc::clone(&saw_prompt);
+        egress.on_prompt(move || {
+            seen.store(true, Ordering::SeqCst);
+            let _ = to_keeper.upgrade().map(|it| activity::start_turn(&it));
+        });
         Self {
             grants: Grants { context, channel, egress },
             ended_turns: Arc::clone(&journal.ended_turns),
             prompts: Vec::new(),
+            saw_prompt,
             record,
             questions: None,
             named: Default::default(),
@@ -226,9 +235,15 @@ impl<'a> Supervision<'a> {
             KeeperMessage::Notice(line) => report.notices.push(line),
             KeeperMessage::OwnFiles(stamps) => report.own_files.extend(stamps),
             KeeperMessage::Executed(it) => {
+                if it.number == 1 {
+                    activity::register_secrets(self.grants.context.policy.environment.iter());
+                }
                 self.record.command(activity::command(it, &self.prompts))
             }
             KeeperMessage::TurnStarted(label) => {
+                if self.saw_prompt.swap(false, Ordering::SeqCst) {
+                    self.relay.iter_mut().for_each(Relay::leave_turns_to_the_route);
+                }
                 record_turns(&self.ended_turns, self.record);
                 label.into_iter().for_each(|label| self.record.mark(label));
             }

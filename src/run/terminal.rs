@@ -13,8 +13,10 @@ use nix::sys::signal::Signal;
 use nix::sys::termios::{
     LocalFlags, OutputFlags, SetArg, SpecialCharacterIndices, tcdrain, tcgetattr, tcsetattr,
 };
+use nix::unistd::{Pid, tcgetpgrp};
 
 use super::dialog::{Dialog, Size};
+use super::keyboard::Keyboard;
 use super::screen_modes::ScreenModes;
 use crate::approvals::{Answer, Asked};
 use crate::keeper::terminal::{CHUNK, Terminal};
@@ -43,6 +45,9 @@ pub struct Relay {
     /// The rows that the dialog has taken from the private terminal.
     reserved_rows: u16,
     answer: Option<(String, Answer)>,
+    keyboard: Keyboard,
+    /// The job whose messages a model route sees. Its Enter may only answer its own question.
+    routed_job: Option<Pid>,
 }
 
 impl Relay {
@@ -60,6 +65,8 @@ impl Relay {
             dialog: asks.then(Dialog::default),
             reserved_rows: 0,
             answer: None,
+            keyboard: Keyboard::default(),
+            routed_job: None,
         };
         relay.resume();
         Ok(relay)
@@ -67,6 +74,16 @@ impl Relay {
 
     pub fn has_keys(&self) -> bool {
         self.has_keys
+    }
+
+    /// A route has seen a message of the user's, so it will tell the turns of the job in front.
+    pub fn leave_turns_to_the_route(&mut self) {
+        self.routed_job = self.job();
+    }
+
+    /// The private terminal's foreground process group.
+    fn job(&self) -> Option<Pid> {
+        tcgetpgrp(self.outer_end.as_ref()?).ok()
     }
 
     /// From the background this stops the supervisor, as it would any job, until `fg`.
@@ -205,7 +222,7 @@ impl Relay {
     }
 
     /// `ready` says which of [`Relay::sources`] are. `announce` is called before a key is passed
-    /// on that makes a signal, and `on_enter` before Enter is.
+    /// on that makes a signal, and `on_enter` before an Enter is that starts a turn.
     pub fn pump(&mut self, ready: &[bool], announce: impl FnMut(Signal), on_enter: impl FnOnce()) {
         if ready.get(1) == Some(&true) {
             let mut keys = [0; CHUNK];
@@ -213,7 +230,10 @@ impl Relay {
                 Ok(length @ 1..) => {
                     let mut keys = keys[..length].to_vec();
                     self.answer = self.dialog.as_mut().and_then(|it| it.take_keys(&mut keys));
-                    super::activity::holds_enter(&keys).then(on_enter);
+                    let is_entered = self.keyboard.holds_enter(&keys, Instant::now());
+                    if is_entered && self.routed_job.is_none_or(|job| self.job() != Some(job)) {
+                        on_enter();
+                    }
                     self.typed.extend(keys.iter().take(MAX_TYPED.saturating_sub(self.typed.len())));
                 }
                 Err(error) if is_passing(&error) => {}

@@ -6,7 +6,7 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::dependencies::is_in_dependency_folder;
+use super::dependencies::{is_bytecode_cache, is_in_dependency_folder};
 use super::store::Store;
 use super::writer::{JournalWriter, room_for};
 use crate::base::entry::Entry;
@@ -184,7 +184,34 @@ fn foreign(
         .occupied
         .iter()
         .filter(|path| history.knows(path) && !nodes.contains_key(path.as_os_str()));
-    changed.chain(removed.map(|path| Record::Foreign(path.into(), Foreign::Changed))).collect()
+    let removed = removed.map(|path| Record::Foreign(path.into(), Foreign::Changed));
+    let mut records = Vec::from_iter(changed.chain(removed));
+    let is_overtaken = |record: &Record| {
+        matches!(record, Record::Foreign(path, Foreign::Changed | Foreign::Shared)
+            if was_changed(&writer.store, authors, path.as_ref()))
+    };
+    if records.iter().any(is_overtaken) {
+        records.push(Record::Overtaken);
+    }
+    records
+}
+
+/// Whether this turn changed a path that the host has changed since. It may only have opened it, or
+/// kept it along with another.
+fn was_changed(store: &Store, authors: &Authors, path: &Path) -> bool {
+    if store.header.scope.is_tool_state(path)
+        || is_bytecode_cache(path)
+        || (path.ends_with("index") && super::difference::is_in_git(path))
+    {
+        return false;
+    }
+    let Some(old) = store.history.before(path) else { return authors.occupied.contains(path) };
+    match authors.claims.get(&old.node.inode) {
+        Some(Claim::Left(stamp)) => !stamp.fits(&old.node),
+        Some(Claim::Open) => false,
+        Some(_) => true,
+        None => !super::database::belongs_to_one(store, path),
+    }
 }
 
 fn back_up_moved(writer: &mut JournalWriter, nodes: &BTreeMap<OsString, Node>) -> Vec<Record> {
@@ -215,10 +242,11 @@ fn is_worth_a_copy(writer: &JournalWriter, path: &Path, node: &Node) -> bool {
 
 /// What is now at every path that the run may have changed.
 fn survey(history: &History) -> io::Result<BTreeMap<OsString, Node>> {
-    // Attributes matter only where there are earlier ones to compare.
+    // Attributes matter only where there are earlier ones to compare. For what an undo of turns
+    // leaves, those are in the run's journal.
     let look = |folder: &tree::Folder, name: &OsStr, path: &Path| {
-        let is_old =
-            history.earlier.iter().chain([history]).any(|turn| turn.before(path).is_some());
+        let is_old = history.takes_back.is_some()
+            || history.earlier.iter().chain([history]).any(|turn| turn.before(path).is_some());
         if is_old { folder.node(name) } else { folder.glance(name) }
     };
     let mut nodes = BTreeMap::new();

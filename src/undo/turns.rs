@@ -241,7 +241,9 @@ fn is_idle(differences: &Differences) -> bool {
             || outcome::is_refreshed_index(differences, path))
     };
     let mut replaced = versions::replaced(&store.history);
-    !differences.all.keys().any(|path| counts(path)) && replaced.next().is_none()
+    !store.history.was_overtaken
+        && !differences.all.keys().any(|path| counts(path))
+        && replaced.next().is_none()
 }
 
 /// The user's own files come before those of dependencies.

@@ -128,3 +128,80 @@ fn with_no_terminal_a_new_message_on_a_route_starts_a_turn() {
     let restored = || fx.ari(&["undo", "--turn", "last", "--json"]).ok().json()["restored"].take();
     assert_eq!([restored(), restored()], [json!(["c"]), json!(["a", "b"])]);
 }
+
+#[test]
+fn an_answer_to_claude_codes_own_question_starts_no_turn_and_a_message_after_a_no_does() {
+    offline(|desk| {
+        let (fx, workspace) = (&desk.fx, desk.fx.workspace.clone());
+        let model = model(move |turn| {
+            let arguments =
+                json!({"file_path": workspace.join(format!("edit-{turn}")), "content": "x\n"});
+            Say::Call { name: "Write".into(), arguments }
+        });
+        let variables = [("PATH", &*desk.path), ("ANTHROPIC_API_KEY", &*KEY)];
+        let Some(tmux) = Tmux::start(fx, &variables) else { return };
+        let url = model.url();
+        tmux.enter(&format!(
+            "$ari run --no-ask --upstream anthropic={url} -- claude --permission-mode default errand#1"
+        ));
+        let answer = |question: &str, key| {
+            tmux.wait_for(question);
+            wait_until("it is answered", || {
+                tmux.press(key);
+                std::thread::sleep(std::time::Duration::from_millis(300));
+                !tmux.ask(&["capture-pane", "-p"]).contains(question)
+            });
+        };
+        answer("want to create edit-1", "Enter");
+        answer("want to proceed", "Escape");
+        tmux.write("errand#2");
+        tmux.wait_for("errand#2");
+        wait_until("it is sent", || {
+            tmux.press("Enter");
+            std::thread::sleep(std::time::Duration::from_millis(300));
+            fx.workspace.join("shell-2").exists()
+        });
+        tmux.wait_for("finished-2");
+        let undone = fx.ari(&["undo", "--turn", "last", "--json"]).ok().json();
+        assert_eq!(undone["restored"], json!(["README", "edit-2", "shell-2"]));
+        fx.ari(&["kill"]).ok();
+    });
+}
+
+#[test]
+fn enter_starts_a_turn_except_in_the_job_whose_messages_a_route_sees() {
+    let (fx, mock) = (crate::support::Fixture::new(), crate::mock_model::MockModel::start());
+    let Some(tmux) = Tmux::start(&fx, &[]) else { return };
+    let agent = r#"curl -fso /dev/null $OPENAI_BASE_URL/chat/completions \
+            -d '{"messages": [{"role": "user", "content": "one"}]}'
+        touch a; echo may I; read answer; touch b"#;
+    crate::support::write(fx.workspace.join("agent"), agent);
+    let upstream = mock.upstream("openai");
+    tmux.enter(&format!("$ari run --upstream {upstream} -- env 'PS1=in''side>' bash --norc"));
+    tmux.wait_for("inside>");
+    tmux.enter("sh agent; echo left$?");
+    tmux.wait_for("may I");
+    tmux.enter("yes");
+    tmux.wait_for("left0");
+    tmux.enter("touch c; echo made$?");
+    tmux.wait_for("made0");
+    let restored = || fx.ari(&["undo", "--turn", "last", "--json"]).ok().json()["restored"].take();
+    assert_eq!([restored(), restored()], [json!(["c"]), json!(["a", "b"])]);
+    fx.ari(&["kill"]).ok();
+}
+
+#[test]
+fn a_command_that_stops_itself_can_do_so_again_after_an_undo() {
+    let fx = crate::support::Fixture::new();
+    let Some(tmux) = Tmux::start(&fx, &[]) else { return };
+    tmux.enter("$ari run -- sh -c 'touch a; kill -STOP $$; kill -STOP $$'; echo first$?");
+    tmux.wait_for("first1");
+    fx.ari(&["undo", "--turn", "last"]).ok();
+    // The supervisor that served the undo stops again.
+    let supervisor = fx.ari(&["ps", "--json"]).ok().json()[0]["supervisor"].take();
+    wait_until("it is stopped", || read(format!("/proc/{supervisor}/status")).contains("stopped"));
+    tmux.enter("fg; echo second$?");
+    tmux.wait_for("second1");
+    tmux.enter("fg; echo third$?");
+    tmux.wait_for("third0");
+}

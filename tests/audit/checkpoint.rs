@@ -112,6 +112,10 @@ fn a_signed_export_needs_only_the_key() {
     forged[1] = forged[1].replace("tester", "nobody");
     rehash(&mut forged);
     assert_broken(check(&forged), 0, "no signature");
+    let mut padded = lines.clone();
+    padded[3] = padded[3].replace(r#""details":{"#, r#""details":{"approvedBy":"boss","#);
+    rehash(&mut padded);
+    assert_broken(check(&padded), 0, "no signature");
     let other = with_events(3).ari(&["audit", "export", "--sign"]).ok().stdout;
     assert_broken(check(&[other]), 0, "pinned");
 }

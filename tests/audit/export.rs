@@ -128,8 +128,10 @@ fn otlp_has_severities_and_typed_details_and_fits_the_official_schema() {
     let fx = Fixture::new();
     fx.confined("true").ok();
     let deep = (0..90).fold(json!(1), |inner, _| json!([inner]));
-    let details =
-        json!({"port": 443, "cost": 0.5, "hash": "theirs", "l": [null, {"a": true}], "deep": deep});
+    let details = json!({
+        "port": 443, "cost": 0.5, "hash": "theirs", "l": [null, {"a": true}], "deep": deep,
+        "q\"": "é\\\n",
+    });
     let events = [("network_denied", details), ("run_ended", json!({"error": "no"}))];
     let events = events.map(|(action, details)| Event::new(action, "test", Trust::System, details));
     chain(&fx).append(&events).unwrap();
@@ -140,8 +142,15 @@ fn otlp_has_severities_and_typed_details_and_fits_the_official_schema() {
     let records: Vec<_> = read(fx.workspace.join("out")).lines().map(record).collect();
     let levels: Value = records.iter().map(|record| record["severityText"].clone()).collect();
     assert_eq!(levels, json!(["INFO", "INFO", "WARN", "ERROR"]));
+    let started = records[0]["attributes"].as_array().unwrap();
+    assert!(
+        ["host.name", "user.name"].iter().all(|key| started.iter().any(|it| it["key"] == *key))
+    );
+    let flag = json!({"key": "a", "value": {"boolValue": true}});
     for (key, value) in [
         ("ari.port", json!({"intValue": "443"})),
+        ("ari.q\"", json!({"stringValue": "é\\\n"})),
+        ("ari.l", json!({"arrayValue": {"values": [{}, {"kvlistValue": {"values": [flag]}}]}})),
         ("ari.cost", json!({"doubleValue": 0.5})),
         ("ari.detail.hash", json!({"stringValue": "theirs"})),
     ] {

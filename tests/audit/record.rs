@@ -143,10 +143,12 @@ fn command_lines_hold_no_secret_no_prompt_and_nothing_that_steers_a_terminal() {
     let fx = Fixture::new();
     let key = format!("sk-proj-{}", "Ab3x".repeat(12));
     let script = format!(
-        "env true \"$1\"; env true mysql -pHunter2x {key}; env true \"$(printf '\\033[2J')\"
+        "env true \"$1\" \"--ask=$1 now\" x$DB_PASSWORD; env true mysql -pHunter2x {key}; env true \"$(printf '\\033[2J')\"
         env true \"$(seq -s ' ' 3480) $(printf {key}%.0s $(seq 99))\"; :"
     );
-    fx.ari(&["run", "--", "sh", "-c", &script, "sh", "rename the walrus"]).ok();
+    let line =
+        ["run", "--env", "DB_PASSWORD", "--", "sh", "-c", &script, "sh", "rename the walrus"];
+    finish(fx.ari_command(&line).env("DB_PASSWORD", "walrus-tusk-7")).ok();
     assert_eq!(fx.plain("grep -rl mysql ~/.ari/runs | wc -l").ok().stdout, "1\n");
     assert_eq!(fx.plain("grep -rl -e Hunter2x -e walrus -e Ab3x ~/.ari || true").ok().stdout, "");
     let shown = fx.ari(&["show", "--all"]).ok().stdout;

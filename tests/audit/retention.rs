@@ -27,6 +27,10 @@ fn a_rotated_chain_is_linked_to_its_archive_and_an_export_goes_on() {
     audit(&fx, "rotate").ok();
     audit(&fx, "export -o out").ok();
     assert_valid(verify(&fx, &["out", "--whole"]), 11);
+
+    write(fx.workspace.join("audit.jsonl"), audit(&fx, "export --sign").ok().stdout);
+    assert_valid(verify(&fx, &["audit.jsonl", "--key", "key"]), 2);
+    assert_eq!(verify(&fx, &["audit.jsonl", "--whole"]).code, 1);
 }
 
 #[test]

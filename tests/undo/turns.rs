@@ -323,3 +323,36 @@ fn a_kill_amid_turns_is_undone_to_the_starting_tree() {
         assert_same_lines(&start, &picture(&fx), &format!("seed {seed}"));
     }
 }
+
+#[test]
+fn a_turn_whose_every_change_the_host_wrote_over_is_still_the_last() {
+    for (turn, host) in [
+        ("echo 2 >a", "echo mine >a"),
+        ("sed -i s/0/2/ a", "sed -i s/2/mine/ a"),
+        ("rm a", "echo 0 >a"),
+        ("echo 2 >new", "rm new"),
+    ] {
+        let fx = prepared("echo 0 | tee a b");
+        let live = played(&fx, &["echo 1 >b", turn, &format!("host:{host}")]);
+        let left = files(&fx);
+        let undone = fx.ari(&["undo", "--turn", "last", "--json"]).json();
+        assert_eq!((&undone["turns"], files(&fx)), (&json!([2]), left), "{turn}");
+        live.end().ok();
+    }
+    // Only opening a file makes no turn. At the next call, the keeper sees that it is closed.
+    let fx = prepared("echo 0 | tee a b");
+    let live = played(&fx, &["echo 1 >b", ": >>a; : >x; rm x", "host:echo mine >c; mv c a"]);
+    assert_eq!(fx.ari(&["undo", "--turn", "last", "--json"]).json()["turns"], json!([1]));
+    live.end().ok();
+}
+
+#[test]
+fn an_attribute_goes_from_a_folder_that_an_undo_brought_back() {
+    let fx = prepared("mkdir d");
+    let start = picture(&fx);
+    let set = r#"python3 -c 'import os; os.setxattr("d", "user.note", b"b")'"#;
+    played(&fx, &[set, "rmdir d"]).end().ok();
+    undo(&fx, "--turn 2");
+    undo(&fx, "--turn 1");
+    assert_same_lines(&start, &picture(&fx), "");
+}

@@ -51,6 +51,13 @@ pub fn spellings(secret: &str) -> [String; 3] {
     [secret.to_owned(), quoted[1..quoted.len() - 1].to_owned(), in_url.collect()]
 }
 
+/// The same for a variable's value, if its name says that it is a secret.
+pub fn register_variable(name: &str, value: &str) {
+    if named::Kind::of(name).is_some() && named::could_be_secret(value) {
+        register(value);
+    }
+}
+
 /// Drops all that was registered.
 pub fn forget() {
     REGISTERED.write().unwrap_or_else(PoisonError::into_inner).clear();

@@ -11,6 +11,8 @@ use super::body::Body;
 use super::screening::tool_results;
 
 const MAX_REMEMBERED: usize = 100_000;
+/// After Escape or a "No", Claude Code sends this, the next message and the tool's result as one.
+const INTERRUPTED: &str = r#""text":"[Request interrupted by user"#;
 
 #[derive(Default)]
 pub struct Prompts {
@@ -36,7 +38,10 @@ impl Prompts {
         let Some(last) = items.iter().rposition(|text| !is_note(text)) else { return false };
         let is_users =
             items[last].starts_with('"') || read(items[last]).role.as_deref() == Some("user");
-        if !is_users || !tool_results(items[last]).is_empty() {
+        if !is_users || !(items[last].contains(INTERRUPTED) || tool_results(items[last]).is_empty())
+        {
+            // No retry comes after this, and a fresh conversation may start with the same words.
+            self.seen.clear();
             return false;
         }
         let earlier: Vec<_> = items[..last].iter().map(|text| read(text)).collect();
@@ -69,12 +74,17 @@ mod tests {
         let (reply, all, few) =
             (json!({"role": "assistant"}), json!(["Bash", "Task"]), json!(["Bash"]));
         let result = json!({"role": "user", "content": [{"type": "tool_result", "content": "x"}]});
+        let mut refused = result.clone();
+        let note = json!({"type": "text", "text": "[Request interrupted by user for tool use]"});
+        refused["content"].as_array_mut().unwrap().push(note);
         let mut prompts = Prompts::default();
         for (call, is_new) in [
             (json!({"input": "a plain question"}), true),
             (json!({"tools": all, "messages": [user("go")]}), true),
             (json!({"tools": all, "messages": [user("go")]}), false),
             (json!({"tools": all, "messages": [user("go"), reply, result]}), false),
+            (json!({"tools": all, "messages": [user("go")]}), true),
+            (json!({"tools": all, "messages": [user("go"), reply, refused]}), true),
             (json!({"tools": [], "messages": [user("a title, please")]}), false),
             (json!({"tools": few, "messages": [user("a subagent's task")]}), false),
             (

@@ -127,7 +127,8 @@ fn program(caller: &Caller, folder: i32, index: usize) -> nix::Result<PathBuf> {
         let link = Path::new(&caller.call.thread.to_string()).join(inside).join(rest);
         Some(readlinkat(caller.processes, &link).map_or_else(|_| named.clone(), PathBuf::from))
     };
-    if let Some(path) = own("/proc/self", "").or_else(|| own("/dev/fd", "fd")) {
+    let aliases = [("/proc/self", ""), ("/proc/thread-self", ""), ("/dev/fd", "fd")];
+    if let Some(path) = aliases.into_iter().find_map(|(folder, inside)| own(folder, inside)) {
         return Ok(path);
     }
     if named.as_os_str().is_empty() {

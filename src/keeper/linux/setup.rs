@@ -212,6 +212,7 @@ fn run_command(config: KeeperConfig<'_>, channel: &Arc<Channel>) -> Result<Endin
         commands: Arc::clone(&commands),
         channel: Arc::clone(channel),
         tree: tree.clone(),
+        command,
         has_paused: Arc::default(),
     };
     if let Some((listener, answerer)) = listener.zip(answerer) {

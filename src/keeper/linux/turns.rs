@@ -28,6 +28,7 @@ pub struct Turns {
     pub commands: Arc<Commands>,
     pub channel: Arc<Channel>,
     pub tree: Tree,
+    pub command: Pid,
     /// The command's next stop is ours, and no business of the user's shell.
     pub has_paused: Arc<AtomicBool>,
 }
@@ -70,13 +71,13 @@ impl Turns {
 
     /// Parents come first and go on last, or a shell would take its job for suspended.
     fn stop_all(&self) -> Vec<Pid> {
-        self.has_paused.store(true, Ordering::SeqCst);
         let (mut seen, mut stopped) = (HashSet::new(), Vec::new());
         let state = |process| Status::of(self.tree.processes(), process).ok()?.state();
         loop {
             let count = seen.len();
             self.tree.each_from_the_top(|process| {
                 if seen.insert(process) && state(process).is_some_and(|it| !"Tt".contains(it)) {
+                    self.has_paused.fetch_or(process == self.command, Ordering::SeqCst);
                     stopped.extend(kill(process, Signal::SIGSTOP).map(|()| process));
                     let began = Instant::now();
                     while matches!(state(process), Some('R' | 'S'))
