@@ -77,7 +77,9 @@ fn open_files(writer: &mut JournalWriter) -> io::Result<BTreeMap<PathBuf, Node>>
     // The claim on a file that the keeper cannot watch outlasts its close.
     let is_closed =
         |path: &Path| tree::file(path).is_ok_and(|it| has_writer(it.as_fd()) == Some(false));
-    let open = open.filter(|(path, _)| !is_closed(path.as_ref()));
+    // One that was written and closed since it was listed has that write in the next turn.
+    let open =
+        open.filter(|(path, at)| !(is_closed(path.as_ref()) && is_still(path.as_ref(), &at.node)));
     Ok(open.map(|(path, at)| (path.into(), at.node.clone())).collect())
 }
 
