@@ -183,3 +183,20 @@ fn after_a_kill_the_next_command_sweeps_and_diff_and_why_show_it() {
         assert!(text.contains("b/.envrc") && text.contains("quarantine"), "{text}");
     }
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn files_and_links_go_to_a_state_folder_on_another_volume_and_come_back() {
+    let (fx, volume) = (Fixture::new(), tempfile::tempdir_in("/dev/shm").unwrap());
+    std::os::unix::fs::symlink(volume.path(), fx.state()).unwrap();
+    if fx.plain("test $(stat -c %d .) = $(stat -Lc %d ~/.ari)").code == 0 {
+        return crate::support::skip("/dev/shm is on the same volume as the workspace");
+    }
+    let run = launch_as(fx, &RunId::example());
+    let script = "mkdir a; echo text > a/.envrc; chmod 750 a/.envrc; ln -s x a/.vscode";
+    assert_eq!(run.after(script), ["a/.envrc", "a/.vscode"]);
+    assert_eq!(run.fx.plain("ls -A a").ok().stdout, "");
+    run.fx.ari(&["release", "--yes", "a"]).ok();
+    let back = run.fx.plain("cat a/.envrc; stat -c %a a/.envrc; readlink a/.vscode").ok();
+    assert_eq!(back.stdout, "text\n750\nx\n");
+}
