@@ -201,6 +201,7 @@ impl Gate {
             is_named
                 && reach(address.ip()) != Reach::Metadata
                 && self.denial(&address.into()).is_none()
+                && self.machine.as_ref().is_none_or(|it| it.allows_private(target, &address.into()))
         };
         self.reach(target, |also| {
             let usual = self.addresses_and(also);

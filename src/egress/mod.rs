@@ -133,7 +133,7 @@ impl Egress {
     /// Fetches the keys, and counts the run against `runs_per_hour`. Starts no thread.
     pub fn prepare(setup: Setup<'_>) -> Result<Self, EgressError> {
         let Setup { models, tokens, state, providers, .. } = setup;
-        let routes = Route::all(models, providers, state)?;
+        let routes = Route::all(models, providers, state, &setup.credentials.programs)?;
         if tokens.has_cap() && routes.is_empty() && !models.providers.is_empty() {
             return Err(EgressError::NoRoute(models.providers.join(" or ")));
         }

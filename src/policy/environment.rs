@@ -45,6 +45,19 @@ pub fn is_named_by(rules: &[String], name: &str) -> bool {
     rules.iter().any(covers)
 }
 
+/// Each lists folders in which some language looks for code.
+pub const SEARCH_PATHS: [&str; 9] = [
+    "CLASSPATH",
+    "CPATH",
+    "GEM_PATH",
+    "LD_LIBRARY_PATH",
+    "LIBRARY_PATH",
+    "NODE_PATH",
+    "PERL5LIB",
+    "PYTHONPATH",
+    "RUBYLIB",
+];
+
 /// Passes on those entries of the user's search paths that the command can read. Gives the names
 /// of all variables that it does not get, or not whole.
 pub fn pass_search_paths(
@@ -52,17 +65,6 @@ pub fn pass_search_paths(
     outside: &Environment,
     files: &Files,
 ) -> Vec<String> {
-    const SEARCH_PATHS: [&str; 9] = [
-        "CLASSPATH",
-        "CPATH",
-        "GEM_PATH",
-        "LD_LIBRARY_PATH",
-        "LIBRARY_PATH",
-        "NODE_PATH",
-        "PERL5LIB",
-        "PYTHONPATH",
-        "RUBYLIB",
-    ];
     let is_readable = |entry: &PathBuf| {
         let path = files.workspace.join(entry);
         let path = path.canonicalize().unwrap_or(path);

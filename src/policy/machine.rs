@@ -150,6 +150,12 @@ impl MachinePolicy {
         self.network.hosts.as_ref().is_none_or(|all| all.iter().any(|rule| rule.allows(target)))
     }
 
+    /// Whether `target` may lead to `address`, which is not public. `*` stands for public hosts only.
+    pub fn allows_private(&self, target: &Target, address: &Target) -> bool {
+        let names = |rule: &HostRule| !rule.is_any() && rule.allows(target) || rule.allows(address);
+        self.network.hosts.as_ref().is_none_or(|all| all.iter().any(names))
+    }
+
     pub(super) fn hides(&self, path: &Path) -> bool {
         covering(&self.files.hide, path).is_some()
     }

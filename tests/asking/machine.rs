@@ -87,6 +87,44 @@ fn flags_and_answers_stop_at_it_and_each_command_names_it() {
     assert!(control.stdout.starts_with("CANARY\nCANARY\n") && closed.requests().len() == 1);
 }
 
+#[test]
+fn it_bounds_the_hosts_of_secrets_reads_and_remotes() {
+    let (fx, open, closed) = (Fixture::new(), MockModel::start(), MockModel::start());
+    let (ports, remote) = (format!("{},{}", open.port(), closed.port()), closed.url() + "/app.git");
+    fx.plain(&format!("git init -q; git remote add origin {remote}")).ok();
+    let policy = format!("network.hosts = ['localhost:{}']", open.port());
+    let script = format!(
+        "curl -s {}/v1/models; curl -s {}/v1/models; git ls-remote origin; :",
+        open.url(),
+        closed.url()
+    );
+    let flags = [
+        format!("--secret=HOME=localhost:{ports}"),
+        format!("--allow-get=localhost:{ports}"),
+        "--git=fetch".into(),
+    ];
+    for flag in &flags {
+        let run = ["run", flag.as_str(), "--", "sh", "-c", script.as_str()];
+        let before = closed.requests().len();
+        let Some(done) = under(&fx, &policy, &run) else { return };
+        done.ok();
+        assert_eq!(closed.requests().len(), before, "{flag}");
+        fx.ari(&run).ok();
+        assert!(closed.requests().len() > before, "{flag}");
+    }
+    assert_eq!(open.requests().len(), 4);
+}
+
+#[test]
+fn its_star_lets_no_credentials_host_lead_to_a_private_address() {
+    let text = "network.hosts = ['*', '*.corp.example', '10.1.0.0/16']";
+    let policy = MachinePolicy::parse(text, &[]).unwrap();
+    let target = |text: &str| Target::parse(text, 443).unwrap();
+    assert!(!policy.allows_private(&target("a.example"), &target("10.2.0.1")));
+    assert!(policy.allows_private(&target("a.example"), &target("10.1.0.1")));
+    assert!(policy.allows_private(&target("git.corp.example"), &target("10.2.0.1")));
+}
+
 const BOUNDS: &str = "accept_gaps = []
     files = { write = ['~/project'], hide = ['payroll.*', '~/vault'], protect = ['deploy'] }
     network = { hosts = ['*.corp.example:443', '0.0.0.0/0:22'], publish = [3000], sockets = [] }

@@ -90,7 +90,7 @@ fn gh_reads_or_changes_only_the_workspaces_pull_requests() {
     let Some(forge) = Forge::new("gh", ".config/gh/hosts.yml", login) else { return };
     let create = "gh pr create -R $HOST/me/app -H feature -B main -t Title -b 'A mutation'";
     let read =
-        forge.run("read", &format!("gh api user; gh auth token; if {create}; then exit 1; fi"));
+        forge.run("read", &format!("gh api user; gh api --silent repos/graphql/graphql-js; gh auth token; if {create}; then exit 1; fi"));
     assert_has(&read.stdout, "\"login\":\"me\"");
     assert_has(&read.stderr, "run with --forge repo");
     assert!(forge.changes().is_empty());

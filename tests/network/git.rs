@@ -313,6 +313,53 @@ fn a_login_in_the_url_or_left_by_ci_serves_and_a_missing_one_is_explained() {
 }
 
 #[test]
+fn a_remote_that_a_run_wrote_gets_no_login_after_its_repository_has_moved() {
+    let host = Host::over_https();
+    host.run(&[], "git init -q made; git -C made remote add origin $URL").ok();
+    host.world
+        .plain(&format!(
+            "mv made moved; git init -q own; git -C own remote add origin {}",
+            host.url
+        ))
+        .ok();
+    let list_in = |folder: &str| {
+        let mut command = host.command(&["--git=fetch"], "git ls-remote origin");
+        finish(command.current_dir(host.world.fx.workspace.join(folder)))
+    };
+    assert_has(&list_in("moved").stderr, "a run wrote the remote");
+    assert!(host.server.requests().is_empty());
+    assert_has(&list_in("own").ok().stdout, "refs/heads/old");
+}
+
+#[test]
+fn a_run_cannot_open_a_remote_to_the_next_runs_pushes() {
+    let host = Host::over_https();
+    host.world.plain("git remote set-url --push origin no-push").ok();
+    host.run(&["--git=push"], "git ls-remote origin; git remote add twin $URL").ok();
+    let push = "git push twin feature:new";
+    assert_has(&host.run(&["--git=push"], push).stderr, "a run wrote the remote");
+    assert!(!host.refs().contains("new"));
+    host.run(&["--git=push", "--git-remote", &host.url], push).ok();
+    assert_has(&host.refs(), "new second");
+}
+
+#[test]
+fn an_lfs_request_cannot_spell_a_path_or_a_second_field() {
+    let host = Host::over_https();
+    let script = r#"batch() {
+            printf '{"operation":"upload","Operation":"x","objects":[{"oid":"%s","OID":"x","size":%s}]}' "$@" |
+                curl -s -o /dev/null -w '%{http_code} ' -d @- $URL/info/lfs/objects/batch
+        }
+        id=$(printf %064d 0); batch ../private.git/x 1; batch $id '"../x"'; batch $id 1"#;
+    assert_eq!(host.run(&["--git=push"], script).ok().stdout, "403 403 200 ");
+    let objects = json!([{"oid": "0".repeat(64), "size": 1}]);
+    assert_eq!(
+        Vec::from_iter(host.server.requests().iter().map(|it| it.json())),
+        [json!({"operation": "upload", "objects": objects, "transfers": ["basic"]})]
+    );
+}
+
+#[test]
 fn the_command_cannot_steer_what_runs_outside() {
     let Some(host) = Host::over_ssh() else { return };
     let (fx, mark) = (&host.world.fx, host.world.fx.outside.join("ran"));

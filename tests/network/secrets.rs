@@ -5,7 +5,7 @@ use std::process::Command;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::mock_model::server::{Server, respond, send_chunk, start_stream};
-use crate::support::{Finished, finish, installed, write};
+use crate::support::{Finished, Fixture, finish, installed, write};
 use crate::world::{World, assert_has, chain, events, python, tls_before};
 
 pub const SECRET: &str = "canary-7f3a/9c1e+5b2d";
@@ -195,6 +195,25 @@ fn a_profile_holds_a_secret_to_methods_and_paths() {
     assert_has(&run.stdout, "200 200 403 403 403 403 403 403 ari-supervise: ");
     assert_eq!(api.received("a"), [SECRET; 2]);
     assert_eq!(api.server.requests().len(), 2);
+}
+
+#[test]
+fn a_keys_command_is_not_looked_for_where_a_run_can_write() {
+    let fx = Fixture::new();
+    let (tools, mark) = (fx.workspace.join("tools"), fx.outside.join("ran"));
+    write(tools.join("printenv"), format!("#!/bin/sh\ntouch {}; echo {SECRET}", mark.display()));
+    fx.plain("chmod +x tools/printenv").ok();
+    let profile = "[credentials.secrets.OTHER]\nhosts = ['allowed.test']\nkey.command = ['printenv', 'PYTHONPATH']";
+    let profile = write(fx.outside.join("api.toml"), profile);
+    let path = format!("{}:/usr/local/bin:/usr/bin:/bin", tools.display());
+    let mut run = fx.confined_command(&["--profile", profile.to_str().unwrap()], "echo $OTHER");
+    run.env("PATH", &path).env("PYTHONPATH", &fx.outside);
+    assert_has(&finish(&mut run).ok().stdout, "placeholder");
+    // With nothing left of the variable, there is no key.
+    assert_has(&finish(run.env("PYTHONPATH", &tools)).stderr, "a key is one word");
+    assert!(!mark.exists());
+    finish(fx.command("printenv").env("PATH", &path)).ok();
+    assert!(mark.exists());
 }
 
 #[test]

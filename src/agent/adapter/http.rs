@@ -18,6 +18,7 @@ use crate::base::redact;
 use crate::base::state::State;
 use crate::config::Config;
 use crate::config::agent::from_env;
+use crate::egress::credentials::programs::Programs;
 use crate::egress::dial::Dialer;
 use crate::egress::model::client::Pool;
 use crate::egress::model::meter::Meter;
@@ -66,7 +67,7 @@ impl Http {
             (model.ok_or(SetupError::NoModel(model_variable))?, config.providers.clone())
         };
         let wanted = Models { providers: vec![provider.to_owned()], ..Models::default() };
-        let route = Route::all(&wanted, &servers, state)?.pop();
+        let route = Route::all(&wanted, &servers, state, &Programs::default())?.pop();
         let mut route = route.ok_or_else(|| SetupError::NoKey(variable(provider, "API_KEY")))?;
         route.pool = Pool::reaching(allowlist::addresses(settings, &route.origin)?);
         Ok(Self {

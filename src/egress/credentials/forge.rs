@@ -89,7 +89,6 @@ pub fn add_logins(
     all: &mut Credentials,
     access: ForgeAccess,
     git: &Git,
-    programs: &Programs,
 ) -> Result<(), CredentialError> {
     let (mut places, before) = (git.repositories(), all.secrets.len());
     if places.is_empty() {
@@ -98,7 +97,7 @@ pub fn add_logins(
     let mut hosts = Vec::from_iter(places.iter().map(|(host, _)| host.as_str()));
     hosts.dedup();
     for tool in [Tool::Gh, Tool::Glab] {
-        let login = |host| Some((host, tool.token(host, programs)?));
+        let login = |host| Some((host, tool.token(host, &all.programs)?));
         let Some((host, token)) = hosts.iter().copied().find_map(login) else { continue };
         let is_cloud = tool == Tool::Gh && (host == "github.com" || host.ends_with(".ghe.com"));
         let (variable, rest, graphql) = match tool {
@@ -185,7 +184,7 @@ impl Call<'_> {
             true
         } else if overrides(request) || !is_plain(&path) {
             false
-        } else if decoded(&path).contains("/graphql") && !path.contains("/contents/") {
+        } else if decoded(&path).to_lowercase().starts_with(graphql) {
             let is_usual = method == Method::POST && request.uri.query().is_none();
             is_usual && path == graphql && self.allows_graphql(request, body).await?
         } else {

@@ -67,6 +67,7 @@ pub struct Credentials {
     pub hosts: Rules,
     pub authority: Option<Authority>,
     pub spellings: Spellings,
+    pub programs: Programs,
     /// Variables for the command, besides the placeholders.
     pub settings: Vec<(String, String)>,
     pub key_files: Vec<PathBuf>,
@@ -76,14 +77,15 @@ pub struct Credentials {
 
 impl Credentials {
     pub fn prepare(policy: &Policy, state: &State) -> Result<Self, CredentialError> {
-        let (wanted, mut all) = (&policy.credentials, Self::default());
+        let wanted = &policy.credentials;
+        let mut all = Self { programs: Programs::new(&policy.files), ..Self::default() };
         for (name, rule) in &wanted.secrets {
             all.add_named(name, rule, state)?;
         }
         if !wanted.git.is_empty() || wanted.forge.is_some() || policy.asks {
             let git = Git::prepare(policy, state, &mut all.notices)?;
             if let Some(access) = wanted.forge {
-                forge::add_logins(&mut all, access, &git, &Programs::new(&policy.files))?;
+                forge::add_logins(&mut all, access, &git)?;
             }
             all.hosts.0.extend(git.hosts());
             all.git = Some(git);
@@ -118,7 +120,7 @@ impl Credentials {
         }
         let source = rule.key.clone().unwrap_or_else(|| KeySource::Env(name.into()));
         self.key_files.extend(source.file(state));
-        let value = source.fetch(state);
+        let value = source.fetch(state, &self.programs);
         let value = value.map_err(|source| CredentialError::Fetch { name: name.into(), source })?;
         let secret = Secret::new(name, value, rule.clone(), &self.spellings)?;
         self.secrets.push(Secret { variable: Some(name.into()), ..secret });

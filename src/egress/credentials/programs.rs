@@ -17,6 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::base::files::Files;
 use crate::base::paths::{is_within, parent};
+use crate::policy::environment::SEARCH_PATHS;
 
 /// Time enough to touch a security key, or to unlock a password manager.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -36,7 +37,7 @@ const QUIET: [(&str, &str); 6] = [
     ("GLAB_SEND_TELEMETRY", "false"),
 ];
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Programs {
     pub folder: PathBuf,
     writable: Vec<PathBuf>,
@@ -56,7 +57,7 @@ impl Programs {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(&self.folder).env("GIT_CEILING_DIRECTORIES", parent(&self.folder));
-        command.env("PATH", self.search_path()).envs(QUIET).stdin(Stdio::null());
+        command.envs(self.search_paths()).envs(QUIET).stdin(Stdio::null());
         WITHHELD.iter().for_each(|name| _ = command.env_remove(name));
         command
     }
@@ -68,10 +69,16 @@ impl Programs {
         command
     }
 
-    fn search_path(&self) -> OsString {
-        let all = std::env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
+    /// Where programs and their libraries are looked for, without the folders that the run can write.
+    pub fn search_paths(&self) -> Vec<(&'static str, OsString)> {
+        let path = std::env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
+        let set = SEARCH_PATHS.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+        set.chain([("PATH", path)]).map(|(name, all)| (name, self.safe_part(&all))).collect()
+    }
+
+    fn safe_part(&self, all: &OsStr) -> OsString {
         let is_safe = |folder: &PathBuf| folder.is_absolute() && !is_within(folder, &self.writable);
-        let real = std::env::split_paths(&all).filter(is_safe).flat_map(|it| it.canonicalize());
+        let real = std::env::split_paths(all).filter(is_safe).flat_map(|it| it.canonicalize());
         std::env::join_paths(real.filter(is_safe)).unwrap_or_default()
     }
 }

@@ -23,6 +23,9 @@ pub const API: &str = "/info/lfs/";
 pub const TRANSFERS: &str = "/.git-lfs/";
 /// A client works through a batch of 100 before it asks for many more.
 const MAX_TRANSFERS: usize = 10_000;
+/// Those of the requests for batches and locks.
+const FIELDS: [&str; 8] =
+    ["cursor", "force", "hash_algo", "limit", "objects", "operation", "path", "ref"];
 
 type Answer = Result<Response<Body>, Rejection>;
 
@@ -93,7 +96,7 @@ impl Link {
 pub async fn serve(call: Call<'_>, rest: &str, request: Parts, body: &mut Body) -> Answer {
     let (gate, remote) = (&*call.session.gate, call.remote);
     let mut sent = match request.method {
-        Method::POST => read_json(std::mem::take(body)).await?,
+        Method::POST => known_fields(read_json(std::mem::take(body)).await?),
         _ => Value::Null,
     };
     let operation = sent["operation"].as_str().unwrap_or_default().to_owned();
@@ -125,6 +128,10 @@ pub async fn serve(call: Call<'_>, rest: &str, request: Parts, body: &mut Body) 
     }?;
     let is_batch = rest == "objects/batch";
     if is_batch {
+        sent["objects"] = pointers(&sent["objects"]).ok_or_else(|| {
+            let reason = "an LFS object is named by its SHA-256 and its size".into();
+            gate.refuse("call", &remote.address, reason, Vec::new())
+        })?;
         sent["transfers"] = json!(["basic"]);
     }
     let mut headers = passed(&request.headers);
@@ -144,6 +151,24 @@ pub async fn serve(call: Call<'_>, rest: &str, request: Parts, body: &mut Body) 
     }
     head.headers.remove(CONTENT_LENGTH);
     Ok(Response::from_parts(head, full(batch.to_string())))
+}
+
+/// Servers written in Go would read `Force` as `force`.
+fn known_fields(mut sent: Value) -> Value {
+    if let Some(fields) = sent.as_object_mut() {
+        fields.retain(|name, _| FIELDS.contains(&name.as_str()));
+    }
+    sent
+}
+
+/// A server puts both parts into the URL that is then called with a login, so neither may spell a path.
+fn pointers(objects: &Value) -> Option<Value> {
+    let is_id = |id: &&str| id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let pointer = |object: &Value| {
+        let (id, size) = (object["oid"].as_str().filter(is_id)?, object["size"].as_u64()?);
+        Some(json!({"oid": id, "size": size}))
+    };
+    objects.as_array()?.iter().map(pointer).collect::<Option<Vec<_>>>().map(Value::Array)
 }
 
 async fn endpoint(call: Call<'_>, operation: &str) -> Result<Link, Rejection> {

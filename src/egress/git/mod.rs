@@ -34,7 +34,7 @@ use crate::policy::network::HostRule;
 use crate::protect::git::config::Config;
 use crate::protect::git::layout::Repository;
 use crate::protect::git::settings::Settings as UserSettings;
-use crate::protect::names::{WrittenRemotes, is_remote_url};
+use crate::protect::names::{WrittenRemotes, is_remote_url, takes_pushes};
 
 /// All of the gateway's paths for git start this way. No provider's name can.
 pub const ROUTES: &str = "/.git";
@@ -103,12 +103,10 @@ impl Git {
         let written = WrittenRemotes::read(state);
         for setting in &urls {
             let url = setting.text().to_str_lossy();
-            let has_push_url =
-                urls.iter().any(|it| it.heading == setting.heading && it.key == "pushurl");
-            let usage = match (&*setting.heading.section, &*setting.key) {
-                ("remote", "pushurl") => Use::Push,
-                ("remote", _) if !has_push_url => Use::Both,
-                _ => Use::Fetch,
+            let usage = match (takes_pushes(setting, &urls), &*setting.key) {
+                (true, "pushurl") => Use::Push,
+                (true, _) => Use::Both,
+                (false, _) => Use::Fetch,
             };
             if !file.as_ref().is_some_and(|file| written.contains(file, setting)) {
                 git.add(&url, usage, &settings);

@@ -14,6 +14,7 @@ use super::provider::{Api, Provider, ProviderConfig, from_env, is_built_in};
 use super::scrub::Scrubber;
 use super::vault::{self, KeySource};
 use crate::base::state::State;
+use crate::egress::credentials::programs::Programs;
 use crate::egress::{EgressError, lock};
 use crate::policy::models::{Models, Origin};
 
@@ -100,10 +101,12 @@ impl Route {
         models: &Models,
         configured: &BTreeMap<String, ProviderConfig>,
         state: &State,
+        programs: &Programs,
     ) -> Result<Vec<Self>, EgressError> {
         let names: BTreeSet<_> = models.providers.iter().chain(models.upstreams.keys()).collect();
-        let open =
-            |name: &String| Self::open(name, models, configured.get(name), state).transpose();
+        let open = |name: &String| {
+            Self::open(name, models, configured.get(name), state, programs).transpose()
+        };
         let mut routes: Vec<Self> = names.into_iter().filter_map(open).collect::<Result<_, _>>()?;
         if !routes.is_empty() {
             let placeholder = placeholder().map_err(EgressError::Start)?;
@@ -117,6 +120,7 @@ impl Route {
         models: &Models,
         config: Option<&ProviderConfig>,
         state: &State,
+        programs: &Programs,
     ) -> Result<Option<Self>, EgressError> {
         let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
         let is_defined = config.is_some() || models.stored_providers.contains(name);
@@ -130,7 +134,7 @@ impl Route {
             if provider.tokens.contains(place))
             || (source.is_none() && models.stored_as_tokens.contains(name));
         let key = match (source, models.stored_keys.get(name)) {
-            (Some(source), _) => Some(source.fetch(state)),
+            (Some(source), _) => Some(source.fetch(state, programs)),
             (None, stored) => stored.map(|key| vault::admit(key.expose_secret())),
         };
         let key = key.transpose();

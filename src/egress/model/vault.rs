@@ -12,6 +12,7 @@ use secrecy::SecretString;
 use super::provider::{Provider, from_env};
 use crate::base::redact;
 use crate::base::state::{State, expand_tilde};
+use crate::egress::credentials::programs::Programs;
 pub use crate::policy::credentials::KeySource;
 
 /// Several times the longest signed token in use.
@@ -27,7 +28,7 @@ pub enum VaultError {
     Exposed(PathBuf),
     #[error("the key's command is an empty list")]
     NoCommand,
-    #[error("cannot run `{program}`")]
+    #[error("cannot run `{program}`; it must be on PATH, in a folder that the run cannot write")]
     Spawn { program: String, source: io::Error },
     #[error("`{program}` failed ({status})")]
     Failed { program: String, status: ExitStatus },
@@ -53,12 +54,12 @@ impl KeySource {
         }
     }
 
-    pub fn fetch(&self, state: &State) -> Result<SecretString, VaultError> {
+    pub fn fetch(&self, state: &State, programs: &Programs) -> Result<SecretString, VaultError> {
         let bytes = match (self, self.file(state)) {
             (Self::Env(name), _) => env::var_os(name)
                 .ok_or_else(|| VaultError::Unset(name.clone()))?
                 .into_encoded_bytes(),
-            (Self::Command(words), _) => run(words, state)?,
+            (Self::Command(words), _) => run(words, state, programs)?,
             // systemd grants a credential by an access list, which shows as group permission.
             (Self::Credential(_), Some(path)) => read(&path, 0o007)?,
             (Self::File(_), Some(path)) => read(&path, 0o077)?,
@@ -93,11 +94,13 @@ fn read(path: &Path, forbidden_mode: u32) -> Result<Vec<u8>, VaultError> {
     Ok(bytes)
 }
 
-/// The program runs unconfined, so never in the workspace, and stdin is the agent's.
-fn run(words: &[String], state: &State) -> Result<Vec<u8>, VaultError> {
+/// The program runs unconfined, so never in or from the workspace, and stdin is the agent's. It keeps
+/// the other variables, as it may ask for a passphrase on the terminal.
+fn run(words: &[String], state: &State, programs: &Programs) -> Result<Vec<u8>, VaultError> {
     let (program, arguments) = words.split_first().ok_or(VaultError::NoCommand)?;
     let output = Command::new(program)
         .args(arguments)
+        .envs(programs.search_paths())
         .current_dir(state.root())
         .stdin(Stdio::null())
         .stderr(Stdio::inherit())

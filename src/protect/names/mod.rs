@@ -49,7 +49,7 @@ pub use self::outline::Outline;
 pub(super) use self::places::Places;
 pub use self::profiles::ProfileFile;
 pub use self::quarantine::{Content, Quarantine, Quarantined};
-pub use self::remotes::{WrittenRemotes, is_remote_url};
+pub use self::remotes::{WrittenRemotes, is_remote_url, takes_pushes};
 pub use self::sweep::Sweep;
 use super::Survey;
 use super::secrets::Masks;

@@ -1,9 +1,12 @@
 //! A remote that a run has written must not get the user's login in a later run.
 //!
-//! `$ARI_HOME/written-remotes/` holds a mark for each such URL and the config file that it is in.
+//! `$ARI_HOME/written-remotes/` holds marks for each such URL and the config file that it is in.
 
+use std::collections::BTreeSet;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use sha2::{Digest, Sha256};
 
@@ -18,16 +21,25 @@ pub fn is_remote_url(setting: &Setting) -> bool {
     ["remote", "submodule"].iter().any(|it| setting.is(it, "url") || setting.is(it, "pushurl"))
 }
 
-/// A note for each URL that `new` gives a remote and `old` did not.
+/// Whether `url`, which is one of `urls`, is pushed to. A `pushurl` takes the place of a remote's `url`.
+pub fn takes_pushes(url: &Setting, urls: &[&Setting]) -> bool {
+    let is_replaced = urls.iter().any(|it| it.heading == url.heading && it.key == "pushurl");
+    url.is("remote", "pushurl") || url.is("remote", "url") && !is_replaced
+}
+
+/// Notes for each URL that `new` gives a remote, or opens to pushes, and `old` did not.
 pub(super) fn added(config: &Path, old: &[u8], new: &[u8]) -> Vec<Note> {
-    let urls = |text| {
+    let uses = |text: &[u8]| {
         let config = Config::parse(text);
-        let urls = config.iter().flat_map(Config::settings).filter(|it| is_remote_url(it));
-        std::collections::BTreeSet::from_iter(urls.map(name))
+        let urls =
+            Vec::from_iter(config.iter().flat_map(Config::settings).filter(|it| is_remote_url(it)));
+        // Each is listed as fetched from, and again if it is pushed to.
+        let of_url = |url: &&Setting| [(name(url), false), (name(url), takes_pushes(url, &urls))];
+        BTreeSet::from_iter(urls.iter().flat_map(of_url))
     };
-    let place = paths::fold(config);
-    let note = |url: &String| Note::Remote(digest(paths::bytes(&place), url.as_bytes()));
-    urls(new).difference(&urls(old)).map(note).collect()
+    let (old, new) = (uses(old), uses(new));
+    let urls = BTreeSet::from_iter(new.difference(&old).map(|(url, _)| url));
+    urls.into_iter().flat_map(|url| digests(config, url)).map(Note::Remote).collect()
 }
 
 /// A submodule is only fetched from, so its URL is new again when a remote gets it.
@@ -35,8 +47,18 @@ fn name(setting: &Setting) -> String {
     format!("{} {}", setting.heading.section, String::from_utf8_lossy(setting.text()))
 }
 
-fn digest(place: &[u8], url: &[u8]) -> String {
-    hex::encode(&Sha256::digest([place, url].join(&0))[..16])
+/// One by the config file's path, and one by its folder's inode, which a move keeps. The folder's
+/// time of birth tells it from a later one with the same number.
+fn digests(config: &Path, url: &str) -> Vec<String> {
+    let digest =
+        |place: &[u8]| hex::encode(&Sha256::digest([place, url.as_bytes()].join(&0))[..16]);
+    let mut all = vec![digest(paths::bytes(&paths::fold(config)))];
+    if let Ok(folder) = std::fs::metadata(paths::parent(config)) {
+        let born = folder.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        let identity = format!("{} {}", folder.ino(), born.unwrap_or_default().as_nanos());
+        all.push(digest(identity.as_bytes()));
+    }
+    all
 }
 
 pub(super) fn mark(state: &State, digest: &str) -> io::Result<()> {
@@ -59,9 +81,10 @@ impl WrittenRemotes {
     }
 
     pub fn contains(&self, config: &Path, url: &Setting) -> bool {
-        let digest = digest(paths::bytes(&paths::fold(config)), name(url).as_bytes());
         // In this order, since a run's end makes the marks before it removes the notes.
-        self.noted.as_ref().is_none_or(|noted| noted.contains(&digest))
-            || self.folder.join(digest).try_exists().unwrap_or(true)
+        digests(config, &name(url)).iter().any(|digest| {
+            self.noted.as_ref().is_none_or(|noted| noted.contains(digest))
+                || self.folder.join(digest).try_exists().unwrap_or(true)
+        })
     }
 }
