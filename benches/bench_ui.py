@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
-"""How long the web page's routes take to answer, with a million events in the chain.
+"""How long the web page's routes take to answer, with a million events and 10,000 runs.
 
     cargo build --release --bins --example fill_audit_chain && benches/bench_ui.py
 
-Exits 1 if a page takes over 100 ms, or a search over 500 ms. Needs 500 MB in /var/tmp.
+Exits 1 if a page takes over 25 ms at the median, or a search of the chain over 500 ms. Needs 500 MB in /var/tmp.
 """
 
 import http.client
@@ -20,9 +20,11 @@ from bench_common import binary, example, scratch_home
 from bench_gateway import Gateway
 
 EVENTS = 1_000_000
-RUNS = 100
+RUNS = 10_000
+# As many as have their record kept. The others are only in the chain.
+REAL_RUNS = 1_000
 ROUNDS = 21
-PAGE_MS = 100
+PAGE_MS = 25
 SEARCH_MS = 500
 
 
@@ -52,8 +54,8 @@ def run_page(gateway: Gateway, run: dict[str, Any]) -> list[str]:
     one = f"/ui/runs/{run['requestId']}"
     key = get(gateway, f"{one}/diff")["changes"][0]["key"]
     span = f"from={run['firstEvent']}&before={run['lastEvent'] + 1}"
-    events = f"/ui/audit?q={run['requestId']}&{span}&limit=20"
-    return [one, f"{one}/diff", f"{one}/patch?key={key}", events]
+    events = f"/ui/audit?run={run['requestId']}&{span}&limit=20"
+    return [one, f"{one}/diff", f"{one}/timeline", f"{one}/patch?key={key}", events]
 
 
 def report(gateway: Gateway, name: str, paths: list[str], limit: int) -> bool:
@@ -64,33 +66,44 @@ def report(gateway: Gateway, name: str, paths: list[str], limit: int) -> bool:
         for path in ["/ui/status", *paths]:
             get(gateway, path)
         times.append((time.perf_counter() - began) * 1000)
-    verdict = "" if max(times) <= limit else f"  MISSED {limit} ms"
+    is_met = statistics.median(times) <= limit
+    verdict = "" if is_met else f"  MISSED {limit} ms"
     print(f"{name:40} {statistics.median(times):7.1f} {max(times):7.1f}{verdict}")
-    return max(times) <= limit
+    return is_met
 
 
 def measure(gateway: Gateway) -> bool:
-    # The chain begins with this run. Opening it searches the chain, the first time only.
+    # The chain begins with this run.
     first = get(gateway, "/ui/audit?before=100&action=run_started")["events"][-1]
     began = time.perf_counter()
     oldest = get(gateway, f"/ui/runs/{first['details']['run']}")
-    finding = (time.perf_counter() - began) * 1000
+    newest, undone = get(gateway, "/ui/runs")[1], get(gateway, "/ui/runs")[0]
+    listed = get(gateway, "/ui/run-search")["ended"]
+    if listed < RUNS or not undone["undone"]:
+        sys.exit(f"{listed} runs are listed, and the last is {undone}")
+    today = int(time.time()) // 86400
+    edges = ",".join(str(day * 86400) for day in range(today - 29, today + 2))
     waiting = begin(gateway, "/api/tools/delete_file", '{"arguments": {"path": "numbers"}}')
     while not (approvals := get(gateway, "/ui/status")["approvals"]):
         if time.perf_counter() - began > 30:
             sys.exit("no call waits for approval")
     pages = {
-        "approvals": [f"/ui/approvals/{approvals[0]['id']}"],
-        "runs, with the page's own files": [*files_of_page(gateway), "/ui/runs"],
-        "runs": ["/ui/runs"],
-        "a run": run_page(gateway, get(gateway, "/ui/runs")[0]),
-        "the oldest run, once found": run_page(gateway, oldest),
+        "approvals": [f"/ui/approvals/{approvals[0]['id']}", "/ui/decisions"],
+        "runs, with the page's own files": [*files_of_page(gateway), "/ui/run-search"],
+        "runs": ["/ui/run-search"],
+        "runs, the last page": [f"/ui/run-search?skip={RUNS - 100}"],
+        "runs, by three words": ["/ui/run-search?q=codex+shop+exit+0"],
+        "runs, by a word that none has": ["/ui/run-search?q=no-such-word"],
+        "a run": run_page(gateway, newest),
+        "a run that was undone": run_page(gateway, undone),
+        "the oldest run": run_page(gateway, oldest),
         "audit, newest": ["/ui/audit", "/ui/audit/names"],
         "audit, in the middle": [f"/ui/audit?before={EVENTS // 2}", "/ui/audit/names"],
         "audit, oldest": ["/ui/audit?before=50", "/ui/audit/names"],
-        "usage, 30 days": ["/ui/usage?since=0"],
+        "usage, 30 days": [f"/ui/usage?edges={edges}"],
         "profiles": ["/ui/profiles", "/ui/profile?name=codex"],
         "manual": ["/ui/docs", "/ui/docs/README"],
+        "manual, searched": ["/ui/docs", "/ui/doc-search?q=undo+turn"],
     }
     # All but the first read the whole chain.
     searches = {
@@ -107,8 +120,6 @@ def measure(gateway: Gateway) -> bool:
     waiting.close()
     for name, query in searches.items():
         met.append(report(gateway, name, [f"/ui/audit?{query}"], SEARCH_MS))
-    met.append(finding <= SEARCH_MS)
-    print(f"finding the oldest run, once: {finding:.1f} ms", "" if met[-1] else "MISSED")
     began = time.perf_counter()
     verdict = get(gateway, "/ui/audit/verify")["details"]
     print(f"verifying, beside the page: {time.perf_counter() - began:.2f} s. {verdict}")
@@ -120,12 +131,15 @@ def main() -> int:
     with scratch_home() as home:
         (home / "project").mkdir()
         os.chdir(home / "project")
-        fill = [example("fill_audit_chain"), str(EVENTS)]
-        subprocess.run([program, "run", "--", "sh", "-c", "seq 9 >numbers"], check=True)
+        fill = [example("fill_audit_chain"), str(EVENTS), str(RUNS - REAL_RUNS)]
+        # In a workspace of its own, so that the later runs do not crowd out its journal.
+        (home / "first").mkdir()
+        subprocess.run([program, "run", "--", "sh", "-c", "seq 9 >numbers"], cwd=home / "first", check=True)
         subprocess.run(fill, env={"ARI_HOME": str(home / ".ari")}, check=True)
-        for number in range(RUNS):
-            write = f"seq {number} 200 >numbers"
-            subprocess.run([program, "run", "--", "sh", "-c", write], check=True)
+        for number in range(REAL_RUNS):
+            write = f"seq {number} {number + 200} >numbers"
+            subprocess.run([program, "run", "--quiet", "--", "sh", "-c", write], check=True)
+        subprocess.run([program, "undo"], check=True)
         for enabled in ("false", "true"):
             os.environ["OBS_UI_ENABLED"] = enabled
             began = time.perf_counter()

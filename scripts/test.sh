@@ -84,11 +84,16 @@ for host in namespaces ${ARI_TEST_HOSTS:-}; do
         name=${suite##*/}
         # This one only reads the checkout.
         case $name in layers-*) continue ;; esac
+        only=("$@")
         if [ "$host" != namespaces ]; then
-            # These start no sandbox, or test the web page, which is the same on every host.
-            case $name in ari_supervise-* | screen-* | seatbelt-* | macos-* | ui-*) continue ;; esac
+            case $name in
+                # These start no sandbox.
+                ari_supervise-* | screen-* | seatbelt-* | macos-*) continue ;;
+                # Of the web page's tests, only these depend on the host.
+                ui-*) [ $# -gt 0 ] || only=(killed_and_undone::in_chromium a_sandbox_with a_question) ;;
+            esac
             echo "== as $(id -un) on $host: $name"
-            env "${on_host[@]}" "$suite" "$@" || failed+=("as $(id -un) on $host: $name")
+            env "${on_host[@]}" "$suite" "${only[@]}" || failed+=("as $(id -un) on $host: $name")
         fi
         [ -n "$account" ] || continue
         echo "== as $account on $host: $name"
@@ -96,7 +101,7 @@ for host in namespaces ${ARI_TEST_HOSTS:-}; do
             env --ignore-environment --chdir "$stage/home" "${settings[@]}" "${on_host[@]}" \
             HOME="$stage/home" USER="$account" LANG=C.UTF-8 RUSTUP_HOME="$stage/rustup" \
             PATH="$stage/bin:/usr/local/bin:/usr/bin:/bin" \
-            "$suite" "${filter[@]}" "$@" || failed+=("as $account on $host: $name")
+            "$suite" "${filter[@]}" "${only[@]}" || failed+=("as $account on $host: $name")
     done
 done
 

@@ -137,6 +137,7 @@ impl Agent {
                 return Err(error);
             }
         };
+        let caller = &caller.clone().within("request", &report.id);
         let (kill, killed) = oneshot::channel();
         self.running().insert(report.id.clone(), kill);
         let about = json!({"request": report.id, "dryRun": request.dry_run});

@@ -87,6 +87,7 @@ impl Steps<'_> {
                 launcher: self.launcher,
                 workspace: self.gate.workspace(&self.caller.tenant),
                 tokens_left: self.account.tokens_left()?,
+                origin: self.caller.origin(),
             };
             let (budget, prices) = (&self.account.budget, &self.rules.config.prices);
             let price = |reading: &Reading| prices.cost(&model.provider, model.model(), reading);
@@ -132,8 +133,13 @@ impl Steps<'_> {
                 }
                 Err(error) => error,
             };
-            self.note("model_error", json!({"error": with_causes(&error), "tokens": usage}))
-                .await?;
+            let details = json!({
+                "error": with_causes(&error),
+                "tokens": usage,
+                "costUsd": cost,
+                "estimated": estimated,
+            });
+            self.note("model_error", details).await?;
             self.gate.check_kill_switch()?;
             tokio::time::sleep(error.retry().pause(retried).ok_or(error)?).await;
             retried += 1;

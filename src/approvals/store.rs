@@ -7,14 +7,17 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{Answer, Asked, Outcome, Reply};
 use crate::base::paths::by_short_path;
@@ -64,12 +67,25 @@ impl Store {
 
     /// All of this type that waits, in any process.
     pub async fn list<T: DeserializeOwned>(&self) -> Result<Vec<T>, StoreError> {
-        let mut waiting = Vec::new();
-        for path in self.sockets()? {
-            match visit(&path).await {
-                Ok((pending, _)) => waiting.push(pending),
+        self.list_within(CALL_PATIENCE).await
+    }
+
+    /// The same, without what takes longer than `patience` to answer.
+    pub async fn list_within<T: DeserializeOwned>(
+        &self,
+        patience: Duration,
+    ) -> Result<Vec<T>, StoreError> {
+        // All are called first, so that they answer at once and share the wait.
+        let calls = self.sockets()?.into_iter().map(|path| (Peer::call(&path), path));
+        let (mut waiting, deadline) = (Vec::new(), Instant::now() + patience);
+        for (call, path) in Vec::from_iter(calls) {
+            match call {
+                // Else it is of another type, was decided just now, or its process is suspended.
+                Ok(mut peer) => {
+                    let deadline = deadline.max(Instant::now() + patience / 10);
+                    waiting.extend(timeout_at(deadline, peer.receive()).await.into_iter().flatten())
+                }
                 Err(error) if error.kind() == ErrorKind::ConnectionRefused => sweep(&path),
-                // It is of another type, was decided just now, or its process is suspended.
                 Err(_) => {}
             }
         }
@@ -148,14 +164,18 @@ impl Store {
     }
 }
 
+/// Never waits, which it would for good once the queue of a suspended process is full.
 fn connect(path: &Path) -> io::Result<UnixStream> {
-    by_short_path(path, UnixStream::connect)
+    let socket = socket::socket(AddressFamily::Unix, SockType::Stream, SockFlag::empty(), None)?;
+    fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+    let stream = UnixStream::from(socket);
+    stream.set_nonblocking(true)?;
+    by_short_path(path, |path| Ok(socket::connect(stream.as_raw_fd(), &UnixAddr::new(&path)?)?))?;
+    Ok(stream)
 }
 
 async fn visit<T: DeserializeOwned>(path: &Path) -> io::Result<(T, Peer)> {
-    let stream = connect(path)?;
-    stream.set_nonblocking(true)?;
-    let mut call = Peer(BufReader::new(tokio::net::UnixStream::from_std(stream)?));
+    let mut call = Peer::call(path)?;
     Ok((timeout(CALL_PATIENCE, call.receive()).await??, call))
 }
 
@@ -194,6 +214,10 @@ impl Drop for Posted {
 }
 
 impl Peer {
+    fn call(path: &Path) -> io::Result<Self> {
+        Ok(Self(BufReader::new(tokio::net::UnixStream::from_std(connect(path)?)?)))
+    }
+
     pub async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
         self.0.write_all((serde_json::to_string(message)? + "\n").as_bytes()).await
     }

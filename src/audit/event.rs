@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::OnceLock;
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -14,6 +15,13 @@ const MAX_ARGUMENT_BYTES: usize = 256 << 10;
 /// What the fingerprint of an argument, or its quotes, may add.
 const ARGUMENT_OVERHEAD: usize = 32;
 
+static ORIGIN: OnceLock<Value> = OnceLock::new();
+
+/// In a process that supervises one run for the gateway: the run's events say whom it is for.
+pub fn set_origin(origin: Value) {
+    let _ = ORIGIN.set(origin);
+}
+
 /// The chain adds the id, the time and the hashes.
 #[derive(Clone, Debug)]
 pub struct Event {
@@ -25,6 +33,11 @@ pub struct Event {
 
 impl Event {
     pub fn new(action: &str, actor: &str, trust: Trust, mut details: Value) -> Self {
+        // These two tidy up after other runs.
+        let is_own = details.get("run").is_some() && !["run_lost", "undo_pruned"].contains(&action);
+        if let Some(origin) = ORIGIN.get().filter(|origin| is_own && origin.is_object()) {
+            details["for"] = origin.clone();
+        }
         redact::json(&mut details);
         Self { action: action.to_owned(), actor: redact::text(actor).into_owned(), trust, details }
     }

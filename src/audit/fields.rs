@@ -93,20 +93,29 @@ impl<'a> Fields<'a> {
         self.about()?.run
     }
 
-    /// The gateway's tenant in whose name it was recorded.
-    pub fn tenant(&self) -> Option<Cow<'a, str>> {
-        self.about()?.tenant
-    }
-
-    fn about(&self) -> Option<About<'a>> {
+    pub(super) fn about(&self) -> Option<About<'a>> {
         serde_json::from_str(Some(self.details_text()).filter(|text| text.starts_with('{'))?).ok()
     }
 }
 
+/// What an event belongs to.
 #[derive(Deserialize)]
-struct About<'a> {
-    run: Option<Cow<'a, str>>,
-    tenant: Option<Cow<'a, str>>,
+pub(super) struct About<'a> {
+    pub run: Option<Cow<'a, str>>,
+    /// An agent step.
+    pub request: Option<Cow<'a, str>>,
+    pub call: Option<Cow<'a, str>>,
+    pub approval: Option<Cow<'a, str>>,
+    pub tenant: Option<Cow<'a, str>>,
+    /// The same of what the event serves: a sandbox's tool call, an operator's decision.
+    #[serde(rename = "for")]
+    origin: Option<Box<About<'a>>>,
+}
+
+impl About<'_> {
+    pub fn and_origin(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(self.origin.as_deref())
+    }
 }
 
 /// Read as bytes, a string may hold lone surrogates.

@@ -1,7 +1,8 @@
 //! A chain as it stood at one moment: which files hold it, and what its head says.
 
 use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use super::error::cannot;
@@ -122,6 +123,21 @@ impl Log {
     /// The file or the state folder.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// The index of the first event that is there.
+    pub fn start(&self) -> u64 {
+        self.start
+    }
+
+    /// Changes when one of the files is written, replaced or removed.
+    pub fn stamp(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        for file in self.parts.iter().map(|part| fs::metadata(&part.path).ok()) {
+            file.map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec())).hash(&mut hasher);
+        }
+        self.end().map(|end| end.events()).hash(&mut hasher);
+        hasher.finish()
     }
 
     /// Without what was added after `end`.

@@ -30,7 +30,7 @@ mod verify;
 pub use chain::Chain;
 pub use checkpoint::{Checkpoint, PublicKey};
 pub use error::{AuditError, Fault, Problem};
-pub use event::{Event, arguments, fingerprint};
+pub use event::{Event, arguments, fingerprint, set_origin};
 pub use export::Export;
 pub use fields::Fields;
 pub use format::{Format, write_row};

@@ -18,8 +18,22 @@ impl Log {
         &self,
         filter: &Filter,
         range: Range<u64>,
-        mut limit: usize,
+        limit: usize,
         mut visit: impl FnMut(Stored),
+    ) -> Result<(), AuditError> {
+        self.newest_taken(filter, range, limit, |event| {
+            visit(event);
+            true
+        })
+    }
+
+    /// The same, where only the events that `take` says yes to count.
+    pub fn newest_taken(
+        &self,
+        filter: &Filter,
+        range: Range<u64>,
+        mut limit: usize,
+        mut take: impl FnMut(Stored) -> bool,
     ) -> Result<(), AuditError> {
         let (prefilter, mut buffer) = (Prefilter::new(filter), Vec::new());
         let mut part_end = self.total()?;
@@ -52,8 +66,7 @@ impl Log {
                     let event = Stored { index, line: &text[start..end] };
                     end = start.saturating_sub(1);
                     if limit > 0 && range.contains(&index) && prefilter.admits(event) {
-                        limit -= 1;
-                        visit(event);
+                        limit -= usize::from(take(event));
                     }
                 }
             }

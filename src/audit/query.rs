@@ -1,11 +1,13 @@
 //! Paging and search.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use memchr::memmem::Finder;
 use regex::bytes::Regex;
 use serde_json::value::RawValue;
 
+use super::fields::About;
 use super::{AuditError, Log, Period, Reader, Stored, canonical};
 
 /// An event must meet every condition that is given.
@@ -14,7 +16,7 @@ pub struct Filter {
     /// Only events with this action, such as run_started
     #[arg(long)]
     pub action: Option<String>,
-    /// Only events of the run whose id starts like this
+    /// Only events of the run or agent step whose id starts like this
     #[arg(long)]
     pub run: Option<String>,
     /// Only events that hold this text anywhere
@@ -28,6 +30,12 @@ pub struct Filter {
     pub tenant: Option<String>,
     #[command(flatten)]
     pub period: Period,
+    /// Texts that it must all hold, in any case.
+    #[arg(skip)]
+    pub words: Vec<String>,
+    /// The ids of the tool call that started `run`, and of its approval. Their events count too.
+    #[arg(skip)]
+    pub call: Vec<String>,
 }
 
 pub struct Matches<'a> {
@@ -38,6 +46,20 @@ pub struct Matches<'a> {
 impl Log {
     pub fn search<'a>(&'a self, filter: &'a Filter, from: u64) -> Matches<'a> {
         Matches { reader: self.read_from(from), prefilter: Prefilter::new(filter) }
+    }
+
+    /// A tool call is on record before its run has an id, so only the run's events can link the two.
+    pub fn include_call(&self, filter: &mut Filter, within: Range<u64>) -> Result<(), AuditError> {
+        let Some(run) = filter.run.clone() else { return Ok(()) };
+        let own = Filter { run: Some(run.clone()), ..Filter::default() };
+        self.newest_taken(&own, within, 1, |event| {
+            let Some(about) = event.fields().ok().and_then(|it| it.about()) else { return false };
+            if about.run.as_ref().is_some_and(|id| id.starts_with(&run)) {
+                let ids = about.and_origin().flat_map(|it| [&it.call, &it.approval]).flatten();
+                filter.call = ids.map(|id| id.to_string()).collect();
+            }
+            !filter.call.is_empty() || event.fields().is_ok_and(|it| it.action == "run_started")
+        })
     }
 
     /// Up to `limit` matching events at or after the index `from`, oldest first, with their indexes.
@@ -91,41 +113,49 @@ pub(super) struct Prefilter<'a> {
     filter: &'a Filter,
     /// Each must occur in the line, which spares most lines the parser.
     needles: Vec<Finder<'static>>,
-    /// In place of the needle for `contains`.
-    any_case: Option<Regex>,
+    /// Needles whose case does not matter.
+    any_case: Vec<Regex>,
+    /// One of these must occur, if there are any.
+    ids: Vec<Finder<'static>>,
 }
 
 impl<'a> Prefilter<'a> {
     pub fn new(filter: &'a Filter) -> Self {
-        let as_stored = |before: &str, text: &Option<String>, after: &str| {
+        let as_stored = |before: &str, text: &String, after: &str| {
             let mut quoted = Vec::new();
-            canonical::write_string(&mut quoted, text.as_ref()?);
-            Some([before.as_bytes(), &quoted[1..quoted.len() - 1], after.as_bytes()].concat())
+            canonical::write_string(&mut quoted, text);
+            [before.as_bytes(), &quoted[1..quoted.len() - 1], after.as_bytes()].concat()
         };
-        let contains = as_stored("", &filter.contains, "");
-        // A text too long for a regex is still looked for as it is.
-        let any_case = contains.as_ref().filter(|_| filter.ignore_case).and_then(|bytes| {
-            let escaped: String = bytes.iter().map(|byte| format!(r"\x{byte:02x}")).collect();
-            Regex::new(&format!("(?i-u){escaped}")).ok()
-        });
-        let needles = [
-            as_stored(r#""run":""#, &filter.run, ""),
-            contains.filter(|_| any_case.is_none()),
-            as_stored(r#""tenant":""#, &filter.tenant, "\""),
-            as_stored(r#""action":""#, &filter.action, "\""),
-        ];
-        let needles = needles.iter().flatten().map(|bytes| Finder::new(bytes).into_owned());
-        Self { filter, needles: needles.collect(), any_case }
+        let finder = |bytes: Vec<u8>| Finder::new(&bytes).into_owned();
+        let (mut needles, mut any_case) = (Vec::new(), Vec::new());
+        let contains = filter.contains.iter().map(|text| (text, filter.ignore_case));
+        for (text, ignores_case) in contains.chain(filter.words.iter().map(|word| (word, true))) {
+            let bytes = as_stored("", text, "");
+            let escaped = || String::from_iter(bytes.iter().map(|byte| format!(r"\x{byte:02x}")));
+            // A text too long for a regex is still looked for as it is.
+            match ignores_case.then(|| Regex::new(&format!("(?i-u){}", escaped()))) {
+                Some(Ok(regex)) => any_case.push(regex),
+                _ => needles.push(finder(bytes)),
+            }
+        }
+        for (before, name) in [(r#""tenant":""#, &filter.tenant), (r#""action":""#, &filter.action)]
+        {
+            needles.extend(name.iter().map(|name| finder(as_stored(before, name, "\""))));
+        }
+        let ids = filter.run.iter().chain(&filter.call).map(|id| finder(as_stored(":\"", id, "")));
+        Self { filter, needles, any_case, ids: ids.collect() }
     }
 
     /// False if no line in `text` can match.
     pub fn may_match(&self, text: &[u8]) -> bool {
-        self.needles.iter().all(|needle| needle.find(text).is_some())
-            && self.any_case.as_ref().is_none_or(|regex| regex.is_match(text))
+        let occurs = |needle: &Finder| needle.find(text).is_some();
+        (self.ids.is_empty() || self.ids.iter().any(occurs))
+            && self.needles.iter().all(occurs)
+            && self.any_case.iter().all(|regex| regex.is_match(text))
     }
 
     pub fn admits(&self, event: Stored) -> bool {
-        let Filter { action, run, tenant, .. } = self.filter;
+        let Filter { action, run, tenant, call, .. } = self.filter;
         if !self.may_match(event.line) || !self.filter.period.holds(event) {
             return false;
         }
@@ -134,8 +164,20 @@ impl<'a> Prefilter<'a> {
         }
         // A line that cannot be parsed is passed on, so that the caller reports it.
         let Ok(fields) = event.fields() else { return true };
+        let is_about = |test: &dyn Fn(&About) -> bool| {
+            fields.about().is_some_and(|about| about.and_origin().any(test))
+        };
+        let is_of = |it: &About, start: &String| {
+            [&it.run, &it.request].into_iter().flatten().any(|id| id.starts_with(start))
+                || [&it.call, &it.approval]
+                    .into_iter()
+                    .flatten()
+                    .any(|id| call.iter().any(|c| c == id))
+        };
         action.as_ref().is_none_or(|action| fields.action == **action)
-            && run.as_ref().is_none_or(|start| fields.run().is_some_and(|id| id.starts_with(start)))
-            && tenant.as_ref().is_none_or(|name| fields.tenant().is_some_and(|own| own == **name))
+            && run.as_ref().is_none_or(|start| is_about(&|it| is_of(it, start)))
+            && tenant
+                .as_deref()
+                .is_none_or(|name| is_about(&|it| it.tenant.as_deref() == Some(name)))
     }
 }

@@ -272,17 +272,19 @@ impl Verify {
 impl List {
     fn execute(&self) -> Outcome {
         let mut log = self.source.open()?;
-        let is_open = self.filter.period.since.is_none();
+        let mut filter = self.filter.clone();
+        log.include_call(&mut filter, 0..u64::MAX)?;
+        let is_open = filter.period.since.is_none();
         let recent =
             (is_open && (self.follow || io::stdout().is_terminal())).then_some(RECENT_EVENTS);
         let mut next = match (self.from, self.last.or(recent)) {
-            (None, Some(count)) => log.start_of_last(&self.filter, count)?,
+            (None, Some(count)) => log.start_of_last(&filter, count)?,
             (from, _) => from.unwrap_or(0),
         };
         if next > 0 && !self.follow && self.from.is_none() && self.last.is_none() {
             text::tell(&format!("the last {RECENT_EVENTS} events; --from 0 shows all"));
         }
-        let mut all_readable = self.print(&log, next)?;
+        let mut all_readable = self.print(&log, &filter, next)?;
         log.check_tail()?;
         while self.follow && reader_stays()? {
             let seen = log.total()?;
@@ -295,14 +297,14 @@ impl List {
                 );
                 return Ok(ExitCode::from(FINDING));
             } else if log.total()? > next {
-                all_readable &= self.print(&log, next)?;
+                all_readable &= self.print(&log, &filter, next)?;
             }
         }
         Ok(if all_readable { ExitCode::SUCCESS } else { ExitCode::from(FINDING) })
     }
 
     /// Goes on past a line that is no event, and says whether there was none.
-    fn print(&self, log: &Log, from: u64) -> Result<bool, Box<dyn Error>> {
+    fn print(&self, log: &Log, filter: &Filter, from: u64) -> Result<bool, Box<dyn Error>> {
         let (mut out, as_array) = (io::stdout().lock(), self.json && !self.follow);
         let (mut first, mut all_readable) = (true, true);
         // A pipe gets the bytes that were hashed.
@@ -322,18 +324,13 @@ impl List {
             text.extend((!as_array).then_some(b'\n'));
             Ok(())
         };
-        log.render(
-            &self.filter,
-            from..u64::MAX,
-            write,
-            |rendered| -> Result<(), Box<dyn Error>> {
-                rendered.failures.iter().for_each(|failure| text::tell(failure));
-                all_readable &= rendered.failures.is_empty();
-                let opens = as_array && !rendered.text.is_empty() && std::mem::take(&mut first);
-                out.write_all(if opens { b"[" } else { b"" })?;
-                Ok(out.write_all(&rendered.text[usize::from(opens)..])?)
-            },
-        )?;
+        log.render(filter, from..u64::MAX, write, |rendered| -> Result<(), Box<dyn Error>> {
+            rendered.failures.iter().for_each(|failure| text::tell(failure));
+            all_readable &= rendered.failures.is_empty();
+            let opens = as_array && !rendered.text.is_empty() && std::mem::take(&mut first);
+            out.write_all(if opens { b"[" } else { b"" })?;
+            Ok(out.write_all(&rendered.text[usize::from(opens)..])?)
+        })?;
         if as_array {
             writeln!(out, "{}]", if first { "[" } else { "\n" })?;
         }

@@ -83,7 +83,7 @@ pub fn execute(Arguments { action, json }: Arguments) -> Outcome {
 }
 
 fn describe(token: &tokens::Token) -> Value {
-    let Caller { token_id, tenant, agent, trust, scopes } = &token.caller;
+    let Caller { token_id, tenant, agent, trust, scopes, .. } = &token.caller;
     json!({
         "id": token_id, "tenant": tenant, "agent": agent, "trust": trust, "scopes": scopes,
         "state": token.status(),
@@ -92,7 +92,7 @@ fn describe(token: &tokens::Token) -> Value {
 }
 
 fn row(token: &tokens::Token) -> String {
-    let Caller { token_id, tenant, agent, trust, scopes } = &token.caller;
+    let Caller { token_id, tenant, agent, trust, scopes, .. } = &token.caller;
     let names = |all: &Vec<Scope>| all.iter().map(Scope::to_string).collect::<Vec<_>>().join(", ");
     let scopes = scopes.as_ref().map(|all| format!(" ({})", names(all))).unwrap_or_default();
     let (state, created) = (token.status(), &token.created_at);

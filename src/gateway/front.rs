@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderMap, HeaderValue};
@@ -71,7 +71,7 @@ async fn pass(
     seen: &mut Seen,
 ) -> Answer {
     let (head, body) = request.into_parts();
-    check_host_and_origin(&head.headers)?;
+    check_host_and_origin(&head)?;
     let (route, parameter) = find_route(&gateway.routes, &head)?;
     seen.route = route.path;
     let is_open = matches!(route.access, Access::TenantViewer | Access::Viewer)
@@ -103,7 +103,19 @@ async fn pass(
     if route.access == Access::Person || (is_open && seen.caller.is_none()) {
         require_outside(gateway, their_port).await?;
     }
+    check_deadline(&head.headers)?;
     (route.handler)(gateway.clone(), Call { caller, head, parameter, body, their_port }).await
+}
+
+/// A request waits in the kernel while the gateway is suspended. If its sender has told a person
+/// that it failed, it must not act afterwards.
+fn check_deadline(headers: &HeaderMap) -> Result<(), Failure> {
+    let deadline = headers.get("x-ari-deadline").and_then(|it| it.to_str().ok()?.parse().ok());
+    let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
+    if deadline.is_some_and(|millis: u128| now() > millis) {
+        return Err(Failure::new(408, "too_late", "this came after its deadline; try again"));
+    }
+    Ok(())
 }
 
 /// How many requests may be under way when this one starts. Administering is never turned away.
@@ -128,7 +140,8 @@ fn nobody() -> Caller {
 
 /// A page on another site shows in Origin, and one that rebinds its own name to us shows in Host.
 /// The port is free, for the sake of tunnels.
-fn check_host_and_origin(headers: &HeaderMap) -> Result<(), Failure> {
+fn check_host_and_origin(head: &Parts) -> Result<(), Failure> {
+    let headers = &head.headers;
     let mut hosts = headers.get_all(header::HOST).iter();
     let host = hosts.next().filter(|_| hosts.next().is_none()).map(HeaderValue::as_bytes);
     let host = host.filter(|host| !host.contains(&b'@')).unwrap_or_default();
@@ -145,7 +158,7 @@ fn check_host_and_origin(headers: &HeaderMap) -> Result<(), Failure> {
     };
     let is_own_site = |site: &HeaderValue| site == "same-origin" || site == "none";
     if headers.get_all(header::ORIGIN).iter().all(is_same)
-        && headers.get("sec-fetch-site").is_none_or(is_own_site)
+        && (headers.get("sec-fetch-site").is_none_or(is_own_site) || ui::is_visit(head))
     {
         return Ok(());
     }

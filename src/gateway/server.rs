@@ -16,11 +16,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::chain_health::ChainHealth;
+use super::chain_health::{ChainHealth, Health};
 use super::tokens::{Keyring, TokenError};
 use super::ui::{self, Ui};
 use super::{Gateway, front, log, rate, routes};
-use crate::audit::{AuditError, Event, Log};
+use crate::audit::{AuditError, Event};
 use crate::base::state::{State, StateError};
 use crate::base::text::with_causes;
 use crate::config::gateway::variable;
@@ -85,7 +85,7 @@ pub fn serve(
     keep_apart(&rules, &workspace)?;
     let launcher = Launcher::start(state)?;
 
-    let verdict = Log::open(state)?.verify(None)?;
+    let verdict = Health::of(state)?;
     if !verdict.valid {
         return Err(ServeError::BrokenChain {
             details: verdict.details,
@@ -115,7 +115,7 @@ pub fn serve(
             bodies: Default::default(),
             connections: Default::default(),
             metrics: Default::default(),
-            chain_health: ChainHealth::new(verdict.events),
+            chain_health: ChainHealth::new(verdict),
             ui,
         });
         let about = json!({

@@ -6,6 +6,8 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::time::Duration;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -76,6 +78,9 @@ impl Run {
             // First, since macOS takes no option once the other end has answered and closed.
             supervisor.set_read_timeout(Some(ANSWER_PATIENCE))?;
             write_line(&supervisor, request)?;
+            if matches!(request, Request::Kill) {
+                self.wake(&supervisor);
+            }
             read_line(&supervisor)
         };
         exchange()
@@ -94,7 +99,8 @@ impl Run {
             let supervisor = by_short_path(&self.path.with_extension("sock"), UnixStream::connect)?;
             supervisor.set_read_timeout(Some(TURN_PATIENCE))?;
             write_line(&supervisor, request)?;
-            wake(&supervisor);
+            #[cfg(target_os = "linux")]
+            self.wake(&supervisor);
             let mut line = String::new();
             BufReader::new((&supervisor).take(MAX_LINE)).read_line(&mut line)?;
             Ok((line, supervisor))
@@ -111,20 +117,23 @@ impl Run {
             Err(source) => Err(RunError::Unreachable { run, source }),
         }
     }
-}
 
-/// A supervisor that Ctrl-Z has stopped serves the waiting request, and then stops again.
-fn wake(_supervisor: &UnixStream) {
+    /// A supervisor that Ctrl-Z has stopped serves the waiting request. After a turn it stops again.
     #[cfg(target_os = "linux")]
-    if let Ok(peer) =
-        nix::sys::socket::getsockopt(_supervisor, nix::sys::socket::sockopt::PeerCredentials)
-        && let Ok(status) = std::fs::read_to_string(format!("/proc/{}/status", peer.pid()))
-        && status.contains("\nState:\tT")
-    {
-        let _ = nix::sys::signal::kill(
-            nix::unistd::Pid::from_raw(peer.pid()),
-            nix::sys::signal::SIGCONT,
-        );
+    fn wake(&self, supervisor: &UnixStream) {
+        // The record's number may be from another PID namespace.
+        if let Ok(peer) =
+            nix::sys::socket::getsockopt(supervisor, nix::sys::socket::sockopt::PeerCredentials)
+            && let Ok(status) = std::fs::read_to_string(format!("/proc/{}/status", peer.pid()))
+            && status.contains("\nState:\tT")
+        {
+            let _ = kill(Pid::from_raw(peer.pid()), Signal::SIGCONT);
+        }
+    }
+
+    #[cfg(target_os = "macos")]
+    fn wake(&self, _: &UnixStream) {
+        let _ = kill(Pid::from_raw(self.start.supervisor as i32), Signal::SIGCONT);
     }
 }
 

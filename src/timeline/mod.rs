@@ -7,13 +7,14 @@ mod digests;
 mod text;
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 use serde_json::Value;
 
 pub use self::digests::{RecordState, changed_records, check_copy};
-pub use self::text::Printer;
+pub use self::text::{Printer, heading, line_of};
 use crate::audit::{AuditError, Filter, Log};
 use crate::base::denial::Denial;
 use crate::base::state::State;
@@ -57,6 +58,7 @@ pub struct Turn {
     pub tokens: u64,
     pub cost_usd: f64,
     pub unpriced_calls: u64,
+    pub estimated_calls: u64,
 }
 
 #[derive(Debug, Serialize)]
@@ -105,6 +107,11 @@ struct Event {
 
 impl Timeline {
     pub fn of(state: &State, run: &Run) -> Self {
+        Self::within(state, run, 0..u64::MAX)
+    }
+
+    /// For a caller that knows where in the chain the run's events lie.
+    pub fn within(state: &State, run: &Run, events: Range<u64>) -> Self {
         let mut timeline = Self {
             start: run.start.clone(),
             live: run.live,
@@ -117,7 +124,7 @@ impl Timeline {
         };
         timeline.add_record(run);
         timeline.add_journal(state, run);
-        match events_of(state, run) {
+        match events_of(state, run, events) {
             Ok(events) => timeline.add_events(run, events),
             Err(error) => timeline.notes.push(with_causes(&error)),
         }
@@ -246,6 +253,7 @@ impl Timeline {
                     turn.tokens += details["tokens"]["total"].as_u64().unwrap_or(0);
                     turn.cost_usd += details["costUsd"].as_f64().unwrap_or(0.0);
                     turn.unpriced_calls += u64::from(details["costUsd"].is_null());
+                    turn.estimated_calls += u64::from(details["estimated"] == true);
                     continue;
                 }
                 // The record has these.
@@ -266,14 +274,12 @@ const LATEST: u64 = 253_402_300_799_999;
 const NO_COMMANDS: &str =
     "Its commands were not recorded. That takes a keeper that sees the calls, on Linux.";
 
-/// Reads the chain backwards to the run's start, and then forwards.
-fn events_of(state: &State, run: &Run) -> Result<Vec<Event>, AuditError> {
-    let mut log = Log::open(state)?;
+/// Reads the chain backwards, as far as the run's start.
+fn events_of(state: &State, run: &Run, within: Range<u64>) -> Result<Vec<Event>, AuditError> {
+    let (mut log, mut events) = (Log::open(state)?, Vec::new());
     log.add_archive()?;
-    let Some(first) = digests::start_of(&log, run)? else { return Ok(Vec::new()) };
     let filter = Filter { run: Some(run.start.run.to_string()), ..Filter::default() };
-    let (mut matches, mut events) = (log.search(&filter, first), Vec::new());
-    while let Some(event) = matches.next_event()? {
+    log.newest_taken(&filter, within, 1, |event| {
         events.extend(event.fields().map(|fields| Event {
             index: event.index,
             details: fields.details_text().parse().unwrap_or_default(),
@@ -281,6 +287,8 @@ fn events_of(state: &State, run: &Run) -> Result<Vec<Event>, AuditError> {
             action: fields.action.into(),
             actor: fields.actor.into(),
         }));
-    }
+        events.last().is_some_and(|event| event.action == "run_started")
+    })?;
+    events.reverse();
     Ok(events)
 }

@@ -20,7 +20,7 @@ const MAX_PROGRAMS: usize = 4;
 const INDENT: &str = "            ";
 
 /// A shell's script stands for the shell, without what an agent wraps around it.
-pub(super) fn line_of(command: &Command) -> String {
+pub fn line_of(command: &Command) -> String {
     let (name, more) = (name_of(&command.program), if command.cut { " …" } else { "" });
     let words = command.arguments.get(1..).unwrap_or_default();
     let takes_script =
@@ -281,7 +281,7 @@ fn counted(programs: BTreeMap<&str, u64>) -> String {
     named.chain((rest > 0).then(|| format!("{rest} more"))).collect::<Vec<_>>().join(", ")
 }
 
-fn heading(turn: &Turn, is_live: bool) -> String {
+pub fn heading(turn: &Turn, is_live: bool) -> String {
     let Some(number) = turn.number else { return "No change to files".to_owned() };
     let label =
         turn.label.iter().map(|label| format!(": {}", printable(label))).collect::<String>();

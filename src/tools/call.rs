@@ -72,19 +72,22 @@ impl Gate {
         mut arguments: Value,
     ) -> Result<Outcome, Refusal> {
         let rules = self.rules();
+        let mut caller = caller.clone();
         let called = async {
-            let (tool, job) = self.prepare(&rules, caller, name, &mut arguments).await?;
+            let (tool, job) = self.prepare(&rules, &caller, name, &mut arguments).await?;
             let (tier, mut approval) = (tool.permissions.tier, None);
             if tier.needs_approval() {
                 let asked = self.await_approval(
-                    caller,
+                    &caller,
                     name,
                     tier,
                     &arguments,
                     tool.approval_timeout,
                     None,
                 );
-                approval = Some(asked.await?);
+                let id = asked.await?;
+                caller = caller.clone().within("approval", &id);
+                approval = Some(id);
                 // A link may have changed during the wait.
                 tool.job(&mut arguments, &job.workspace)?;
             }
@@ -95,10 +98,10 @@ impl Gate {
                 "arguments": for_the_chain(&arguments),
                 "approval": approval,
             });
-            self.launch(launcher, caller, tool, job, tool.encoding(&arguments), details).await
+            self.launch(launcher, &caller, tool, job, tool.encoding(&arguments), details).await
         };
         let called = called.await;
-        self.on_the_record(caller, name, &arguments, called).await
+        self.on_the_record(&caller, name, &arguments, called).await
     }
 
     async fn prepare<'a>(
@@ -118,11 +121,14 @@ impl Gate {
         launcher: &Launcher,
         caller: &Caller,
         tool: &Tool,
-        job: Job,
+        mut job: Job,
         encoding: Encoding,
         details: Value,
     ) -> Result<Outcome, Refusal> {
         let mut about = json!({"call": details["call"], "tool": tool.name});
+        job.origin = caller.origin();
+        job.origin["call"] = details["call"].clone();
+        job.origin["tool"] = tool.name.as_str().into();
         let mut unfinished =
             IfDropped(&self.recorder, Some(caller.event("tool_cancelled", about.clone())));
         let ran = async {

@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::{Refusal, Scope};
 use crate::audit::Event;
@@ -22,12 +22,15 @@ pub struct Caller {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Vec<String>>")]
     pub scopes: Option<Vec<Scope>>,
+    /// The ids of the step and the approval under which it acts. Each of its events has them.
+    #[serde(skip)]
+    pub within: Map<String, Value>,
 }
 
 impl Caller {
     pub fn new(token_id: &str, tenant: &str, agent: &str, trust: Trust) -> Self {
         let (token_id, tenant, agent) = (token_id.into(), tenant.into(), agent.into());
-        Self { token_id, tenant, agent, trust, scopes: None }
+        Self { token_id, tenant, agent, trust, scopes: None, within: Map::new() }
     }
 
     /// Whoever can use the state folder itself.
@@ -57,8 +60,23 @@ impl Caller {
             || (self.tenant == other.tenant && self.agent == other.agent)
     }
 
+    /// `kind` is the id's name in an event.
+    pub fn within(mut self, kind: &str, id: &str) -> Self {
+        self.within.insert(kind.to_owned(), id.into());
+        self
+    }
+
+    /// The `for` of the events that others record on this caller's behalf.
+    pub fn origin(&self) -> Value {
+        let mut origin = Value::Object(self.within.clone());
+        origin["tenant"] = self.tenant.as_str().into();
+        origin["agent"] = self.agent.as_str().into();
+        origin
+    }
+
     /// An event in this caller's name. `details` must be an object.
     pub fn event(&self, action: &str, mut details: Value) -> Event {
+        self.within.iter().for_each(|(kind, id)| details[kind] = id.clone());
         details["tenant"] = self.tenant.as_str().into();
         details["tokenId"] = self.token_id.as_str().into();
         Event::new(action, &self.agent, self.trust, details)

@@ -291,7 +291,12 @@ impl Gate {
             _ = closing.wait_for(|closing| *closing) => return Err(Refusal::Closing),
         };
         let action = if decision.approved { "approval_granted" } else { "approval_denied" };
-        let details = json!({"approval": id, "tool": tool, "reason": decision.reason});
+        let mut details = json!({"approval": id, "tool": tool, "reason": decision.reason});
+        details["for"] = caller.origin();
+        let stopped = self.check_kill_switch();
+        if let (Err(refusal), true) = (&stopped, decision.approved) {
+            details["error"] = refusal.to_string().into();
+        }
         self.recorder.record(decision.by.event(action, details)).await?;
         unanswered.1 = None;
         if let Some(mut decider) = decider {
@@ -300,7 +305,7 @@ impl Gate {
         if !decision.approved {
             return Err(Refusal::Denied(decision.reason));
         }
-        self.check_kill_switch().map(|()| id)
+        stopped.map(|()| id)
     }
 
     fn places(&self, caller: &Caller) -> Arc<Semaphore> {

@@ -159,7 +159,9 @@ fn put_back(
     }
 
     let (chain, reserve) = (Chain::open(state)?, Reserve::of(state));
-    let record = |action, details| {
+    let reversed = store.header.undoes.as_ref().and_then(|_| run_behind(state, id));
+    let record = |action, mut details: serde_json::Value| {
+        reversed.iter().for_each(|run| details["for"] = json!({"run": run.start.run}));
         reserve.record(&chain, &[Event::new(action, &options.actor, options.trust, details)])
     };
     let own_id = match &interrupted {
@@ -290,6 +292,12 @@ impl Undone {
     fn list(&mut self, plan: &Plan) {
         let scope = &plan.differences.store.header.scope;
         let mut repositories = HashSet::new();
+        // Or all that the run made would count as taken away already.
+        if !scope.workspace().exists() && !plan.force {
+            let path = scope.workspace().to_string_lossy().into_owned();
+            let reason = "the workspace is gone; if it was renamed, give it its name back".into();
+            self.left.push(Left { path, hold: Some(Hold::NoFolder), reason });
+        }
         for (&path, step) in &plan.steps {
             match (step.verdict, step.git) {
                 (Treatment::Restore, _) => self.restored.push(scope.show(path)),
@@ -310,16 +318,53 @@ impl Undone {
     }
 }
 
-impl fmt::Display for Undone {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Undone {
+    /// One sentence on what came of it.
+    pub fn conclusion(&self) -> String {
         let (id, count) = (&self.run, self.restored.len());
         let run = match self.turns.as_deref() {
             None => id.to_string(),
-            Some([]) => return writeln!(f, "That turn of {id} is undone already."),
+            Some([]) => return format!("That turn of {id} is undone already."),
             Some([turn]) => format!("turn {turn} of {id}"),
             Some([first, .., last]) => format!("turns {first} to {last} of {id}"),
         };
         let paths = if count == 1 { "path" } else { "paths" };
+        match count {
+            0 if !self.left.is_empty() => "Nothing was restored.".to_owned(),
+            0 if self.turns.is_some() => format!("Nothing was left to undo in {run}."),
+            0 if self.already > 0 => format!("{run} is undone already."),
+            0 => format!("{run} left nothing to undo."),
+            _ if self.dry_run => format!("Undoing {run} would restore {count} {paths}."),
+            _ => format!("Restored {count} {paths} to the state before {run}."),
+        }
+    }
+
+    /// What the user must know beyond that, a sentence or two each.
+    pub fn caveats(&self) -> Vec<String> {
+        let names = listed(&Vec::from_iter(self.discarded.iter().map(printable)), 5);
+        let discarded = format!("The disk had no room to keep what the run wrote in {names}.");
+        let all = [
+            (!self.discarded.is_empty(), discarded.as_str()),
+            (
+                self.left.iter().any(|left| left.hold.is_none()),
+                "Remove the cause and undo again to finish.",
+            ),
+            (
+                self.was_cut_short && self.undo.is_some(),
+                "The run was killed. If you wrote a file that it had open just then, that went back too.",
+            ),
+            (
+                self.was_unwatched && self.undo.is_some(),
+                "inotify had no watch to give. If you wrote a file while the run had it open, that \
+                 went back too; raise fs.inotify.max_user_watches and max_user_instances.",
+            ),
+        ];
+        all.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_owned()).collect()
+    }
+}
+
+impl fmt::Display for Undone {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.dry_run {
             self.restored
                 .iter()
@@ -328,19 +373,8 @@ impl fmt::Display for Undone {
         for left in &self.left {
             writeln!(f, "left alone  {}: {}", printable(&left.path), printable(&left.reason))?;
         }
-        if !self.discarded.is_empty() {
-            let names = listed(&Vec::from_iter(self.discarded.iter().map(printable)), 5);
-            writeln!(f, "The disk had no room to keep what the run wrote in {names}.")?;
-        }
         self.omissions.fmt(f)?;
-        match count {
-            0 if !self.left.is_empty() => writeln!(f, "Nothing was restored.")?,
-            0 if self.turns.is_some() => writeln!(f, "Nothing was left to undo in {run}.")?,
-            0 if self.already > 0 => writeln!(f, "{run} is undone already.")?,
-            0 => writeln!(f, "{run} left nothing to undo.")?,
-            _ if self.dry_run => writeln!(f, "Undoing {run} would restore {count} {paths}.")?,
-            _ => writeln!(f, "Restored {count} {paths} to the state before {run}.")?,
-        }
+        writeln!(f, "{}", self.conclusion())?;
         if self.omissions.kept.iter().any(|version| self.restored.contains(&version.path))
             && !self.force
         {
@@ -353,22 +387,7 @@ impl fmt::Display for Undone {
         {
             writeln!(f, "To replace newer changes as well, add --force.")?;
         }
-        if self.left.iter().any(|left| left.hold.is_none()) {
-            writeln!(f, "Remove the cause and undo again to finish.")?;
-        }
-        if self.was_cut_short && self.undo.is_some() {
-            writeln!(
-                f,
-                "The run was killed. If you wrote a file that it had open just then, that went back too."
-            )?;
-        }
-        if self.was_unwatched && self.undo.is_some() {
-            writeln!(
-                f,
-                "inotify had no watch to give. If you wrote a file while the run had it open, that \
-                 went back too; raise fs.inotify.max_user_watches and max_user_instances."
-            )?;
-        }
+        self.caveats().iter().try_for_each(|caveat| writeln!(f, "{caveat}"))?;
         self.undo
             .iter()
             .try_for_each(|undo| writeln!(f, "To reverse this: ari-supervise undo {undo}"))

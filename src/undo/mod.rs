@@ -28,6 +28,7 @@ mod selection;
 mod server;
 mod shortage;
 mod snapshot;
+mod standing;
 mod start;
 mod store;
 mod turn_end;
@@ -40,14 +41,15 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 pub use command::{Left, UndoOptions, Undone, undo};
-pub use dependencies::Review;
+pub use dependencies::{Review, is_in_dependency_folder};
 pub use difference::{Summary, Verb};
 pub use plan::Hold;
 pub use quota::Settings;
-pub use report::{Item, Omissions, Report, diff};
+pub use report::{Item, Line, Omissions, Report, diff};
 pub use seal::close_notes;
 pub use selection::Selection;
 pub use server::{Answered, EndedTurns, Journal};
+pub use standing::{Standing, standing};
 pub use turns::{TurnChoice, TurnName, TurnState, list as turns};
 pub use versions::{KeptVersion, write_version};
 

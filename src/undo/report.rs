@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::sys::stat::SFlag;
 use serde::Serialize;
@@ -27,6 +27,9 @@ const MAX_UNFOLDED: usize = 20;
 pub struct Item {
     /// From the workspace, or absolute outside it. Bytes that are not UTF-8 are written `\xNN`.
     pub path: String,
+    /// Absolute, and with every byte as it is.
+    #[serde(skip)]
+    pub place: PathBuf,
     pub change: Verb,
     /// `file`, `folder`, `link` or `special`.
     pub kind: &'static str,
@@ -162,6 +165,7 @@ pub fn diff(
         let patch = wants_patch(&shown).then(|| patcher.patch(path, &difference)).flatten();
         report.changes.push(Item {
             path: shown,
+            place: path.to_owned(),
             change,
             kind: new.or(old).map_or("file", kind),
             from: difference.came_from.map(|from| store.header.scope.show(from)),
@@ -231,14 +235,43 @@ fn note(differences: &Differences, path: &Path, difference: &Difference) -> Opti
     (!notes.is_empty()).then(|| notes.join(", "))
 }
 
+/// One line of a diff.
+#[derive(Serialize)]
+#[serde(tag = "line", rename_all = "lowercase")]
+pub enum Line<'a> {
+    /// `inside` counts the paths in this folder that get no line.
+    Path {
+        item: &'a Item,
+        inside: usize,
+    },
+    Git {
+        folder: String,
+        told: String,
+    },
+    Packages {
+        folder: &'a str,
+        told: String,
+    },
+}
+
+impl Line<'_> {
+    pub fn path(&self) -> &str {
+        match self {
+            Self::Path { item, .. } => &item.path,
+            Self::Git { folder, .. } => folder,
+            Self::Packages { folder, .. } => folder,
+        }
+    }
+}
+
 impl Report {
     /// A line for each change. `fold` gives large folders, dependency folders and git's files one
     /// line each.
-    pub fn write_list(&self, out: &mut impl fmt::Write, fold: bool) -> fmt::Result {
+    pub fn lines(&self, fold: bool) -> Vec<Line<'_>> {
         let (folders, flagged) =
             (&self.review.dependencies, HashSet::<_>::from_iter(&self.flagged));
         let mut counts = vec![0; folders.len()];
-        let mut listed = self.changes.clone();
+        let mut listed = Vec::from_iter(&self.changes);
         listed.retain(|item| {
             let holds = |path: &String| folders.iter().position(|one| one.speaks_for(path));
             let folder = holds(&item.path)
@@ -246,25 +279,41 @@ impl Report {
                 .filter(|_| item.from.as_ref().is_none_or(|from| holds(from).is_some()));
             folder.map(|at| counts[at] += 1).is_none()
         });
-        let mut rest = listed.as_slice();
-        while let [item, later @ ..] = rest {
-            let folded = if fold && item.git {
-                write_repository(out, rest)?
+        let (mut rest, mut lines) = (listed.as_slice(), Vec::new());
+        while let &[item, ref later @ ..] = rest {
+            let (line, taken) = if fold && item.git {
+                repository_line(rest)
             } else {
                 let inside = later.iter().take_while(|next| fold && item.carries(next)).count();
                 let inside = if inside > MAX_UNFOLDED { inside } else { 0 };
-                item.write_line(out, inside)?;
-                1 + inside
+                (Line::Path { item, inside }, 1 + inside)
             };
-            rest = &rest[folded..];
+            lines.push(line);
+            rest = &rest[taken..];
         }
         for (one, count) in folders.iter().zip(counts).filter(|(_, count)| *count > 0) {
-            let told = one.describe().map(|told| told + "; ").unwrap_or_default();
-            writeln!(out, "packages {}/  ({told}{})", printable(&one.folder), paths(count))?;
+            let told = one.describe().map(|told| told + "; ").unwrap_or_default() + &paths(count);
+            lines.push(Line::Packages { folder: &one.folder, told });
+        }
+        lines
+    }
+
+    /// For a path in `flagged`.
+    pub fn reason_to_review(&self, path: &str) -> &str {
+        self.review.reason_for(path).unwrap_or("a tool may run it unasked")
+    }
+
+    pub fn write_list(&self, out: &mut impl fmt::Write, fold: bool) -> fmt::Result {
+        for line in self.lines(fold) {
+            let folder = printable(line.path());
+            match line {
+                Line::Path { item, inside } => item.write_line(out, inside)?,
+                Line::Git { told, .. } => writeln!(out, "git      {folder}/  ({told})")?,
+                Line::Packages { told, .. } => writeln!(out, "packages {folder}/  ({told})")?,
+            }
         }
         for path in &self.flagged {
-            let reason = self.review.reason_for(path).unwrap_or("a tool may run it unasked");
-            writeln!(out, "review   {}  ({reason})", printable(path))?;
+            writeln!(out, "review   {}  ({})", printable(path), self.reason_to_review(path))?;
         }
         for path in self.quarantined.iter().map(printable) {
             writeln!(out, "held     {path}  (in quarantine; `release` shows it and puts it back)")?;
@@ -323,7 +372,7 @@ impl Item {
 }
 
 /// Sums up the git folder of the first item, and returns how many items that took.
-fn write_repository(out: &mut impl fmt::Write, items: &[Item]) -> Result<usize, fmt::Error> {
+fn repository_line<'a>(items: &[&'a Item]) -> (Line<'a>, usize) {
     let first = Path::new(&items[0].path);
     let folder = first.ancestors().filter(|up| up.ends_with(".git")).last().unwrap_or(first);
     let inner = items
@@ -331,7 +380,7 @@ fn write_repository(out: &mut impl fmt::Write, items: &[Item]) -> Result<usize, 
         .map_while(|item| Some((Path::new(&item.path).strip_prefix(folder).ok()?, item)));
     let inner: Vec<_> = inner.collect();
     if folder == first && items[0].change != Verb::Changed {
-        return items[0].write_line(out, inner.len() - 1).map(|()| inner.len());
+        return (Line::Path { item: items[0], inside: inner.len() - 1 }, inner.len());
     }
     let is_position = |path: &Path| {
         path.starts_with("refs")
@@ -342,6 +391,8 @@ fn write_repository(out: &mut impl fmt::Write, items: &[Item]) -> Result<usize, 
     if inner.len() > parts.len() {
         parts.push(format!("{} other paths", inner.len() - parts.len()));
     }
-    writeln!(out, "git      {}/  ({})", printable(folder), parts.join(", "))?;
-    Ok(inner.len())
+    (
+        Line::Git { folder: folder.to_string_lossy().into_owned(), told: parts.join(", ") },
+        inner.len(),
+    )
 }

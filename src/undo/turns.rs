@@ -1,6 +1,7 @@
 //! A run's turns. Its journal has a part for each, written like the journal of a run of its own.
 //! A part that changed nothing has no number.
 
+use std::collections::HashSet;
 use std::io;
 use std::ops::RangeInclusive;
 use std::path::Path;
@@ -64,7 +65,7 @@ pub struct TurnState {
 }
 
 /// An undo of some of the run's turns.
-struct Undo {
+pub struct Undo {
     history: History,
     reversals: Vec<Undo>,
 }
@@ -79,6 +80,17 @@ impl Undo {
             Some(Self { history, reversals: Self::all_of(state, headers, &header.id) })
         };
         own.filter_map(read).collect()
+    }
+
+    /// The paths that undos of the run have changed and no reversal has, as reports show them.
+    pub fn paths_put_back(state: &State, run: &RunId) -> HashSet<String> {
+        let (headers, mut shown) = (Header::all(state), HashSet::new());
+        let Some(own) = headers.iter().find(|header| header.id == *run) else { return shown };
+        for undo in Self::all_of(state, &headers, run) {
+            let paths = undo.history.before.keys().chain(undo.history.after.keys()).map(Path::new);
+            shown.extend(paths.filter(|path| undo.holds_at(path)).map(|path| own.scope.show(path)));
+        }
+        shown
     }
 
     fn holds_at(&self, path: &Path) -> bool {

@@ -1,4 +1,4 @@
-//! Headless Chromium, driven through the DevTools protocol on a pipe.
+//! A headless browser: Chromium through the DevTools protocol on a pipe, or Firefox.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
@@ -14,6 +14,7 @@ use nix::unistd::Pid;
 use serde_json::{Value, json};
 
 use crate::client::Server;
+use crate::firefox::Marionette;
 use crate::support::{self, Fixture};
 
 /// It shows only our own pages, with loopback as its only network, so it needs no sandbox of its
@@ -22,8 +23,12 @@ const FLAGS: &str = "--headless --no-sandbox --remote-debugging-pipe --disable-g
     --no-first-run --disable-background-networking --disable-component-update --disable-sync \
     --disable-dev-shm-usage --disable-crash-reporter --password-store=basic \
     --window-size=1280,900";
-/// Only ends a hung test.
-const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Only ends a hung test. `ARI_TEST_PATIENCE`, in seconds, ends one that is expected to fail sooner.
+pub fn patience() -> Duration {
+    let given = std::env::var("ARI_TEST_PATIENCE").ok().and_then(|text| text.parse().ok());
+    Duration::from_secs(given.unwrap_or(90))
+}
 
 pub struct Browser {
     child: Child,
@@ -31,16 +36,21 @@ pub struct Browser {
     log: PathBuf,
     last_id: u64,
     session: Value,
+    firefox: Option<Marionette>,
     /// Uncaught exceptions, and what the content security policy stopped.
     pub complaints: Vec<String>,
 }
 
 /// Whether to go on. If not, the test was skipped, or has passed where loopback is the only network.
 pub fn is_at_hand() -> bool {
+    has("chromium")
+}
+
+pub fn has(program: &str) -> bool {
     // A browser is many processes, so there is one at a time.
     static TURN: Mutex<()> = Mutex::new(());
-    if Fixture::new().plain("command -v chromium").code != 0 {
-        support::skip("chromium is not on PATH");
+    if Fixture::new().plain(&format!("command -v {program}")).code != 0 {
+        support::skip(&format!("{program} is not on PATH"));
         return false;
     }
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
@@ -63,7 +73,8 @@ impl Browser {
             all.try_for_each(|text| sender.send(serde_json::from_slice(&text).unwrap_or_default()))
         });
         let (session, complaints) = (Value::Null, Vec::new());
-        let mut browser = Self { child, messages, log, last_id: 0, session, complaints };
+        let mut browser =
+            Self { child, messages, log, last_id: 0, session, firefox: None, complaints };
         let tab = browser.ask("Target.createTarget", json!({"url": "about:blank"}));
         let tab = json!({"targetId": tab["targetId"], "flatten": true});
         browser.session = browser.ask("Target.attachToTarget", tab)["sessionId"].take();
@@ -73,13 +84,29 @@ impl Browser {
         browser
     }
 
-    /// At the list of runs, through the sign-in form.
+    pub fn firefox(fx: &Fixture) -> Self {
+        let log = fx.outside.join("firefox.log");
+        let (child, firefox) = Marionette::start(fx, &log);
+        let (messages, firefox) = (channel().1, Some(firefox));
+        Self { child, messages, log, last_id: 0, session: Value::Null, firefox, complaints: vec![] }
+    }
+
     pub fn signed_in(server: &Server) -> Self {
-        let mut browser = Self::start(server.fx);
-        browser.open(server.operator.port, "/ui");
-        browser.enter("#token", &server.operator.token);
-        browser.wait_for("h1", "Runs");
-        browser
+        Self::start(server.fx).sign_in(server)
+    }
+
+    /// At the list of runs, through the sign-in form.
+    pub fn sign_in(mut self, server: &Server) -> Self {
+        self.open(server.operator.port, "/ui");
+        self.enter("#token", &server.operator.token);
+        self.wait_for("h1", "Runs");
+        self
+    }
+
+    pub fn set_width(&mut self, width: u32) {
+        let screen =
+            json!({"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": false});
+        self.ask("Emulation.setDeviceMetricsOverride", screen);
     }
 
     /// Null if the command failed, as one does while a page is being replaced.
@@ -91,7 +118,7 @@ impl Browser {
         }
         let _ = self.child.stdin.as_ref().unwrap().write_all(format!("{message}\0").as_bytes());
         loop {
-            let mut message = self.messages.recv_timeout(PATIENCE).unwrap_or_else(|error| {
+            let mut message = self.messages.recv_timeout(patience()).unwrap_or_else(|error| {
                 panic!("{method}: {error}\n{}", support::read(&self.log));
             });
             if message["id"] == self.last_id {
@@ -105,6 +132,9 @@ impl Browser {
     }
 
     pub fn open(&mut self, port: u16, path: &str) {
+        if let Some(firefox) = &mut self.firefox {
+            return firefox.open(&format!("http://127.0.0.1:{port}{path}"));
+        }
         self.evaluate("window.isOld = true");
         self.ask("Page.navigate", json!({"url": "about:blank"}));
         self.wait_until("!window.isOld");
@@ -118,13 +148,16 @@ impl Browser {
     }
 
     pub fn evaluate(&mut self, script: &str) -> Value {
+        if let Some(firefox) = &mut self.firefox {
+            return firefox.evaluate(script);
+        }
         let params = json!({"expression": script, "returnByValue": true, "awaitPromise": true});
         self.ask("Runtime.evaluate", params)["result"]["value"].clone()
     }
 
     #[track_caller]
     pub fn wait_until(&mut self, condition: &str) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + patience();
         while self.evaluate(&format!("Boolean({condition})")) != true {
             if Instant::now() > deadline {
                 let text = self.text("body");
@@ -137,6 +170,19 @@ impl Browser {
     #[track_caller]
     pub fn wait_for(&mut self, selector: &str, text: &str) {
         self.wait_until(&find(selector, text));
+    }
+
+    #[track_caller]
+    pub fn wait_for_none(&mut self, selector: &str, text: &str) {
+        self.wait_until(&format!("!{}", find(selector, text)));
+    }
+
+    #[track_caller]
+    pub fn wait_for_count(&mut self, selector: &str, count: usize) {
+        self.wait_until(&format!(
+            "document.querySelectorAll({}).length == {count}",
+            json!(selector)
+        ));
     }
 
     pub fn text(&mut self, selector: &str) -> String {
@@ -169,7 +215,10 @@ impl Browser {
             "((it) => (it.focus(), it.select(), true))({})",
             find(selector, "")
         ));
-        self.ask("Input.insertText", json!({"text": text}));
+        match &mut self.firefox {
+            Some(firefox) => firefox.type_keys(text),
+            None => _ = self.ask("Input.insertText", json!({"text": text})),
+        }
     }
 
     #[track_caller]
@@ -179,6 +228,9 @@ impl Browser {
     }
 
     pub fn press(&mut self, key: &str) {
+        if let Some(firefox) = &mut self.firefox {
+            return firefox.type_keys(if key == "Enter" { "\u{e007}" } else { key });
+        }
         let (text, code) = if key == "Enter" { ("\r", 13) } else { (key, 0) };
         for kind in ["keyDown", "keyUp"] {
             let event =
@@ -190,6 +242,7 @@ impl Browser {
     #[track_caller]
     pub fn assert_no_complaint(&mut self) {
         self.evaluate("0");
+        self.complaints.extend(self.firefox.iter_mut().flat_map(Marionette::complaints));
         assert!(self.complaints.is_empty(), "{:#?}", self.complaints);
     }
 }

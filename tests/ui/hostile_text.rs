@@ -109,7 +109,7 @@ fn the_page_shows_it_as_text() {
     for selector in [".facts", "td.mono", "td code", "summary .mono", ".added"] {
         check(&mut page, selector, if selector == "td code" { "--write" } else { SHOWN });
     }
-    page.click("button", "Undo");
+    page.click(".head button", "Undo");
     check(&mut page, "dialog pre div", SHOWN);
     page.click("dialog button", "Cancel");
     page.go(&format!("#/runs/{}", id_of(&tool)));

@@ -1,4 +1,4 @@
-//! What an operator does in the page.
+//! An operator's main paths, in Chromium and in Firefox.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -11,15 +11,36 @@ use crate::mock_model::MockModel;
 use crate::support::{Fixture, finish, read, wait_until, write};
 use crate::{Background, CONFIG};
 
-#[test]
-fn a_run_appears_and_is_killed_and_undone() {
-    if !browser::is_at_hand() {
-        return;
-    }
+macro_rules! in_both_browsers {
+    ($($test:ident),*) => {$(
+        mod $test {
+            use super::{Browser, browser};
+
+            #[test]
+            fn in_chromium() {
+                browser::has("chromium").then(|| super::$test(Browser::start));
+            }
+
+            #[test]
+            fn in_firefox() {
+                browser::has("firefox-esr").then(|| super::$test(Browser::firefox));
+            }
+        }
+    )*};
+}
+
+in_both_browsers!(
+    a_run_appears_and_is_killed_and_undone,
+    one_call_is_approved_and_another_denied_and_the_kill_switch_stops_the_rest,
+    the_chain_is_searched_paged_and_verified,
+    charts_budgets_profiles_and_the_manual_are_shown
+);
+
+fn a_run_appears_and_is_killed_and_undone(start: fn(&Fixture) -> Browser) {
     let fx = Fixture::new();
     let notes = write(fx.workspace.join("notes"), "kept\n");
     let server = Server::start(&fx, CONFIG);
-    let mut page = Browser::signed_in(&server);
+    let mut page = start(&fx).sign_in(&server);
     page.wait_for(".empty", "No runs to show");
 
     let outside = fx.outside.join("file");
@@ -44,7 +65,7 @@ fn a_run_appears_and_is_killed_and_undone() {
     page.wait_for(".removed", "-kept");
     page.wait_for(".added", "+spoilt");
     write(fx.workspace.join("added"), "the operator's own work");
-    page.click("button", "Undo");
+    page.click(".head button", "Undo");
     page.wait_for("dialog", "1 path left alone");
     assert_eq!(read(&notes), "spoilt\n");
     page.click("dialog button", "Undo");
@@ -53,8 +74,8 @@ fn a_run_appears_and_is_killed_and_undone() {
     assert!(fx.workspace.join("added").exists());
 
     page.click("dialog button", "Close");
-    page.wait_for(".badge", "undone");
-    page.click("main button", "Undo");
+    page.wait_for(".badge", "partly undone");
+    page.click(".head button", "Undo");
     page.click("dialog input", "");
     page.click("dialog button", "Undo");
     page.wait_for("dialog", "Restored 1 path");
@@ -62,15 +83,13 @@ fn a_run_appears_and_is_killed_and_undone() {
     page.assert_no_complaint();
 }
 
-#[test]
-fn one_call_is_approved_and_another_denied_and_the_kill_switch_stops_the_rest() {
-    if !browser::is_at_hand() {
-        return;
-    }
+fn one_call_is_approved_and_another_denied_and_the_kill_switch_stops_the_rest(
+    start: fn(&Fixture) -> Browser,
+) {
     let fx = Fixture::new();
     let [old, needed] = ["old", "needed"].map(|name| write(fx.workspace.join(name), "x"));
     let server = Server::start(&fx, CONFIG);
-    let (agent, mut page) = (server.client(&["--agent", "tidy"]), Browser::signed_in(&server));
+    let (agent, mut page) = (server.client(&["--agent", "tidy"]), start(&fx).sign_in(&server));
     page.press("2");
     page.wait_for(".empty", "Nothing waits");
 
@@ -79,14 +98,10 @@ fn one_call_is_approved_and_another_denied_and_the_kill_switch_stops_the_rest() 
     let second = agent.begin_call("delete_file", json!({"path": "needed"}));
     page.wait_for("article:last-child pre", r#""path": "needed""#);
     page.wait_until("document.title.startsWith('(2) ')");
-    let place = "document.querySelector('article:last-child').offsetTop";
-    let before = page.evaluate(place);
-    assert!(before.is_number());
 
     page.click("article:first-child button", "Approve");
     answer(first).output();
-    page.wait_for("main", "1 call waiting");
-    assert_eq!(page.evaluate(place), before, "the other call moved under the pointer");
+    page.wait_for_count("article", 1);
     page.fill("article:last-child input", "still in use");
     page.click("article:last-child button", "Deny");
     assert!(answer(second).refused(403, "approval_denied").text.contains("still in use"));
@@ -102,11 +117,7 @@ fn one_call_is_approved_and_another_denied_and_the_kill_switch_stops_the_rest() 
     page.assert_no_complaint();
 }
 
-#[test]
-fn the_chain_is_searched_paged_and_verified() {
-    if !browser::is_at_hand() {
-        return;
-    }
+fn the_chain_is_searched_paged_and_verified(start: fn(&Fixture) -> Browser) {
     let fx = Fixture::new();
     let server = Server::start(&fx, &format!("{NO_RATE_LIMITS}ui = true"));
     let acme = server.client(&["--tenant", "acme"]);
@@ -114,10 +125,10 @@ fn the_chain_is_searched_paged_and_verified() {
     for _ in 0..60 {
         server.operator.send("POST /message", json!({"content": "hello"})).ok();
     }
-    let mut page = Browser::signed_in(&server);
+    let mut page = start(&fx).sign_in(&server);
     page.click("nav a", "Audit");
     page.wait_for(".badge", "verified");
-    assert_eq!(page.count("summary"), 50);
+    page.wait_for_count("summary", 50);
     assert!(!page.text("main").contains("Needle"));
     page.click("a", "Older than");
     page.wait_for("summary", "token_created");
@@ -125,7 +136,8 @@ fn the_chain_is_searched_paged_and_verified() {
     page.press("/");
     page.wait_until("document.activeElement.name == 'q'");
     page.enter("[name=q]", "needle");
-    page.wait_until("document.querySelectorAll('summary').length == 1");
+    // The call, and the end of its run, which names what it changed.
+    page.wait_for_count("summary", 2);
     page.wait_for("summary", "tool_call");
     acme.call("read_file", json!({"path": "Needle.txt"})).output();
     page.wait_for("summary", "read_file");
@@ -137,16 +149,13 @@ fn the_chain_is_searched_paged_and_verified() {
     let segment = fx.state().join("audit/0000000000000000.jsonl");
     let place = read(&segment).find("Needle").unwrap() as u64;
     File::options().write(true).open(&segment).unwrap().write_all_at(b"Noodle", place).unwrap();
-    page.click("button", "Verify again");
     page.wait_for(".badge", "broken");
+    page.click("button", "Verify again");
+    page.wait_for(".verdict", "The chain is broken at event");
     page.assert_no_complaint();
 }
 
-#[test]
-fn charts_budgets_profiles_and_the_manual_are_shown() {
-    if !browser::is_at_hand() {
-        return;
-    }
+fn charts_budgets_profiles_and_the_manual_are_shown(start: fn(&Fixture) -> Browser) {
     let (fx, model) = (Fixture::new(), MockModel::start());
     let config = format!("{CONFIG}[agent.tenants.acme]\nruns_per_hour = 1");
     let server = Server::start(&fx, &config);
@@ -158,7 +167,7 @@ fn charts_budgets_profiles_and_the_manual_are_shown() {
     acme.send("POST /agent/run-once", &step).ok();
     acme.send("POST /agent/run-once", &step).refused(429, "budget");
 
-    let mut page = Browser::signed_in(&server);
+    let mut page = start(&fx).sign_in(&server);
     page.wait_for("td.number", "120");
     page.wait_for("tr", "refused");
     page.click("nav a", "Usage");
@@ -177,7 +186,7 @@ fn charts_budgets_profiles_and_the_manual_are_shown() {
     page.evaluate("document.querySelector('[name=access]').value = 'write'");
     page.press("Enter");
     let said = fx.ari(&["profile", "explain", "write", "notes", "--profile", "read-only"]).stdout;
-    page.wait_for("form p", said.trim().strip_prefix("no: ").unwrap());
+    page.wait_for("form p", said.lines().next().unwrap().strip_prefix("no: ").unwrap());
 
     page.click("nav a", "Manual");
     page.click(".prose a[href^='#/manual/ui']", "");

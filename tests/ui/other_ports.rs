@@ -12,7 +12,7 @@ use crate::client::{Server, events};
 use crate::support::{Fixture, wait_until, write};
 
 /// Serves an empty page, and keeps the head of each request.
-fn neighbour() -> (u16, Arc<Mutex<String>>) {
+pub fn neighbour() -> (u16, Arc<Mutex<String>>) {
     let (listener, heads) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::default());
     let (port, kept): (_, Arc<Mutex<String>>) =
         (listener.local_addr().unwrap().port(), Arc::clone(&heads));

@@ -8,7 +8,24 @@ use serde_json::json;
 use crate::browser::{self, Browser};
 use crate::client::{Client, Server, chain, configure};
 use crate::support::{Fixture, read, write};
-use crate::{Background, CONFIG, id_of, newest_run};
+use crate::{Background, CONFIG, id_of, newest_run, own_clock, set_clock};
+
+/// With the path of its sign-in link.
+pub fn on_a_terminal<'a>(fx: &'a Fixture, variables: &[(&str, String)]) -> (Server<'a>, String) {
+    configure(fx, "[gateway]\nlog_requests = true");
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    let mut command = fx.ari_command(&["serve", "--port", "0", "--ui"]);
+    command.stdout(terminal.slave).stderr(File::create(fx.outside.join("serve.log")).unwrap());
+    command.envs(variables.iter().cloned());
+    let child = command.spawn().unwrap();
+    drop(command);
+    let mut lines = BufReader::new(File::from(terminal.master)).lines().map(Result::unwrap);
+    let port = lines.next().unwrap().rsplit(':').next().unwrap().parse().unwrap();
+    let token = read(fx.state().join("token")).trim().to_owned();
+    let server = Server { fx, child, operator: Client { port, token } };
+    let link = lines.nth(1).unwrap();
+    (server, link.strip_prefix(&format!("http://127.0.0.1:{port}")).unwrap().to_owned())
+}
 
 #[test]
 fn a_terminal_gets_a_link_that_signs_in_once() {
@@ -16,18 +33,8 @@ fn a_terminal_gets_a_link_that_signs_in_once() {
         return;
     }
     let fx = Fixture::new();
-    configure(&fx, "[gateway]\nlog_requests = true");
-    let terminal = nix::pty::openpty(None, None).unwrap();
-    let mut command = fx.ari_command(&["serve", "--port", "0", "--ui"]);
-    command.stdout(terminal.slave).stderr(File::create(fx.outside.join("serve.log")).unwrap());
-    let child = command.spawn().unwrap();
-    drop(command);
-    let mut lines = BufReader::new(File::from(terminal.master)).lines().map(Result::unwrap);
-    let port = lines.next().unwrap().rsplit(':').next().unwrap().parse().unwrap();
-    let token = read(fx.state().join("token")).trim().to_owned();
-    let server = Server { fx: &fx, child, operator: Client { port, token } };
-    let link = lines.nth(1).unwrap();
-    let path = link.strip_prefix(&format!("http://127.0.0.1:{port}")).unwrap();
+    let (server, path) = on_a_terminal(&fx, &[]);
+    let (port, path) = (server.operator.port, path.as_str());
 
     let mut page = Browser::start(&fx);
     page.open(port, path);
@@ -40,7 +47,7 @@ fn a_terminal_gets_a_link_that_signs_in_once() {
     for secret in [path.strip_prefix("/ui#signin=").unwrap(), &session, &server.operator.token] {
         assert!(!recorded.contains(secret));
     }
-    assert!(!link.contains(&server.operator.token));
+    assert!(!path.contains(&server.operator.token));
 
     page.click("button", "Sign out");
     page.wait_for("h1", "Sign in");
@@ -50,6 +57,35 @@ fn a_terminal_gets_a_link_that_signs_in_once() {
     page.enter("#token", &server.client(&[]).token);
     page.wait_for(".problem", "operator trust");
     page.assert_no_complaint();
+}
+
+#[test]
+fn a_link_lasts_ten_minutes_and_a_sign_in_twelve_hours() {
+    if !browser::is_at_hand() {
+        return;
+    }
+    let fx = Fixture::new();
+    let Some(clock) = own_clock(&fx) else { return };
+    let mut page = Browser::start(&fx);
+    let (server, link) = on_a_terminal(&fx, &clock);
+    set_clock(&fx, 601);
+    page.open(server.operator.port, &link);
+    page.wait_for(".problem", "has expired");
+    drop(server);
+
+    let (server, link) = on_a_terminal(&fx, &clock);
+    set_clock(&fx, 601 + 400);
+    page.open(server.operator.port, &link);
+    page.wait_for("h1", "Runs");
+    let session =
+        server.operator.with_token(page.evaluate("localStorage.session").as_str().unwrap());
+    set_clock(&fx, 1001 + 11 * 3600);
+    session.get("/ui/runs").ok();
+    set_clock(&fx, 1002 + 12 * 3600);
+    page.wait_for(".problem", "You are signed out");
+    session.get("/ui/runs").refused(401, "bad_token");
+    page.enter("#token", &server.operator.token);
+    page.wait_for("h1", "Runs");
 }
 
 #[test]

@@ -67,6 +67,7 @@ impl Codex {
             max_tokens: place.tokens_left,
             input: prompt.as_text().into(),
             max_output: MAX_OUTPUT_BYTES,
+            origin: place.origin,
             ..Job::default()
         };
         let finished = place.launcher.run(job).await?;

@@ -41,6 +41,8 @@ pub struct Place<'a> {
     pub launcher: &'a Launcher,
     pub workspace: PathBuf,
     pub tokens_left: Option<u64>,
+    /// Whom a sandbox would run for.
+    pub origin: serde_json::Value,
 }
 
 pub struct Answer {

@@ -98,6 +98,11 @@ impl<'a> Secrets<'a> {
         Self { text, spans }
     }
 
+    /// In the order of their starts. They may overlap.
+    pub fn spans(&self) -> &[Range<usize>] {
+        &self.spans
+    }
+
     /// That part of the text, redacted.
     pub fn hidden_in(&self, part: Range<usize>) -> Cow<'a, str> {
         let mut clean = String::new();

@@ -24,13 +24,12 @@ pub fn routes() -> [Route; 2] {
             .parameter("offset", count(0))
             .named("list_events")
             .gives_type::<Page>(),
-        verifying("/api/audit/verify").access(Access::Operator).named("verify_chain"),
+        Route::new(Method::GET, "/api/audit/verify", "Verify the whole chain", verify)
+            .access(Access::Operator)
+            .named("verify_chain")
+            .gives_type::<Verification>(),
     ]
     .map(|route| route.scope(Scope::Audit))
-}
-
-pub fn verifying(path: &'static str) -> Route {
-    Route::new(Method::GET, path, "Verify the whole chain", verify).gives_type::<Verification>()
 }
 
 /// Events go out byte for byte, so that a client can check their hashes.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use hyper::Method;
 use hyper::header::{HeaderMap, HeaderValue};
+use hyper::http::request::Parts;
 use serde_json::json;
 
 use super::Ui;
@@ -25,10 +26,14 @@ const FILES: &[(&str, &str)] = files!(
     "format.js",
     "icon.svg",
     "manual.js",
+    "notify.js",
+    "patch.js",
     "profiles.js",
     "run.js",
     "runs.js",
     "style.css",
+    "timeline.js",
+    "undo.js",
     "usage.js"
 );
 
@@ -47,6 +52,16 @@ pub fn guard(headers: &mut HeaderMap) {
     ] {
         headers.insert(name, HeaderValue::from_static(value));
     }
+}
+
+/// A click on a link to the page, from wherever. The page holds no data, and no address makes it act.
+pub fn is_visit(head: &Parts) -> bool {
+    let says =
+        |name: &str, wanted: &str| head.headers.get(name).is_some_and(|value| value == wanted);
+    head.method == Method::GET
+        && ["/ui", "/ui/"].contains(&head.uri.path())
+        && says("sec-fetch-mode", "navigate")
+        && says("sec-fetch-dest", "document")
 }
 
 pub fn routes(_: &Arc<Ui>) -> Vec<Route> {

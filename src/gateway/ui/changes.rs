@@ -1,127 +1,192 @@
-//! A run's diff, and undoing it.
+//! A run's diff, or a turn's, and undoing either or a part of it.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Ui, action, clipped, refused, runs, shown, view};
-use crate::base::redact;
+use super::patch::{self, Redactor};
+use super::rows::{Row, Status};
+use super::{Ui, action, refused, runs, shown, view};
 use crate::gateway::route::{list_of, object, typed};
-use crate::gateway::routes::{closed, only};
-use crate::gateway::{Answer, Call, Failure, Gateway, Route, front};
-use crate::undo;
-use crate::undo::{JournalError, Report, Selection, UndoOptions};
+use crate::gateway::routes::closed;
+use crate::gateway::{Answer, Call, Failure, Gateway, Route, front, json_reply};
+use crate::records::Run;
+use crate::undo::{self, JournalError, Line, Report, Selection, Standing};
+use crate::undo::{TurnChoice, TurnName, UndoOptions};
 
-/// `ari-supervise diff` has no such limits.
-const MAX_PATHS: usize = 1000;
-const MAX_LINES: usize = 2000;
-const MAX_LINE_BYTES: usize = 2000;
-/// In a private key's block, a word of base64 this long is taken for part of the key.
-const KEY_PART: usize = 16;
+/// How many lines a diff starts with, and how many paths an undo names.
+const PATHS: usize = 500;
+
+/// By run, with the index of the event up to which each holds.
+#[derive(Default)]
+pub struct Standings(Mutex<HashMap<String, (u64, Option<Standing>)>>);
+
+/// A misspelled `dryRun` must not become a real undo.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+struct Undo {
+    dry_run: bool,
+    force: bool,
+    turn: Option<u32>,
+    /// That turn without the later ones.
+    only: bool,
+    /// One line of the diff.
+    key: Option<String>,
+}
 
 pub fn routes(ui: &Arc<Ui>) -> Vec<Route> {
+    let (flag, number) = (typed("boolean"), json!({"type": "integer", "minimum": 0}));
+    let choices = [
+        ("dryRun?", flag.clone()),
+        ("force?", flag.clone()),
+        ("turn?", number.clone()),
+        ("only?", flag),
+        ("key?", typed("string")),
+    ];
     let routes = [
-        view(ui, "/ui/runs/{id}/diff", "What a run changed", diff)
+        view(ui, "/ui/runs/{id}/diff", "What a run changed, folded as `diff` does", diff)
+            .parameter("turn", number.clone())
+            .parameter("limit", number.clone())
+            .parameter("key", typed("string"))
             .gives(object(&[("summary", typed("object")), ("changes", list_of(typed("object")))])),
         view(ui, "/ui/runs/{id}/patch", "The changed lines of one path", patch)
+            .parameter("turn", number)
             .parameter("key", typed("string"))
             .gives(object(&[("lines", list_of(typed("string"))), ("more", typed("integer"))])),
         action(ui, "/ui/runs/{id}/undo", "Put back what a run changed", undo)
-            .takes(closed(object(&[("dryRun?", typed("boolean")), ("force?", typed("boolean"))])))
+            .takes(closed(object(&choices)))
             .gives(object(&[("count", typed("integer")), ("left", list_of(typed("object")))])),
     ];
     routes.map(|route| route.parameter("id", typed("string"))).into()
 }
 
-fn select(ui: &Ui, call: &Call) -> Result<Selection, Failure> {
-    Ok(Selection::of(runs::record(ui, call)?))
+fn select(ui: &Ui, call: &Call, turn: Option<u32>, and_later: bool) -> Result<Selection, Failure> {
+    let turn = turn.map(|number| TurnChoice { name: TurnName::Number(number), and_later });
+    Ok(Selection { turn, ..Selection::of(runs::record(ui, call)?) })
 }
 
 fn compare(ui: &Ui, call: &Call, wants_patch: &dyn Fn(&str) -> bool) -> Result<Report, Failure> {
+    let turn = call.number("turn")?.map(|number| number.try_into().unwrap_or(u32::MAX));
     let _reading = ui.journals.read();
-    undo::diff(&ui.state, &select(ui, call)?, wants_patch).map_err(failure)
+    undo::diff(&ui.state, &select(ui, call, turn, false)?, wants_patch).map_err(failure)
 }
 
 fn failure(error: JournalError) -> Failure {
     match error {
-        JournalError::Busy(_) => refused(409, "still_running", &error),
-        JournalError::Pruned(_) => refused(404, "not_kept", &error),
+        JournalError::Busy(_) | JournalError::Run(_) => refused(409, "still_running", &error),
+        JournalError::Pruned(_) | JournalError::NoTurn { .. } | JournalError::Unchanged { .. } => {
+            refused(404, "not_kept", &error)
+        }
         _ => refused(500, "internal", &error),
     }
 }
 
-fn diff(ui: &Ui, _: &Gateway, call: &Call) -> Answer {
-    let mut report = compare(ui, call, &|_| false)?;
-    report.changes.retain(|item| !item.git);
-    report.changes.truncate(MAX_PATHS);
-    let mut reply = json!(report);
-    // The path itself comes back escaped.
-    for (index, item) in report.changes.iter().enumerate() {
-        reply["changes"][index]["key"] = hex::encode(&item.path).into();
-    }
-    shown(reply)
+/// A path is shown escaped, so it comes back as a key. That only picks among those in the diff.
+fn path_of(key: &str) -> Result<String, Failure> {
+    let path = hex::decode(key).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+    path.ok_or_else(|| Failure::new(400, "invalid_query", "key must be from the diff"))
 }
 
-/// The key only picks among the paths that the diff lists.
+fn unlisted() -> Failure {
+    Failure::new(404, "not_kept", "the run's diff does not list that path")
+}
+
+/// With a key, every path that a folded line stands for.
+fn diff(ui: &Ui, _: &Gateway, call: &Call) -> Answer {
+    let folder = call.query("key").map(|key| path_of(&key)).transpose()?;
+    let limit = call.number("limit")?.map_or(PATHS, |limit| limit as usize);
+    let mut report = compare(ui, call, &|_| false)?;
+    report
+        .changes
+        .retain(|it| folder.as_ref().is_none_or(|up| Path::new(&it.path).starts_with(up)));
+    let mut lines = report.lines(folder.is_none());
+    // Whatever is cut off, it is not the edits to the user's own files, or a change to a branch.
+    lines.sort_by_cached_key(|line| match line {
+        Line::Path { item, .. } if item.git => 2 + u8::from(item.path.contains("/objects/")),
+        Line::Path { item, .. } => 2 * u8::from(undo::is_in_dependency_folder(item.path.as_ref())),
+        _ => 1,
+    });
+    let keyed = |line: &Line| {
+        let mut json = json!(line);
+        json["key"] = hex::encode(line.path()).into();
+        json
+    };
+    let flagged = |path: &String| json!({"path": path, "reason": report.reason_to_review(path)});
+    shown(json!({
+        "live": report.live,
+        "summary": report.summary,
+        "changes": lines.iter().take(limit).map(keyed).collect::<Value>(),
+        "more": lines.len().saturating_sub(limit),
+        "flagged": report.flagged.iter().map(flagged).collect::<Value>(),
+        "omissions": report.omissions,
+    }))
+}
+
 fn patch(ui: &Ui, gateway: &Gateway, call: &Call) -> Answer {
     // These are files of any workspace, which no token gives a sandbox. Others were checked already.
     if call.caller.is_operator() {
         let outside = front::require_outside(gateway, call.their_port);
         tokio::runtime::Handle::current().block_on(outside)?;
     }
-    let path = call.query("key").and_then(|key| String::from_utf8(hex::decode(key).ok()?).ok());
-    let path =
-        path.ok_or_else(|| Failure::new(400, "invalid_query", "key must be from the diff"))?;
+    let path = path_of(&call.query("key").unwrap_or_default())?;
     let mut changes = compare(ui, call, &|shown| shown == path)?.changes;
     changes.retain(|item| item.path == path);
     if changes.is_empty() {
-        return Err(Failure::new(404, "not_kept", "the run's diff does not list that path"));
+        return Err(unlisted());
     }
     // A name that is not UTF-8 shows like one that spells out its escapes, so there may be two.
     let text: String = changes.into_iter().filter_map(|item| item.patch).collect();
-    let (lines, mut in_key) = (text.split_terminator('\n'), false);
-    let more = lines.clone().count().saturating_sub(MAX_LINES);
-    let line = |line| clipped(&redacted(line, &mut in_key), MAX_LINE_BYTES).replace('\t', "    ");
-    shown(json!({"lines": lines.take(MAX_LINES).map(line).collect::<Value>(), "more": more}))
-}
-
-/// A line at a time, or the first line of a private key, put in a comment, would hide all the code
-/// after it from the operator.
-fn redacted(line: &str, in_key: &mut bool) -> String {
-    let (sign, text) = line.split_at_checked(1).unwrap_or(("", line));
-    let is_base64 =
-        |character: char| character.is_ascii_alphanumeric() || "+/=".contains(character);
-    let is_key_part =
-        |word: &str| *in_key && !word.is_empty() && (word.len() >= KEY_PART || word == text.trim());
-    let mut shown = sign.to_owned();
-    for piece in redact::text(text).split_inclusive(|character| !is_base64(character)) {
-        let word = piece.trim_end_matches(|character| !is_base64(character));
-        shown.push_str(if is_key_part(word) { "[REDACTED]" } else { word });
-        shown.push_str(&piece[word.len()..]);
-    }
-    if text.contains("-----END ") {
-        *in_key = false;
-    } else if text.contains("-----BEGIN ") && text.contains("PRIVATE KEY") {
-        *in_key = true;
-    }
-    shown
+    let mut redactor = Redactor::new(&path);
+    Ok(json_reply(&patch::lines(&text, |line| redactor.line(line))))
 }
 
 fn undo(ui: &Ui, _: &Gateway, call: &Call) -> Answer {
-    let body = call.object()?;
-    only(&body, &["dryRun", "force"])?;
-    let flag = |name| match body.get(name) {
-        None => Ok(false),
-        Some(flag) => flag.as_bool().ok_or_else(|| Failure::invalid(name, "must be true or false")),
-    };
+    let Undo { dry_run, force, turn, only, key } = call.parse()?;
     let (actor, trust) = (call.caller.agent.clone(), call.caller.trust);
-    let options = UndoOptions { force: flag("force")?, dry_run: flag("dryRun")?, actor, trust };
     let _alone = ui.journals.write();
-    let mut undone = undo::undo(&ui.state, &select(ui, call)?, &options).map_err(failure)?;
-    let counts = (undone.restored.len(), undone.left.len());
-    undone.restored.truncate(MAX_PATHS);
-    undone.left.truncate(MAX_PATHS);
+    let mut selection = select(ui, call, turn, false)?;
+    if let Some(path) = key.as_deref().map(path_of).transpose()? {
+        let changes = undo::diff(&ui.state, &selection, &|_| false).map_err(failure)?.changes;
+        selection.paths.extend(changes.into_iter().filter(|it| it.path == path).map(|it| it.place));
+        if selection.paths.is_empty() {
+            return Err(unlisted());
+        }
+    }
+    selection.turn.iter_mut().for_each(|turn| turn.and_later = !only);
+    let options = UndoOptions { force, dry_run, actor, trust };
+    let mut undone = undo::undo(&ui.state, &selection, &options).map_err(failure)?;
+    let told = json!({
+        "count": undone.restored.len(),
+        "leftCount": undone.left.len(),
+        "conclusion": undone.conclusion(),
+        "caveats": undone.caveats(),
+    });
+    undone.restored.truncate(PATHS);
+    undone.left.truncate(PATHS);
     let mut reply = json!(undone);
-    (reply["count"], reply["leftCount"]) = (counts.0.into(), counts.1.into());
+    told.as_object().into_iter().flatten().for_each(|(name, value)| reply[name] = value.clone());
     shown(reply)
+}
+
+/// How much of the run is undone now. The chain only says when to ask the journal again.
+pub fn standing(ui: &Ui, row: &Row) -> Option<Standing> {
+    if !row.had_undo || row.status == Status::Running {
+        return None;
+    }
+    let known = || ui.standings.0.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((_, standing)) = known().get(&row.request_id).filter(|it| it.0 == row.last_event) {
+        return standing.clone();
+    }
+    let selection = Selection::of(Run::find(&ui.state, &row.request_id)?);
+    let _alone = ui.journals.write();
+    let mut standing = match undo::standing(&ui.state, &selection) {
+        Err(JournalError::Busy(_)) => return None,
+        other => other.ok().flatten(),
+    };
+    standing.iter_mut().for_each(|standing| standing.left.truncate(PATHS));
+    known().insert(row.request_id.clone(), (row.last_event, standing.clone()));
+    standing
 }

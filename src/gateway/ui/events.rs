@@ -13,12 +13,12 @@ use hyper::body::Frame;
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, mpsc};
 
-use super::{Ui, clipped, internal, runs, shown, view};
+use super::{Ui, clipped, gist, internal, runs, shown, view};
 use crate::audit::{AuditError, Filter, Log, Stored};
-use crate::base::text::printable_json;
+use crate::base::text::{printable, printable_json};
 use crate::gateway::http::reply;
 use crate::gateway::route::{list_of, object, typed};
-use crate::gateway::{Access, Answer, Call, Failure, Gateway, Pace, Route, front, routes};
+use crate::gateway::{Access, Answer, Call, Failure, Gateway, Pace, Route, front};
 
 const PAGE: u64 = 50;
 const MAX_PAGE: u64 = 500;
@@ -47,7 +47,8 @@ pub fn routes(ui: &Arc<Ui>) -> Vec<Route> {
     };
     vec![
         search,
-        routes::verifying("/ui/audit/verify").access(Access::Viewer).pace(Pace::Viewing),
+        view(ui, "/ui/audit/verify", "Verify the whole chain now", verify)
+            .gives(object(&[("valid", typed("boolean")), ("details", typed("string"))])),
         view(ui, "/ui/audit/names", "The chain's actions and tenants", names)
             .gives(typed("object")),
         Route::new(Method::GET, "/ui/events", "The latest events, then each new one", stream)
@@ -59,7 +60,12 @@ pub fn routes(ui: &Arc<Ui>) -> Vec<Route> {
 
 fn names(ui: &Ui, _: &Gateway, _: &Call) -> Answer {
     let summary = ui.summary();
-    shown(json!({"actions": summary.actions, "tenants": Vec::from_iter(summary.tenants.keys())}))
+    shown(json!({"actions": summary.actions, "tenants": summary.tenants}))
+}
+
+fn verify(ui: &Ui, gateway: &Gateway, _: &Call) -> Answer {
+    let health = gateway.chain_health.verify_now(&ui.state);
+    shown(json!({"valid": health.valid, "events": health.events, "details": health.details}))
 }
 
 fn details_of(text: &str) -> Value {
@@ -67,31 +73,57 @@ fn details_of(text: &str) -> Value {
     parsed.flatten().unwrap_or_else(|| clipped(text, MAX_DETAILS_BYTES).into())
 }
 
+/// Each word of `q` must be in the event as its row shows it, or as it is stored.
 fn search(ui: &Ui, _: &Gateway, call: &Call) -> Answer {
-    let text = |name| call.query(name).filter(|text| !text.is_empty());
-    let (contains, action, run, tenant) = (text("q"), text("action"), text("run"), text("tenant"));
-    let filter = Filter { contains, ignore_case: true, action, run, tenant, ..Filter::default() };
+    let text = |name| call.query(name).map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
+    let (action, run, tenant) = (text("action"), text("run"), text("tenant"));
+    let wanted = text("q").unwrap_or_default();
+    let (words, wanted) = (gist::stored_words(&wanted), wanted.to_ascii_lowercase());
+    let mut filter = Filter { words, action, run, tenant, ..Filter::default() };
     let range = call.number("from")?.unwrap_or(0)..call.number("before")?.unwrap_or(u64::MAX);
     let limit = call.number("limit")?.unwrap_or(PAGE).min(MAX_PAGE) as usize;
-    let (log, mut events) = (Log::open(&ui.state).map_err(internal)?, Vec::new());
+    let (mut log, mut events) = (Log::open(&ui.state).map_err(internal)?, Vec::new());
+    log.add_archive().map_err(internal)?;
+    let run = filter.run.as_ref().and_then(|id| ui.summary().runs.get(id));
+    if run.as_ref().is_none_or(|run| run.call.is_some()) {
+        let known = run.map_or(0..u64::MAX, |run| run.first_event..run.last_event + 1);
+        log.include_call(&mut filter, known).map_err(internal)?;
+    }
     let keep = |event: Stored| {
-        events.push(match event.fields() {
-            Ok(fields) => json!({
-                "index": event.index,
-                "timestamp": fields.timestamp,
-                "action": fields.action,
-                "actor": fields.actor,
-                "trustLevel": fields.trust_level,
-                "details": details_of(fields.details_text()),
-                "hash": fields.hash,
-            }),
-            Err(fault) => json!({"index": event.index, "damage": fault.to_string()}),
-        });
+        let (mut row, gist) = row_of(event);
+        let searched = format!("{} {}", printable(&gist), String::from_utf8_lossy(event.line));
+        let searched = searched.to_ascii_lowercase();
+        let has = |word: &str| searched.contains(word.trim_end_matches('…'));
+        row["gist"] = clipped(&gist, gist::MAX_BYTES).into();
+        wanted.split_whitespace().all(has).then(|| events.push(row)).is_some()
     };
-    log.newest(&filter, range, limit + 1, keep).map_err(internal)?;
+    log.newest_taken(&filter, range, limit + 1, keep).map_err(internal)?;
     let older = events.len() > limit;
     events.truncate(limit);
     shown(json!({"total": log.total().map_err(internal)?, "events": events, "older": older}))
+}
+
+/// With its whole gist.
+fn row_of(event: Stored) -> (Value, String) {
+    let fields = match event.fields() {
+        Ok(fields) => fields,
+        Err(fault) => {
+            return (json!({"index": event.index, "damage": fault.to_string()}), String::new());
+        }
+    };
+    let details = details_of(fields.details_text());
+    let (gist, arguments) = (gist::of(&details), details.get("arguments").map(gist::inline));
+    let row = json!({
+        "index": event.index,
+        "timestamp": fields.timestamp,
+        "action": fields.action,
+        "actor": fields.actor,
+        "trustLevel": fields.trust_level,
+        "details": details,
+        "arguments": arguments,
+        "hash": fields.hash,
+    });
+    (row, gist)
 }
 
 struct Stream(mpsc::Receiver<Bytes>);

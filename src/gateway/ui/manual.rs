@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::{Ui, internal, markdown, shown, view};
+use super::{Ui, clipped, internal, markdown, shown, view};
 use crate::base::state::State;
 use crate::config::gateway::{DEFAULT_TENANT, Settings};
 use crate::gateway::route::{list_of, object, typed};
@@ -16,6 +16,8 @@ use crate::gateway::{Access, Answer, Call, Failure, Gateway, Route, json_reply};
 
 /// Each page's id and text, from build.rs.
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/manual.rs"));
+const MAX_FOUND: usize = 50;
+const MAX_EXCERPT_BYTES: usize = 240;
 const MAX_FILES: usize = 500;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -39,6 +41,9 @@ pub fn routes(ui: &Arc<Ui>) -> Vec<Route> {
     let routes = [
         view(ui, "/ui/docs", "The manual's pages", list)
             .gives(list_of(object(&[("id", typed("string")), ("title", typed("string"))]))),
+        view(ui, "/ui/doc-search", "The manual's sections that have all of these words", search)
+            .parameter("q", typed("string"))
+            .gives(list_of(object(&[("id", typed("string")), ("heading", typed("string"))]))),
         view(ui, "/ui/docs/{id}", "One page, as Markdown and as sanitized parts", page)
             .parameter("id", json!({"type": "string", "examples": ["README"]}))
             .gives(object(&[
@@ -114,10 +119,39 @@ fn is_id_character(character: char) -> bool {
 fn list(ui: &Ui, gateway: &Gateway, _: &Call) -> Answer {
     let entry = |(id, page): (String, Page)| {
         let text = page.text().unwrap_or_default();
-        let title = text.lines().find_map(|line| line.strip_prefix("# ")).unwrap_or(&id);
-        json!({"id": id, "title": title.replace('`', "")})
+        json!({"id": id, "title": title_of(&id, &text)})
     };
     shown(pages(ui, gateway).into_iter().map(entry).collect())
+}
+
+fn title_of(id: &str, text: &str) -> String {
+    text.lines().find_map(|line| line.strip_prefix("# ")).unwrap_or(id).replace('`', "")
+}
+
+/// A word in the heading counts for most, and then how often the words occur.
+fn search(ui: &Ui, gateway: &Gateway, call: &Call) -> Answer {
+    let wanted = call.query("q").unwrap_or_default().to_lowercase();
+    let (words, mut found) = (Vec::from_iter(wanted.split_whitespace()), Vec::new());
+    let count = |text: &str| {
+        let text = text.to_lowercase();
+        Vec::from_iter(words.iter().map(|word| text.matches(word).count()))
+    };
+    let kinds = |text: &str| count(text).iter().filter(|count| **count > 0).count();
+    for (id, page) in pages(ui, gateway).into_iter().filter(|_| !words.is_empty()) {
+        let text = page.text().unwrap_or_default();
+        let title = title_of(&id, &text);
+        for (heading, body) in markdown::sections(&text) {
+            let counts = count(&format!("{heading}\n{body}"));
+            if !counts.contains(&0) {
+                let best = body.lines().rev().max_by_key(|line| kinds(line)).unwrap_or_default();
+                let excerpt = clipped(best.trim(), MAX_EXCERPT_BYTES);
+                let hit = json!({"id": id, "title": title, "heading": heading, "excerpt": excerpt});
+                found.push(((kinds(&heading), counts.iter().sum::<usize>()), hit));
+            }
+        }
+    }
+    found.sort_by_key(|(rank, _)| std::cmp::Reverse(*rank));
+    shown(found.into_iter().take(MAX_FOUND).map(|(_, hit)| hit).collect())
 }
 
 fn page(ui: &Ui, gateway: &Gateway, call: &Call) -> Answer {

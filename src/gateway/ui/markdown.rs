@@ -3,7 +3,7 @@
 //!
 //! A string is text, `[name, attributes]` opens an element, and `null` closes the last one opened.
 
-use pulldown_cmark::{Alignment, Event, Options, Parser, Tag};
+use pulldown_cmark::{Alignment, Event, Options, Parser, Tag, TagEnd};
 use serde_json::{Value, json};
 
 use crate::base::text::printable;
@@ -62,6 +62,32 @@ pub fn parts(markdown: &str, own_id: &str, is_page: &dyn Fn(&str) -> bool) -> Ve
         }
     }
     parts
+}
+
+/// Each heading with the plain text under it, a paragraph or a table's row to a line.
+pub fn sections(markdown: &str) -> Vec<(String, String)> {
+    let (mut sections, mut in_heading) = (Vec::new(), false);
+    let (mut heading, mut body) = (String::new(), String::new());
+    for event in Parser::new_ext(markdown, Options::ENABLE_TABLES) {
+        let text = if in_heading { &mut heading } else { &mut body };
+        match event {
+            Event::Start(Tag::Heading { .. }) => {
+                sections.push((std::mem::take(&mut heading), std::mem::take(&mut body)));
+                in_heading = true;
+            }
+            Event::End(TagEnd::Heading(_)) => in_heading = false,
+            Event::Text(part) | Event::Code(part) => text.push_str(&part),
+            Event::SoftBreak | Event::InlineHtml(_) | Event::End(TagEnd::TableCell) => {
+                text.push(' ')
+            }
+            Event::End(TagEnd::Paragraph | TagEnd::Item | TagEnd::TableHead | TagEnd::TableRow) => {
+                text.push('\n')
+            }
+            _ => {}
+        }
+    }
+    sections.push((heading, body));
+    sections
 }
 
 /// To a page of the manual, or over HTTP. Any other link keeps only its text.

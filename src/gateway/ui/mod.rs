@@ -5,10 +5,14 @@
 
 mod assets;
 mod changes;
+mod decisions;
 mod events;
+mod gist;
+mod index;
 mod manual;
 mod markdown;
 mod overview;
+mod patch;
 mod profiles;
 mod rows;
 mod runs;
@@ -16,8 +20,9 @@ mod series;
 mod sessions;
 mod summary;
 mod switches;
+mod timeline;
+mod waiting;
 
-use std::collections::VecDeque;
 use std::error::Error;
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
@@ -28,7 +33,7 @@ use hyper::Method;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-pub use self::assets::guard;
+pub use self::assets::{guard, is_visit};
 use self::sessions::Sessions;
 use self::summary::Summary;
 use self::switches::Switches;
@@ -47,7 +52,7 @@ pub struct Ui {
     pub sessions: Sessions,
     state: State,
     summary: Mutex<Summary>,
-    recalled: Mutex<VecDeque<runs::Recalled>>,
+    standings: changes::Standings,
     /// Reading a journal locks it, which an undo would take for a run that still writes it.
     journals: RwLock<()>,
 }
@@ -66,11 +71,11 @@ impl Ui {
         };
         manual::check_roots(&switches.manual_roots, state, settings, workspace)
             .map_err(ServeError::Variable)?;
-        let mut summary = Summary::new(switches.max_runs);
+        let mut summary = Summary::new();
         summary.catch_up(state);
         let (state, summary) = (state.clone(), Mutex::new(summary));
-        let (sessions, recalled, journals) = Default::default();
-        Ok(Some(Self { switches, sessions, state, summary, recalled, journals }))
+        let (sessions, standings, journals) = Default::default();
+        Ok(Some(Self { switches, sessions, state, summary, standings, journals }))
     }
 
     /// As of this moment. It reads files, so keep it off the runtime's threads.
@@ -114,6 +119,8 @@ pub fn routes(ui: &Arc<Ui>) -> Vec<Route> {
         overview::routes,
         runs::routes,
         changes::routes,
+        timeline::routes,
+        waiting::routes,
         events::routes,
         profiles::routes,
         manual::routes,
@@ -157,8 +164,13 @@ fn internal(error: impl Error) -> Failure {
 
 /// Not a fault of ours, so the message is the caller's to act on.
 fn refused(status: u16, code: &'static str, error: &dyn Error) -> Failure {
+    Failure::new(status, code, lines_of(error).join("\n"))
+}
+
+/// A parser's message has several.
+fn lines_of(error: &dyn Error) -> Vec<String> {
     let error = crate::base::text::with_causes(error);
-    Failure::new(status, code, printable(&*crate::base::redact::text(&error)))
+    crate::base::redact::text(&error).lines().map(printable).collect()
 }
 
 /// The reply, with each text in it as a terminal would get it.

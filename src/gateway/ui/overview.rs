@@ -7,14 +7,16 @@ use std::time::SystemTime;
 use hyper::Method;
 use serde_json::{Value, json};
 
-use super::series::{HOUR, MINUTE, Series, Totals, point};
-use super::{Ui, internal, shown, view};
+use super::series::Series;
+use super::{Ui, internal, shown, view, waiting};
 use crate::agent::Standing;
-use crate::base::redact;
-use crate::base::text::{escape_json, with_causes};
+use crate::base::text::with_causes;
 use crate::gateway::route::{list_of, object, typed};
 use crate::gateway::tokens::Tokens;
 use crate::gateway::{Access, Answer, Call, Failure, Gateway, Pace, Route};
+use crate::tools::timestamp;
+
+const MAX_BARS: usize = 100;
 
 pub fn routes(ui: &Arc<Ui>) -> Vec<Route> {
     let status = {
@@ -31,12 +33,8 @@ pub fn routes(ui: &Arc<Ui>) -> Vec<Route> {
                 ("events", typed("integer")),
                 ("approvals", list_of(typed("object"))),
             ])),
-        view(ui, "/ui/approvals/{id}", "The exact arguments of a call that waits", arguments)
-            .parameter("id", typed("string"))
-            .gives(object(&[("lines", list_of(typed("string")))])),
         view(ui, "/ui/usage", "Tokens, cost, runs and blocks over time, and budgets", usage)
-            .parameter("since", json!({"type": "integer", "minimum": 0}))
-            .parameter("step", json!({"type": "integer", "enum": [MINUTE, HOUR]}))
+            .parameter("edges", json!({"type": "string", "examples": ["0,900,1800"]}))
             .parameter("tenant", typed("string"))
             .gives(object(&[
                 ("points", list_of(typed("object"))),
@@ -47,54 +45,53 @@ pub fn routes(ui: &Arc<Ui>) -> Vec<Route> {
 
 /// Takes no reader's turn, so that an approval never waits behind a search.
 async fn status(ui: Arc<Ui>, gateway: Arc<Gateway>, call: Call) -> Answer {
-    let mut approvals = gateway.gate.approvals.list().await.map_err(internal)?;
-    // They may fill megabytes, and this is asked for every second.
-    approvals.iter_mut().for_each(|pending| pending.arguments = Value::Null);
+    let approvals = waiting::list(&gateway, &call.caller).await?;
     let read = move || {
-        let summary = ui.summary();
+        let (summary, switch) = (ui.summary(), gateway.gate.kill_switch.position());
+        let health = gateway.chain_health.follow(&ui.state, summary.stamp);
+        let replaced = summary.replaced.map(|(at, had)| json!({"at": timestamp(at), "had": had}));
         json!({
             "version": env!("CARGO_PKG_VERSION"),
-            "now": crate::tools::timestamp(SystemTime::now()),
+            "now": timestamp(SystemTime::now()),
             "canAct": call.caller.is_operator(),
             "canClear": call.caller.is_operator() && ui.switches.allow_clear,
             "agent": call.caller.agent,
-            "killSwitch": gateway.gate.kill_switch.is_on(),
+            "killSwitch": switch.on,
+            "stopsRuns": switch.runs,
             "events": summary.events(),
             "problem": summary.problem,
+            "replaced": replaced,
+            "verdict": {
+                "valid": health.valid,
+                "details": health.details,
+                "at": timestamp(health.verified_at),
+                // Events that came since are no reason for doubt. Any other change is.
+                "isDoubted": health.stamp != summary.stamp && health.end >= summary.events(),
+            },
             "approvals": approvals,
         })
     };
     shown(tokio::task::spawn_blocking(read).await.map_err(internal)?)
 }
 
-/// As JSON, in which each text has one spelling. Only those who can approve see secrets in it.
-fn arguments(_: &Ui, gateway: &Gateway, call: &Call) -> Answer {
-    let waiting = tokio::runtime::Handle::current().block_on(gateway.gate.approvals.list());
-    let pending = waiting.map_err(internal)?.into_iter().find(|each| each.id == call.parameter);
-    let gone = || Failure::new(404, "unknown_approval", "that call no longer waits");
-    let mut arguments = pending.ok_or_else(gone)?.arguments;
-    if !call.caller.is_operator() {
-        redact::json(&mut arguments);
-    }
-    shown(json!({"lines": escape_json(&format!("{arguments:#}")).lines().collect::<Value>()}))
-}
-
+/// Each bar lies between two `edges`, in seconds. The browser knows where its days begin.
 fn usage(ui: &Ui, gateway: &Gateway, call: &Call) -> Answer {
-    let step = if call.number("step")? == Some(MINUTE) { MINUTE } else { HOUR };
-    let (since, rules) = (call.number("since")?.unwrap_or(0), gateway.gate.rules());
+    let (edges, rules) = (call.query("edges").unwrap_or_default(), gateway.gate.rules());
+    let edges = edges.split_terminator(',').take(MAX_BARS + 1).map(str::parse::<u64>);
+    let invalid = |_| Failure::new(400, "invalid_query", "edges must be seconds, with commas");
+    let edges = edges.collect::<Result<Vec<_>, _>>().map_err(invalid)?;
+    let period = *edges.first().unwrap_or(&0)..*edges.last().unwrap_or(&0);
     let settings = &rules.config.agent;
     let tokens = Tokens::new(&ui.state).list().map_err(internal)?;
     let active = tokens.iter().filter(|token| token.status() == "active");
     let summary = ui.summary();
     let mut names: BTreeSet<_> = active.map(|token| &token.caller.tenant).collect();
-    names.extend(settings.tenants.keys().chain(summary.tenants.keys()));
+    names.extend(settings.tenants.keys().chain(summary.series.keys()));
 
     let none = Series::default();
-    let series_of = |name: &str| summary.tenants.get(name).unwrap_or(&none);
+    let series_of = |name: &str| summary.series.get(name).unwrap_or(&none);
     let tenant = |name: &String| {
-        let mut sum = Totals::default();
-        series_of(name).since(since, step).for_each(|(_, totals)| sum.add(*totals));
-        let mut tenant = point(since, sum);
+        let mut tenant = json!(series_of(name).sum(period.clone()));
         tenant["name"] = name.as_str().into();
         match Standing::of(&ui.state, name, settings.limits(name)) {
             Ok(standing) => tenant["budget"] = json!(standing),
@@ -103,9 +100,9 @@ fn usage(ui: &Ui, gateway: &Gateway, call: &Call) -> Answer {
         tenant
     };
     let chosen = call.query("tenant").filter(|name| !name.is_empty());
-    let points = chosen.map_or(&summary.total, |name| series_of(&name)).since(since, step);
+    let series = chosen.map_or(&summary.total, |name| series_of(&name));
     shown(json!({
-        "points": points.map(|(second, totals)| point(*second, *totals)).collect::<Value>(),
+        "points": Vec::from_iter(edges.windows(2).map(|bar| series.sum(bar[0]..bar[1]))),
         "tenants": names.into_iter().map(tenant).collect::<Value>(),
     }))
 }

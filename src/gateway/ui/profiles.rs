@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Ui, refused, shown, view};
+use super::{Ui, lines_of, refused, shown, view};
 use crate::base::redact;
 use crate::config::gateway::DEFAULT_TENANT;
 use crate::gateway::route::{list_of, object, typed};
@@ -20,7 +20,7 @@ pub fn routes(ui: &Arc<Ui>) -> Vec<Route> {
             .gives(list_of(object(&[("name", typed("string")), ("from", typed("string"))]))),
         view(ui, "/ui/profile", "Every rule of a profile, with where it came from", rules)
             .parameter("name", typed("string"))
-            .gives(list_of(object(&[("key", typed("string")), ("from", typed("string"))]))),
+            .gives(object(&[("rules", list_of(typed("object")))])),
         // It tells which files exist, so it is never open to all.
         view(ui, "/ui/explain", "Whether a profile allows something, and by which rule", explain)
             .access(Access::Operator)
@@ -32,8 +32,11 @@ pub fn routes(ui: &Arc<Ui>) -> Vec<Route> {
 }
 
 fn list(ui: &Ui, _: &Gateway, _: &Call) -> Answer {
-    let names = listing::names(&ui.state);
-    shown(names.iter().map(|(name, from)| json!({"name": name, "from": from})).collect())
+    let entry = |(name, from): (String, String)| {
+        let is_broken = from != "shipped" && listing::rules(&name, &ui.state).is_err();
+        json!({"name": name, "from": from, "isBroken": is_broken})
+    };
+    shown(listing::names(&ui.state).into_iter().map(entry).collect())
 }
 
 /// Only a listed name, since a profile can also be named by any path.
@@ -48,9 +51,12 @@ fn redacted(mut json: Value) -> Answer {
     shown(json)
 }
 
+/// A broken profile is no refusal, or a page that waits for its repair would fill the chain.
 fn rules(ui: &Ui, _: &Gateway, call: &Call) -> Answer {
-    let rules = listing::rules(&name(ui, call)?, &ui.state);
-    redacted(json!(rules.map_err(|error| refused(409, "invalid_profile", &error))?))
+    redacted(match listing::rules(&name(ui, call)?, &ui.state) {
+        Ok(rules) => json!({"rules": rules}),
+        Err(error) => json!({"rules": [], "problem": lines_of(&error)}),
+    })
 }
 
 /// For a run in the gateway's workspace.

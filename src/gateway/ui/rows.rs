@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::clipped;
-use super::series::Totals;
+use super::series::{Spent, Totals};
 use crate::base::state::State;
 use crate::records::{Run, Start};
 
@@ -23,25 +23,36 @@ pub struct Details {
     pub tenant: Value,
     pub code: Value,
     pub mitigated: Value,
+    pub route: Value,
+    /// The tenant, step and call that a sandbox runs for, or the run whose undo is reversed.
+    #[serde(rename = "for")]
+    pub origin: Value,
+    pub approval: Value,
+    pub question: Value,
+    pub kind: Value,
+    pub subject: Value,
+    pub answer: Value,
+    pub reason: Value,
+    pub arguments: Value,
     command: Value,
     profile: Value,
     workspace: Value,
-    tool: Value,
+    pub tool: Value,
     call: Value,
     target: Value,
     provider: Value,
     model: Value,
     tokens: Value,
     cost_usd: Value,
+    estimated: Value,
     exit_code: Value,
     killed: Value,
     denied: Value,
-    restored: Value,
     dry_run: Value,
-    error: Value,
+    pub error: Value,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     #[default]
@@ -56,7 +67,7 @@ pub enum Status {
 }
 
 /// `requestId`, `tenantId`, `timestamp` and `status` are Ernest Agent's names.
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Row {
     pub request_id: String,
@@ -68,25 +79,25 @@ pub struct Row {
     agent: Option<String>,
     tool: Option<String>,
     /// The id of the tool call that started it.
-    call: Option<String>,
+    pub call: Option<String>,
     command: Option<String>,
     profile: Option<String>,
     workspace: Option<String>,
     pub provider: Option<String>,
     model: Option<String>,
-    tokens: u64,
-    cost_usd: f64,
+    pub spent: Spent,
     hosts: BTreeMap<String, u64>,
-    denied: u64,
+    pub denied: u64,
     exit_code: Option<u64>,
     error: Option<String>,
-    undone: bool,
+    /// An undo began, whatever has become of it.
+    pub had_undo: bool,
     /// Indexes in the chain.
     pub first_event: u64,
     pub last_event: u64,
 }
 
-fn text(value: &Value) -> Option<String> {
+pub fn text(value: &Value) -> Option<String> {
     value.as_str().map(|text| clipped(text, MAX_TEXT))
 }
 
@@ -95,10 +106,24 @@ impl Details {
         serde_json::from_str(json).ok()
     }
 
-    /// What a model call used.
-    pub fn spent(&self) -> Totals {
-        let tokens = self.tokens["total"].as_u64().unwrap_or(0);
-        Totals { tokens, cost: self.cost_usd.as_f64().unwrap_or(0.0), ..Totals::default() }
+    /// What a model call used, if the event is the end of one.
+    pub fn spent(&self, action: &str) -> Spent {
+        let (tokens, cost) = (self.tokens["total"].as_u64().unwrap_or(0), self.cost_usd.as_f64());
+        let is_call = match action {
+            "model_call" | "model_reply" | "model_error" => tokens > 0 || cost != Some(0.0),
+            _ => false,
+        };
+        // A call that was turned away has no cost, which does not make its model priced or unpriced.
+        if !is_call || (action == "model_error" && tokens == 0) {
+            return Spent::default();
+        }
+        Spent {
+            tokens,
+            cost_usd: cost.unwrap_or(0.0),
+            model_calls: 1,
+            unpriced_calls: cost.is_none().into(),
+            estimated_calls: (self.estimated == true).into(),
+        }
     }
 }
 
@@ -107,10 +132,12 @@ impl Row {
         let is_step = details.run.is_null();
         Self {
             request_id: id.to_owned(),
-            tenant_id: text(&details.tenant),
+            tenant_id: text(&details.tenant).or_else(|| text(&details.origin["tenant"])),
             timestamp: time.to_owned(),
             is_step,
-            agent: is_step.then(|| actor.to_owned()),
+            agent: is_step.then(|| actor.to_owned()).or_else(|| text(&details.origin["agent"])),
+            tool: text(&details.origin["tool"]),
+            call: text(&details.origin["call"]),
             command: (!is_step).then(|| clipped(&Start::words_of(&details.command), MAX_TEXT)),
             profile: text(&details.profile),
             workspace: text(&details.workspace),
@@ -143,8 +170,7 @@ impl Row {
                 if details.model.is_string() {
                     (self.provider, self.model) = (text(&details.provider), text(&details.model));
                 }
-                self.tokens = self.tokens.saturating_add(details.spent().tokens);
-                self.cost_usd += details.spent().cost;
+                self.spent.add(details.spent(action));
             }
             "network_connect" if self.hosts.len() < MAX_HOSTS => {
                 self.hosts.extend(text(&details.target).map(|host| (host, 1)));
@@ -153,12 +179,46 @@ impl Row {
             "tool_result" => {
                 (self.tool, self.tenant_id) = (text(&details.tool), text(&details.tenant));
                 (self.agent, self.call) = (Some(actor.to_owned()), text(&details.call));
-                news = Totals { tokens: self.tokens, cost: self.cost_usd, runs: 1, blocks: 0 };
+                news = Totals { spent: self.spent, runs: 1, blocks: 0 };
             }
-            "undo_finished" => self.undone |= details.restored.as_u64() > Some(0),
+            "undo_started" => self.had_undo = true,
+            "run_lost" => self.status = Status::Lost,
             _ => {}
         }
         news
+    }
+
+    pub fn label(&self) -> String {
+        match (self.status, self.exit_code) {
+            (Status::Error, Some(code @ 1..)) => format!("exit {code}"),
+            (status, _) => json!(status).as_str().unwrap_or_default().replace('_', " "),
+        }
+    }
+
+    /// What a search looks in: the id, and then a line for each field, in small letters.
+    pub fn words(&self) -> String {
+        let mut words = format!("{}\n", self.request_id);
+        let status = match self.status {
+            Status::Error => format!("error failed\n{}", self.label()),
+            Status::Completed if !self.is_step => "completed\nexit 0".to_owned(),
+            _ => self.label(),
+        };
+        let kind =
+            if self.is_step { Some("agent step") } else { self.tool.as_ref().map(|_| "tool") };
+        let own = [&self.command, &self.workspace, &self.profile, &self.tool, &self.tenant_id];
+        let texts = own.into_iter().chain([&self.agent, &self.provider, &self.model]).flatten();
+        for text in texts.chain(self.hosts.keys()).map(String::as_str).chain(kind) {
+            words.extend([text, "\n"]);
+        }
+        (words + &status + "\n").to_lowercase()
+    }
+
+    /// As a reply has it.
+    pub fn to_json(&self) -> Value {
+        let mut json = json!(self);
+        (json["tokens"], json["costUsd"]) = (self.spent.tokens.into(), self.spent.cost_usd.into());
+        json["label"] = self.label().into();
+        json
     }
 
     fn finish(&mut self, report: &Details) {

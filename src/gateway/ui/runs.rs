@@ -1,14 +1,15 @@
 //! The list of runs, one run, and killing it.
 
-use std::sync::{Arc, PoisonError};
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
-use super::rows::{Row, Status};
-use super::summary::Summary;
-use super::{Ui, action, internal, refused, shown, view};
-use crate::audit::{Filter, Log};
+use super::index::{Packed, Search};
+use super::rows::Row;
+use super::{Ui, action, changes, internal, refused, shown, view};
 use crate::base::denial::Denial;
 use crate::base::text::shell_word;
 use crate::gateway::route::{list_of, object, typed};
@@ -18,15 +19,6 @@ use crate::tools::timestamp;
 
 /// In the state folder: the time up to which the view was cleared.
 const CLEARED: &str = "ui-cleared";
-const MAX_RECALLED: usize = 16;
-
-/// A run that is no longer among the latest. Its page asks each second, so the search is kept.
-pub struct Recalled {
-    id: String,
-    /// How many events have been searched.
-    searched: u64,
-    summary: Summary,
-}
 
 pub fn routes(ui: &Arc<Ui>) -> Vec<Route> {
     let row = object(&[
@@ -43,11 +35,15 @@ pub fn routes(ui: &Arc<Ui>) -> Vec<Route> {
     let listing = |route: Route| route.access(Access::TenantViewer).gives(list_of(row.clone()));
     vec![
         listing(view(ui, "/ui/runs", "The latest runs, newest first", |ui, _, call| {
-            list(ui, call, |_| true)
+            latest(ui, call, ui.switches.max_runs)
         })),
         listing(view(ui, "/ui/active-runs", "The runs under way", |ui, _, call| {
-            list(ui, call, |row| row.status == Status::Running)
+            latest(ui, call, 0)
         })),
+        view(ui, "/ui/run-search", "A page of the runs that have all of these words", search)
+            .parameter("q", typed("string"))
+            .parameter("skip", json!({"type": "integer", "minimum": 0}))
+            .gives(object(&[("runs", list_of(row.clone())), ("matching", typed("integer"))])),
         view(ui, "/ui/runs/{id}", "One run, with its denials", one)
             .parameter("id", typed("string"))
             .gives(row.clone()),
@@ -63,20 +59,52 @@ pub fn cleared_until(ui: &Ui) -> String {
     std::fs::read_to_string(ui.state.root().join(CLEARED)).unwrap_or_default()
 }
 
-fn list(ui: &Ui, call: &Call, is_wanted: fn(&Row) -> bool) -> Answer {
-    let (tenant, cleared) = (ui.tenant_of(&call.caller), cleared_until(ui));
-    let mut rows = ui.summary().rows(&ui.state);
-    rows.retain(|row| {
-        let last_seen = row.ended_at.as_ref().unwrap_or(&row.timestamp);
-        is_wanted(row)
-            && (row.status == Status::Running || *last_seen > cleared)
-            && (tenant.is_none() || row.tenant_id == tenant)
-    });
-    shown(json!(rows))
+fn is_in_view(ui: &Ui) -> impl Fn(&&Packed) -> bool {
+    let cleared = humantime::parse_rfc3339(&cleared_until(ui)).ok();
+    move |run| Some(run.last_seen) > cleared
 }
 
-fn unknown() -> Failure {
-    Failure::new(404, "unknown_run", "no run has that id; the list of runs has the latest")
+/// Those under way, and the `count` that ended last.
+fn latest(ui: &Ui, call: &Call, count: usize) -> Answer {
+    let (tenant, mut summary) = (ui.tenant_of(&call.caller), ui.summary());
+    let is_theirs = |row: &Row| tenant.is_none() || row.tenant_id == tenant;
+    let mut rows = summary.runs.running(&ui.state);
+    rows.retain(is_theirs);
+    let mut ended = Vec::from_iter(summary.runs.ended().filter(is_in_view(ui)));
+    ended.sort_by_key(|run| Reverse(run.last_seen));
+    rows.extend(ended.into_iter().filter_map(Packed::row).filter(is_theirs).take(count));
+    drop(summary);
+    rows.sort_unstable_by_key(|row| Reverse(row.first_event));
+    shown(rows.iter().map(|row| listed(ui, row)).collect())
+}
+
+/// Those under way come first.
+fn search(ui: &Ui, _: &Gateway, call: &Call) -> Answer {
+    let search = Search::new(&call.query("q").unwrap_or_default());
+    let (skip, size) = (call.number("skip")?.unwrap_or(0) as usize, ui.switches.max_runs);
+    let mut summary = ui.summary();
+    let mut live = summary.runs.running(&ui.state);
+    let mut ended = Vec::from_iter(summary.runs.ended().filter(is_in_view(ui)));
+    let mut reply = json!({"running": live.len(), "ended": ended.len(), "pageSize": size});
+    live.retain(|row| search.finds(&row.words()));
+    ended.retain(|run| run.meets(&search));
+    reply["matching"] = (live.len() + ended.len()).into();
+    let ended = ended.into_iter().skip(skip.saturating_sub(live.len())).filter_map(Packed::row);
+    let rows = Vec::from_iter(live.into_iter().skip(skip).chain(ended).take(size));
+    drop(summary);
+    reply["runs"] = rows.iter().map(|row| listed(ui, row)).collect();
+    shown(reply)
+}
+
+fn listed(ui: &Ui, row: &Row) -> Value {
+    let (mut json, left) = (row.to_json(), changes::standing(ui, row).map(|it| it.count));
+    (json["undone"], json["partlyUndone"]) = ((left == Some(0)).into(), (left > Some(0)).into());
+    json
+}
+
+pub fn row(ui: &Ui, call: &Call) -> Result<Row, Failure> {
+    let error = "the audit chain has no run with that id; search the list of runs";
+    ui.summary().runs.get(&call.parameter).ok_or_else(|| Failure::new(404, "unknown_run", error))
 }
 
 pub fn record(ui: &Ui, call: &Call) -> Result<Run, Failure> {
@@ -84,56 +112,45 @@ pub fn record(ui: &Ui, call: &Call) -> Result<Run, Failure> {
     Run::find(&ui.state, &call.parameter).ok_or_else(|| Failure::new(404, "unknown_run", error))
 }
 
-fn look_up(ui: &Ui, id: &str) -> Result<Row, Failure> {
-    if id.len() != 16 || hex::decode(id).is_err() {
-        return Err(unknown());
-    }
-    let kept = || ui.recalled.lock().unwrap_or_else(PoisonError::into_inner);
-    let earlier = {
-        let mut kept = kept();
-        kept.iter().position(|each| each.id == id).and_then(|place| kept.remove(place))
-    };
-    let log = Log::open(&ui.state).map_err(internal)?;
-    let total = log.total().map_err(internal)?;
-    let (from, mut summary) = earlier
-        .filter(|earlier| earlier.searched <= total)
-        .map_or_else(|| (0, Summary::new(usize::MAX)), |it| (it.searched, it.summary));
-    let filter = Filter { contains: Some(id.to_owned()), ..Filter::default() };
-    let mut matches = log.search(&filter, from);
-    while let Some(event) = matches.next_event().map_err(internal)? {
-        summary.add(event);
-    }
-    let mut row = summary.row(id).ok_or_else(unknown)?.clone();
-    let mut kept = kept();
-    kept.truncate(MAX_RECALLED - 1);
-    kept.push_front(Recalled { id: id.to_owned(), searched: total, summary });
-    if row.is_step && row.status == Status::Running {
-        row.status = Status::Lost;
-    }
-    Ok(row)
-}
-
 fn one(ui: &Ui, _: &Gateway, call: &Call) -> Answer {
-    let known = ui.summary().row(&call.parameter).cloned();
-    let row = known.map_or_else(|| look_up(ui, &call.parameter), Ok)?;
-    let mut reply = json!(row.checked(&ui.state));
+    let row = row(ui, call)?.checked(&ui.state);
+    let mut reply = listed(ui, &row);
+    reply["standing"] = json!(changes::standing(ui, &row));
     if let Ok(run) = record(ui, call) {
         let history = run.history();
-        let with_remedy = |denial: &Denial| {
-            let mut json = json!(denial);
-            json["remedy"] =
-                denial.flag.iter().map(shell_word).collect::<Vec<_>>().join(" ").into();
-            json
-        };
         reply["hasRecord"] = true.into();
         reply["command"] = run.start.command_line().into();
-        reply["denials"] = history.denials.iter().map(with_remedy).collect::<Value>();
+        reply["denials"] = by_cause(&history.denials).into();
         if let Some(report) = history.report {
             reply["hosts"] = report["network"]["hosts"].clone();
-            reply["report"] = report;
+            reply["report"] = json!({
+                "limitsHit": report["limitsHit"],
+                "moreDenials": report["moreDenials"],
+                "models": report["network"]["models"],
+            });
         }
     }
     shown(reply)
+}
+
+/// Denials with the same reason and the same remedy are told as one.
+fn by_cause(denials: &[Denial]) -> Vec<Value> {
+    let (mut groups, mut places) = (Vec::<Vec<&Denial>>::new(), HashMap::new());
+    for denial in denials {
+        let place = *places.entry((&denial.reason, &denial.flag)).or_insert(groups.len());
+        match groups.get_mut(place) {
+            Some(group) => group.push(denial),
+            None => groups.push(vec![denial]),
+        }
+    }
+    let told = |group: Vec<&Denial>| {
+        json!({
+            "reason": group[0].reason,
+            "remedy": Vec::from_iter(group[0].flag.iter().map(shell_word)).join(" "),
+            "attempts": Vec::from_iter(group.iter().map(|it| [&it.action, &it.target])),
+        })
+    };
+    groups.into_iter().map(told).collect()
 }
 
 fn kill(ui: &Ui, gateway: &Gateway, call: &Call) -> Answer {

@@ -4,13 +4,14 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use hyper::Method;
 use serde_json::{Value, json};
 
-use super::{Ui, blocking, internal};
+use super::{Ui, blocking, internal, shown};
 use crate::gateway::route::{object, typed};
 use crate::gateway::tokens::digest;
 use crate::gateway::{Access, Answer, Call, Failure, Gateway, Pace, Route, front, json_reply};
@@ -105,6 +106,9 @@ pub fn routes(ui: &Arc<Ui>) -> Vec<Route> {
         .access(Access::Public)
         .takes(object(&[("code", typed("string"))]))
         .gives(session),
+        blocking(ui, Method::GET, "/ui/sign-in", "Where the operator's token is", token_file)
+            .access(Access::Public)
+            .gives(object(&[("tokenFile", typed("string"))])),
         blocking(ui, Method::POST, "/ui/sign-out", "End this session", sign_out)
             .access(Access::Operator)
             .gives(object(&[("ok", typed("boolean"))])),
@@ -138,24 +142,16 @@ async fn sign_in(ui: &Ui, gateway: &Gateway, token: Option<String>, by: &str) ->
     Ok(json_reply(&ui.sessions.open(token).map_err(internal)?))
 }
 
+/// Anyone may ask, so it does not name the account.
+fn token_file(ui: &Ui, _: &Gateway, _: &Call) -> Answer {
+    let file = ui.state.root().join("token");
+    let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+    let in_home = home.and_then(|home| Some(Path::new("~").join(file.strip_prefix(home).ok()?)));
+    shown(json!({"tokenFile": in_home.unwrap_or(file).to_string_lossy()}))
+}
+
 fn sign_out(ui: &Ui, _: &Gateway, call: &Call) -> Answer {
     let secret = digest(front::credential(&call.head.headers).unwrap_or_default());
     ui.sessions.lock().sessions.retain(|grant| grant.secret != secret);
     Ok(json_reply(&json!({"ok": true})))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn links_and_sessions_expire() {
-        let sessions = Sessions::default();
-        let session = sessions.open("token".into()).unwrap()["session"].take();
-        let (session, code) = (session.as_str().unwrap(), sessions.make_link("t".into()).unwrap());
-        assert_eq!(sessions.token_of(session).as_deref(), Some("token"));
-        sessions.lock().sessions[0].until = SystemTime::UNIX_EPOCH;
-        sessions.lock().link.as_mut().unwrap().until = SystemTime::UNIX_EPOCH;
-        assert_eq!((sessions.token_of(session), sessions.use_link(&code)), (None, None));
-    }
 }

@@ -1,49 +1,57 @@
-//! What the chain adds up to: the latest runs, and totals over time. Each event is read once, and
-//! the memory taken does not grow with the chain.
+//! What the chain adds up to: its runs, its decisions, and totals over time. Each event is read once.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
+use memchr::memmem;
+
+use super::decisions::Decisions;
+use super::index::Index;
 use super::rows::{Details, Row, Status, is_refusal};
 use super::series::{Series, Totals};
-use crate::audit::{AuditError, Bookmark, Log, Stored};
+use crate::audit::{AuditError, Bookmark, Fields, Log, Stored};
 use crate::base::state::State;
 use crate::base::text::with_causes;
 
-/// Runs with no end on record. Past this, the half that has been silent longest is forgotten.
-const MAX_UNENDED: usize = 2000;
 /// Further tenants count only in the total.
-const MAX_TENANTS: usize = 64;
-const MAX_ACTIONS: usize = 200;
-/// The usual event of a busy gateway. It adds to nothing, so it is spared the parser.
+const MAX_CHARTED: usize = 64;
+/// Of actions, and of tenants.
+const MAX_NAMES: usize = 1000;
+/// The usual event of a busy gateway. It adds only its tenant's name, so it is spared the parser.
 const MESSAGE: &[u8] = br#"Z","action":"message_received","#;
 /// Where that stands in a line, after an id and a time of fixed lengths.
 const MESSAGE_OFFSET: usize = 81;
+const TENANT: &[u8] = br#""tenant":""#;
 
 pub struct Summary {
     bookmark: Bookmark,
-    max_ended: usize,
-    rows: HashMap<String, Row>,
-    /// Ids, by the index of the event at which each ended.
-    ended: BTreeSet<(u64, String)>,
+    pub runs: Index,
+    pub decisions: Decisions,
     pub total: Series,
-    pub tenants: BTreeMap<String, Series>,
+    pub series: BTreeMap<String, Series>,
+    pub tenants: BTreeSet<String>,
     pub actions: BTreeSet<String>,
     /// Why the summary is behind the chain, if it is.
     pub problem: Option<String>,
+    /// Of the chain's files, when they were last looked at.
+    pub stamp: Option<u64>,
+    /// When a chain was last found to be gone or replaced, and how many events it had.
+    pub replaced: Option<(SystemTime, u64)>,
 }
 
 impl Summary {
-    pub fn new(max_ended: usize) -> Self {
+    pub fn new() -> Self {
         Self {
             bookmark: Bookmark::START,
-            max_ended,
-            rows: HashMap::new(),
-            ended: BTreeSet::new(),
+            runs: Index::default(),
+            decisions: Decisions::default(),
             total: Series::default(),
-            tenants: BTreeMap::new(),
+            series: BTreeMap::new(),
+            tenants: BTreeSet::new(),
             actions: BTreeSet::from(["message_received".to_owned()]),
             problem: None,
+            stamp: None,
+            replaced: None,
         }
     }
 
@@ -51,30 +59,22 @@ impl Summary {
         self.bookmark.events()
     }
 
-    pub fn row(&self, id: &str) -> Option<&Row> {
-        self.rows.get(id)
-    }
-
-    /// Newest first, and held against the run records.
-    pub fn rows(&mut self, state: &State) -> Vec<Row> {
-        let mut rows: Vec<_> = self.rows.values().map(|row| row.clone().checked(state)).collect();
-        for lost in rows.iter().filter(|row| row.status == Status::Lost) {
-            self.lose(&lost.request_id);
-        }
-        rows.sort_unstable_by_key(|row| u64::MAX - row.first_event);
-        rows
-    }
-
     pub fn catch_up(&mut self, state: &State) {
+        self.stamp = None;
         self.problem = self.read_news(state).err().map(|error| with_causes(&error));
     }
 
     fn read_news(&mut self, state: &State) -> Result<(), AuditError> {
-        let log = Log::open(state)?;
+        let mut log = Log::open(state)?;
+        self.stamp = Some(log.stamp());
         log.check_tail()?;
         let Some(end) = log.end().filter(|end| *end != self.bookmark) else { return Ok(()) };
+        log.add_archive()?;
         if !log.holds(&self.bookmark) {
-            *self = Self::new(self.max_ended);
+            // `audit prune` takes away old events, and leaves a chain that goes on from them.
+            let is_pruned = log.start() >= self.events();
+            let replaced = (!is_pruned).then(|| (SystemTime::now(), self.events()));
+            *self = Self { stamp: self.stamp, replaced: replaced.or(self.replaced), ..Self::new() };
         }
         // Moved first, so that no event counts twice after an error.
         let mut reader = log.read_after(&std::mem::replace(&mut self.bookmark, end));
@@ -85,97 +85,86 @@ impl Summary {
     }
 
     /// An event that cannot be read adds nothing; verifying the chain is what reports it.
-    pub fn add(&mut self, event: Stored) -> Option<()> {
+    fn add(&mut self, event: Stored) -> Option<()> {
         if event.line.get(MESSAGE_OFFSET..)?.starts_with(MESSAGE) {
-            return None;
+            let name = &event.line[memmem::find(event.line, TENANT)? + TENANT.len()..];
+            let name = str::from_utf8(&name[..memchr::memchr(b'"', name)?]).ok()?;
+            if !name.contains('\\') {
+                return note(&mut self.tenants, name);
+            }
         }
         let fields = event.fields().ok()?;
         let (action, details) = (&*fields.action, Details::parse(fields.details_text())?);
-        if self.actions.len() < MAX_ACTIONS && !self.actions.contains(action) {
-            self.actions.insert(action.to_owned());
-        }
+        note(&mut self.actions, action);
+        // A request with no good token has no tenant.
+        let tenant = details.tenant.as_str().filter(|_| fields.actor != "anonymous");
+        tenant.and_then(|name| note(&mut self.tenants, name));
+        self.decisions.add(action, &fields.timestamp, &fields.actor, &details);
         if action == "gateway_started" {
             // No step outlives its gateway. One in another gateway comes back with its next event.
-            self.lose_where(|row| row.is_step);
+            self.runs.lose(|row| row.is_step);
         }
         let mut totals = totals_of(action, &details);
-        let (mut in_total, time, actor) = (true, &*fields.timestamp, &*fields.actor);
-        if let Some(id) = details.run.as_str().or(details.request.as_str()) {
-            let begins = totals.runs > 0 || is_refusal(action);
-            if begins && !self.rows.contains_key(id) {
-                self.rows.insert(id.to_owned(), Row::new(id, event.index, time, actor, &details));
-            }
-            if let Some(row) = self.rows.get_mut(id) {
-                if row.status == Status::Lost && row.is_step {
-                    self.ended.remove(&(row.last_event, id.to_owned()));
-                    row.status = Status::Running;
-                }
-                let was_running = row.status == Status::Running;
-                totals.add(row.apply(action, time, actor, &details));
-                row.last_event = event.index;
-                // These repeat, in a tenant's name, what a sandboxed run has counted already.
-                let by_codex = row.is_step && row.provider.as_deref() == Some("codex");
-                in_total = action != "tool_result" && !(by_codex && totals.tokens > 0);
-                if was_running && row.status != Status::Running {
-                    self.ended.insert((event.index, id.to_owned()));
-                }
-                self.trim();
-            }
-        }
+        let is_repeated = self.add_to_run(event.index, &fields, &details, &mut totals);
         if totals != Totals::default() {
-            let time = humantime::parse_rfc3339(time).ok()?;
+            let time = humantime::parse_rfc3339(&fields.timestamp).ok()?;
             let second = time.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_secs();
-            if in_total {
+            if is_repeated != Some(true) {
                 self.total.add(second, totals);
             }
-            // A request with no good token has no tenant.
-            let tenant = details.tenant.as_str().filter(|_| actor != "anonymous")?;
-            if self.tenants.len() < MAX_TENANTS || self.tenants.contains_key(tenant) {
-                self.tenants.entry(tenant.to_owned()).or_default().add(second, totals);
+            if self.series.len() < MAX_CHARTED || self.series.contains_key(tenant?) {
+                self.series.entry(tenant?.to_owned()).or_default().add(second, totals);
             }
         }
         Some(())
     }
 
-    fn lose(&mut self, id: &str) {
-        if let Some(row) = self.rows.get_mut(id).filter(|row| row.status == Status::Running) {
-            row.status = Status::Lost;
-            self.ended.insert((row.last_event, id.to_owned()));
+    /// Says whether the event repeats, in a tenant's name, what a sandboxed run has counted already.
+    fn add_to_run(
+        &mut self,
+        index: u64,
+        Fields { action, timestamp, actor, .. }: &Fields,
+        details: &Details,
+        totals: &mut Totals,
+    ) -> Option<bool> {
+        let ids = [&details.origin["run"], &details.run, &details.request];
+        let id = ids.into_iter().find_map(|id| id.as_str())?;
+        let begins = totals.runs > 0 || is_refusal(action);
+        let new = || begins.then(|| Row::new(id, index, timestamp, actor, details));
+        let mut row = self.runs.take(id).or_else(new)?;
+        if row.status == Status::Lost && row.is_step {
+            row.status = Status::Running;
         }
+        totals.add(row.apply(action, timestamp, actor, details));
+        row.last_event = index;
+        let by_codex = row.is_step && row.provider.as_deref() == Some("codex");
+        self.runs.put(row);
+        Some(action == "tool_result" || (by_codex && totals.spent.model_calls > 0))
     }
+}
 
-    fn lose_where(&mut self, is_lost: impl Fn(&Row) -> bool) {
-        let lost = self.rows.values().filter(|row| is_lost(row));
-        let lost: Vec<_> = lost.map(|row| row.request_id.clone()).collect();
-        lost.iter().for_each(|id| self.lose(id));
-    }
-
-    fn trim(&mut self) {
-        if self.rows.len() > self.ended.len() + MAX_UNENDED {
-            let running = self.rows.values().filter(|row| row.status == Status::Running);
-            let mut last_events: Vec<_> = running.map(|row| row.last_event).collect();
-            last_events.sort_unstable();
-            self.lose_where(|row| row.last_event <= last_events[last_events.len() / 2]);
-        }
-        while self.ended.len() > self.max_ended
-            && let Some((_, id)) = self.ended.pop_first()
-        {
-            self.rows.remove(&id);
-        }
-    }
+fn note(names: &mut BTreeSet<String>, name: &str) -> Option<()> {
+    (names.len() < MAX_NAMES && !names.contains(name)).then(|| _ = names.insert(name.to_owned()))
 }
 
 fn totals_of(action: &str, details: &Details) -> Totals {
     let is_block = match action {
-        "model_call" | "model_reply" | "model_error" => return details.spent(),
         "run_started" | "agent_run_started" => return Totals { runs: 1, ..Totals::default() },
-        "network_denied" | "request_refused" | "tool_output_withheld" => true,
+        "network_denied" | "tool_output_withheld" => true,
+        "request_refused" => !is_pages_own(details),
         "security_event" => details.mitigated == true,
         // These two have a security event as well.
         "tool_refused" => details.code != "injection" && details.code != "suspicious",
         _ => is_refusal(action),
     };
-    Totals { blocks: is_block.into(), ..Totals::default() }
+    Totals { spent: details.spent(action), runs: 0, blocks: is_block.into() }
+}
+
+/// An open page meets these by itself: its session ends, or what it shows has gone meanwhile.
+fn is_pages_own(refusal: &Details) -> bool {
+    let [route, code] = [&refusal.route, &refusal.code].map(|it| it.as_str().unwrap_or_default());
+    let is_attempt = route == "/ui/sign-in" || ["from_sandbox", "not_operator"].contains(&code);
+    (super::owns(route) && !is_attempt) || ["unknown_approval", "too_late"].contains(&code)
 }
 
 #[cfg(test)]
@@ -184,7 +173,6 @@ mod tests {
 
     use super::*;
     use crate::audit::{Chain, Event};
-    use crate::gateway::ui::series::HOUR;
     use crate::screen::Trust;
 
     fn summary_of(events: impl IntoIterator<Item = (&'static str, Value)>) -> (Summary, Vec<u8>) {
@@ -193,7 +181,7 @@ mod tests {
         let event = |(action, details)| Event::new(action, "test", Trust::System, details);
         let events: Vec<_> = events.into_iter().map(event).collect();
         Chain::open(&state).unwrap().append_unsynced(&events).unwrap();
-        let mut summary = Summary::new(10);
+        let mut summary = Summary::new();
         summary.catch_up(&state);
         summary.catch_up(&state);
         let log = Log::open(&state).unwrap();
@@ -201,9 +189,8 @@ mod tests {
     }
 
     fn sum(series: &Series) -> (u64, u64, u64) {
-        let mut sum = Totals::default();
-        series.since(0, HOUR).for_each(|(_, totals)| sum.add(*totals));
-        (sum.tokens, sum.runs, sum.blocks)
+        let sum = series.sum(0..900 << 32);
+        (sum.spent.tokens, sum.runs, sum.blocks)
     }
 
     #[test]
@@ -220,21 +207,18 @@ mod tests {
             ("security_event", json!({"tenant": "t", "mitigated": true})),
             ("tool_refused", json!({"tenant": "t", "code": "injection"})),
         ]);
-        assert_eq!((sum(&summary.total), sum(&summary.tenants["t"])), ((70, 2, 4), (70, 1, 1)));
+        assert_eq!((sum(&summary.total), sum(&summary.series["t"])), ((70, 2, 4), (70, 1, 1)));
         assert!(first_line[MESSAGE_OFFSET..].starts_with(MESSAGE));
     }
 
     #[test]
-    fn memory_is_bounded_and_a_long_run_outlasts_short_ones() {
-        let start = |id: String| ("run_started", json!({"run": id, "tenant": id}));
-        let short = (0..500).flat_map(|number| {
-            [start(format!("s{number}")), ("run_ended", json!({"run": format!("s{number}")}))]
-        });
-        let (summary, _) = summary_of([start("long".into())].into_iter().chain(short));
-        assert!(summary.row("long").is_some() && summary.row("s499").is_some());
-        assert_eq!((summary.rows.len(), summary.tenants.len()), (11, MAX_TENANTS));
-
-        let (summary, _) = summary_of((0..2500).map(|number| start(number.to_string())));
-        assert!(summary.rows.len() <= MAX_UNENDED && summary.row("2499").is_some());
+    fn every_run_is_kept_also_if_it_never_ends() {
+        let start =
+            |id: u32| ("run_started", json!({"run": id.to_string(), "tenant": id.to_string()}));
+        let end = ("run_ended", json!({"run": "0", "exitCode": 3}));
+        let (summary, _) = summary_of((0..2500).map(start).chain([end]));
+        let label = |id| summary.runs.get(id).unwrap().label();
+        assert_eq!(["0", "1", "2499"].map(label), ["exit 3", "lost", "running"]);
+        assert_eq!((summary.series.len(), summary.tenants.len()), (MAX_CHARTED, MAX_NAMES));
     }
 }

@@ -66,6 +66,8 @@ pub struct Job {
     pub input: Vec<u8>,
     /// How many bytes of stdout, and of stderr, are kept.
     pub max_output: u64,
+    /// Whom it runs for, as its events say.
+    pub origin: serde_json::Value,
 }
 
 /// From the run's report.

@@ -161,6 +161,7 @@ fn supervise(
     BufReader::new(link).read_line(&mut line)?;
     let mut job: Job = serde_json::from_str(&line)?;
 
+    crate::audit::set_origin(job.origin.take());
     let prompt = job.prompt.take().map(|(text, trust)| Prompt { bytes: text.into(), trust });
     let folder = job.workspace.join(&job.folder);
     let unusable = |error: io::Error| format!("cannot work in {}: {error}", folder.display());

@@ -1,66 +1,120 @@
-// The calls that wait for a person.
+// The tool calls and the runs' questions that wait for a person, and what became of earlier ones.
 
-import { get, post } from "./api.js";
-import { badge, button, empty, fill, h, problem, show } from "./dom.js";
-import { moment, plural, until } from "./format.js";
+import { get, keepRefusal, post } from "./api.js";
+import { badge, button, empty, fill, h, problem, show, sync } from "./dom.js";
+import { count, moment, now, until } from "./format.js";
+import { notifyButton } from "./notify.js";
+import { patchLines } from "./patch.js";
 
-// Old cards go once nothing has waited for this long.
-const LINGER = 10_000;
+// A card takes no click for this long after it has come or moved, so that a click meant for
+// another never lands on it.
+const SETTLING = 800;
+// What waits is on record a moment before it is listed, and its outcome a moment after it has gone.
+const RECORDING = 3000;
+const OUTCOMES = {
+  approved: ["good", "approved"],
+  denied: ["bad", "denied"],
+  failed: ["bad", "refused"],
+  lapsed: ["warn", "expired", "Nobody answered in time, so it was refused."],
+  withdrawn: ["idle", "withdrawn", "Whoever asked has ended, or has taken it back."],
+  unknown: ["idle", "unanswered", "Whoever asked was killed, or is suspended."],
+};
 
-// A card keeps its place and size once its call is gone, and new ones come last. So no other
-// call's Approve ever slides under the pointer.
-async function card({ id, tool, tier, caller, requestedAt, expiresAt }, canAct) {
-  const exact = await get(`/ui/approvals/${id}`).catch((error) => (error.status ? error : Promise.reject(error)));
-  const state = h("span.faint", "lapses in ", until(expiresAt));
+function callParts({ id, tool, tier, caller, isOwn, requestedAt }, exact) {
   const reason = h("input.grow", { placeholder: "Reason (optional)", "aria-label": "Reason", maxlength: 1000 });
-  const settle = (kind, text) => {
-    if (element.classList.contains("settled") && kind === "idle") return;
-    element.classList.add("settled");
-    element.querySelectorAll("button, input").forEach((control) => (control.disabled = true));
-    fill(state, badge(kind, text));
+  const decide = (verb) => () => post(`/api/approvals/${id}/${verb}`, reason.value ? { reason: reason.value } : {});
+  return {
+    heading: [h("h2.mono", tool), badge("warn", tier)],
+    body: [
+      h("p.faint", "for ", h("bdi", caller.agent), " of the tenant ", h("bdi", caller.tenant), `, ${caller.trust} trust · asked at `, moment(requestedAt), ` · ${id}`),
+      exact.lines && h("pre.arguments", exact.lines.join("\n")),
+    ],
+    controls: isOwn
+      ? h("p", "This call was made in your name, and no caller decides its own. Use another operator's token, or ", h("code.whole", `ari-supervise approve ${id}`), " or ", h("code.whole", `ari-supervise deny ${id}`), ".")
+      : [reason, button("Deny", decide("deny"), { kind: "danger" }), button("Approve once", decide("approve"), { kind: "solid" })],
   };
-  const decide = (verb, kind, text) => async () => {
-    await post(`/api/approvals/${id}/${verb}`, reason.value ? { reason: reason.value } : {});
-    settle(kind, text);
+}
+
+function questionParts({ id, run, workspace, question: { kind, subject, answers }, detail, labels, requestedAt }, exact) {
+  const answer = (word, index) =>
+    button(labels[index], () => post(`/api/questions/${id}/answer`, { answer: word }), { kind: word === "no" ? "danger" : index ? "plain" : "solid" });
+  return {
+    heading: [h("h2.mono", kind, " ", h("bdi", subject)), badge("live", "question")],
+    body: [
+      h("p.faint", "from the run ", h("a.mono", { href: `#/runs/${run}` }, run), " in ", h("bdi", workspace), " · asked at ", moment(requestedAt), ` · ${id}`),
+      detail.map((line) => h("p", line)),
+      exact.lines?.length > 0 && patchLines(exact, subject),
+    ],
+    controls: [h("span.grow.lesser", "Allow it?"), answers.map(answer)],
   };
-  const element = h("article.card.approval", { tabindex: -1, "data-row": true, "aria-label": `Call of ${tool}` },
-    h("div.bar.heading", h("h2.mono", tool), badge("warn", tier), h("span.grow"), state),
-    h("p.faint", "for ", h("bdi", caller.agent), " of the tenant ", h("bdi", caller.tenant), `, ${caller.trust} trust · asked at `, moment(requestedAt), ` · ${id}`),
-    exact.lines ? h("pre.arguments", exact.lines.join("\n")) : problem(exact),
-    canAct && exact.lines && h("div.bar",
-      reason,
-      button("Deny", decide("deny", "bad", "denied"), { kind: "danger" }),
-      button("Approve once", decide("approve", "good", "approved"), { kind: "solid" })));
-  return { element, settle };
+}
+
+async function card(waiting, canAct) {
+  const hasMore = !waiting.question || waiting.question.diff !== null;
+  const exact = hasMore ? await get(`/ui/approvals/${waiting.id}`).catch(keepRefusal) : { lines: [] };
+  const { heading, body, controls } = (waiting.question ? questionParts : callParts)(waiting, exact);
+  const clock = h("span.faint");
+  const element = h("article.card.approval", { tabindex: -1, "data-row": true },
+    h("div.bar.heading", heading, h("span.grow"), clock),
+    body,
+    exact.lines ? canAct && h("div.bar", controls) : problem(exact));
+  let [place, timer] = [null, null];
+  const arm = (isArmed) => element.querySelectorAll("button").forEach((control) => (control.disabled = !isArmed));
+  const update = ({ expiresAt }) => {
+    fill(clock, "lapses in ", until(expiresAt));
+    if (place === element.offsetTop) return;
+    place = element.offsetTop;
+    arm(false);
+    clearTimeout(timer);
+    timer = setTimeout(arm, SETTLING, true);
+  };
+  return { element, update };
+}
+
+function outcomeOf({ outcome, answer, by, reason }) {
+  const [kind, word, why] = OUTCOMES[outcome ?? "unknown"];
+  const who = by && `${outcome === "failed" ? "Approved by" : "By"} ${by}${answer && outcome !== "denied" ? ` (${answer})` : ""}`;
+  return [badge(kind, word), why ?? [who, reason].filter(Boolean).join(outcome === "failed" ? ", but " : ": ")];
+}
+
+function decision(decided) {
+  const { what, about, run, at } = decided;
+  const [mark, why] = outcomeOf(decided);
+  return h("div.line", mark,
+    h("div.grow", h("p.mono", what, " ", h("bdi", about)), h("p.faint", h("bdi", why), run && [" · ", h("a", { href: `#/runs/${run}` }, "the run")])),
+    h("span.faint.lesser", moment(at)));
 }
 
 function nothingWaits() {
-  return empty("Nothing waits for approval",
-    h("p", "A call of a DESTRUCTIVE or ADMIN tool stops here, with its exact arguments, until you decide or its time runs out. ",
-      h("a", { href: "#/manual/tools" }, "Tiers and approvals"), " has the rules, and the ",
-      h("a", { href: "#/audit?q=approval_" }, "audit chain"), " has earlier decisions."));
+  return empty("Nothing waits for you",
+    h("p", "A call of a ", h("a", { href: "#/manual/tools" }, "DESTRUCTIVE or ADMIN tool"), " stops here, and so does a ",
+      h("a", { href: "#/manual/asking" }, "run's question"), " about a host or a file, until you decide or its time runs out."));
 }
 
 export function approvalsPage(main, { status: { canAct } }) {
-  const cards = new Map();
-  const [total, list, advice] = [h("span.faint"), h("div"), h("div")];
-  main.append(h("div.bar", h("h1", "Approvals"), total), list, advice);
-  let lastWaited = 0;
+  const [cards, listedAt] = [new Map(), new Map()];
+  const [total, latest, list, advice, earlier] = [h("span.faint.grow"), h("div.latest.clip", { role: "status" }), h("div"), h("div"), h("div.frame.lines.decided")];
+  const decided = h("section", { hidden: true }, h("h2", "Decided"), earlier, h("p", h("a", { href: "#/audit?q=approval_" }, "Earlier calls"), " and ", h("a", { href: "#/audit?q=question_" }, "questions"), " are in the audit chain."));
+  main.append(h("div.bar", h("h1", "Approvals"), total, notifyButton()), latest, list, advice, decided);
 
   return async ({ approvals }) => {
-    if (approvals.length) lastWaited = Date.now();
-    else if (Date.now() - lastWaited > LINGER) {
-      cards.clear();
-      fill(list);
+    const all = await get("/ui/decisions");
+    const waiting = approvals.filter(({ id }) => !all.some((each) => each.id === id && each.outcome));
+    for (const each of waiting) {
+      listedAt.set(each.id, now());
+      if (!cards.has(each.id)) cards.set(each.id, await card(each, canAct));
     }
-    for (const pending of approvals.filter(({ id }) => !cards.has(id))) {
-      cards.set(pending.id, await card(pending, canAct));
-      list.append(cards.get(pending.id).element);
-    }
-    for (const [id, { settle }] of cards) {
-      if (!approvals.some((pending) => pending.id === id)) settle("idle", "no longer waits");
-    }
-    total.textContent = cards.size ? `${plural(approvals.length, "call")} waiting` : "";
-    show(advice, cards.size > 0, (any) => !any && nothingWaits());
+    const isOver = ({ id, outcome, at }) => outcome || now() - (listedAt.get(id) ?? Date.parse(at)) > RECORDING;
+    const over = all.filter(isOver);
+    const ids = waiting.map(({ id }) => id);
+    [...cards.keys()].filter((id) => !ids.includes(id)).forEach((id) => cards.delete(id));
+    sync(list, ids, String, (id) => cards.get(id).element);
+    waiting.forEach((each) => cards.get(each.id).update(each));
+    total.textContent = waiting.length ? `${count(waiting.length)} waiting` : "";
+    show(advice, waiting.length > 0, (any) => !any && nothingWaits());
+    // The list of the decided may be far below.
+    show(latest, over.find(({ id }) => listedAt.has(id)) ?? null, (last) => last && [outcomeOf(last)[0], " ", h("bdi.mono", `${last.what} ${last.about}`)]);
+    sync(earlier, over, ({ id }) => id, decision);
+    decided.hidden = !over.length;
   };
 }

@@ -2,37 +2,22 @@
 
 import { address, get } from "./api.js";
 import { badge, button, empty, facts, fill, h, problem, select, show, sync } from "./dom.js";
-import { count, moment, now, plural } from "./format.js";
+import { count, moment, plural } from "./format.js";
 
-const IS_BLOCK = /denied|refused|blocked|security|withheld|lapsed|flagged/;
-// Verifying reads the whole chain, so paging and searching reuse a verdict this young.
-const VERDICT_LIFE = 60_000;
-let verdict = null;
+const IS_BLOCK = /denied|refused|blocked|security|withheld|lapsed|flagged|failed/;
 
 const isNested = (value) => value !== null && typeof value === "object";
 
-export function inline(value) {
-  if (!isNested(value)) return String(value);
-  if (Array.isArray(value)) return `[${value.map(inline).join(", ")}]`;
-  if (value.sha256) return `(${plural(value.length ?? 0, "byte")}, sha256 ${String(value.sha256).slice(0, 8)}…)`;
-  return `{${Object.entries(value).map(([name, field]) => `${name}: ${inline(field)}`).join(", ")}}`;
-}
-
 function tree(value) {
-  if (!isNested(value) || !Object.keys(value).length) return h("bdi", inline(value));
-  if (Array.isArray(value) && !value.some(isNested)) return h("bdi", inline(value));
+  if (!isNested(value)) return h("bdi", String(value));
+  if (!Object.keys(value).length) return JSON.stringify(value);
+  if (Array.isArray(value) && !value.some(isNested)) return h("bdi", `[${value.map(String).join(", ")}]`);
   return h("dl.tree", Object.entries(value).map(([name, field]) => [h("dt", name), h("dd", tree(field))]));
 }
 
-function gist(details) {
-  if (!isNested(details)) return inline(details);
-  const tells = ([name, value]) => !["run", "request", "tokenId", "call"].includes(name) && !["", "null", "false", "[]", "{}"].includes(inline(value));
-  return Object.entries(details).filter(tells).map(([name, value]) => `${name}=${inline(value)}`).join("  ").slice(0, 300);
-}
-
-function event({ index, damage, timestamp, action, actor, trustLevel, details, hash }, linksRuns) {
+function event({ index, damage, timestamp, action, actor, trustLevel, details, gist, hash }, linksRuns) {
   if (damage) return h("div.line", h("span.index", index), problem(damage));
-  const run = details?.run ?? details?.request;
+  const run = details?.for?.run ?? details?.run ?? details?.request;
   const body = h("div.body");
   const ontoggle = () => fill(body, tree(details),
     facts([
@@ -47,7 +32,7 @@ function event({ index, damage, timestamp, action, actor, trustLevel, details, h
       moment(timestamp),
       h(`span.action.mono.clip${IS_BLOCK.test(action) ? ".block" : ""}`, action),
       h("span.actor.clip.minor", actor),
-      h("span.mono.faint.clip.grow.lesser", gist(details))),
+      h("span.mono.faint.clip.grow.lesser", gist)),
     body);
 }
 
@@ -62,31 +47,20 @@ export function eventList(linksRuns) {
   };
 }
 
-function verification() {
-  const text = h("span.grow");
-  const draw = ({ valid, details, notes, at }) => fill(text,
-    badge(valid ? "good" : "bad", valid ? "verified" : "broken"), " ", [details, ...notes].join(" "),
-    h("span.faint", " Checked at ", moment(new Date(at).toISOString()), "."));
-  let latest = 0;
-  const verify = async () => {
-    const mine = ++latest;
-    fill(text, badge("idle", "verifying"), " Checking every event against its hash and the signed head.");
-    try {
-      const reply = await get("/ui/audit/verify");
-      if (mine === latest) draw((verdict = { ...reply, at: now() }));
-    } catch (error) {
-      fill(text, problem(error));
-    }
-  };
-  const begin = (mayReuse) => (mayReuse && verdict && now() - verdict.at < VERDICT_LIFE ? draw(verdict) : verify());
-  return [h("div.card.bar.verdict", text, button("Verify again", verify)), begin];
+function verdictOf({ problem: damage, replaced, verdict: { valid, isDoubted, details, at } }) {
+  const gone = replaced && h("p.problem", "At ", moment(replaced.at), ` a chain of ${plural(replaced.had, "event")} was moved away or replaced. This is another.`);
+  if (damage && valid) return [badge("bad", "broken"), " ", damage];
+  if (valid && isDoubted) return [badge("idle", "verifying"), " The chain's files have changed. Checking every event against its hash and the signed head."];
+  const mark = valid ? (replaced ? badge("warn", "replaced") : badge("good", "verified")) : badge("bad", "broken");
+  return [mark, " ", details, h("span.faint", " Checked at ", moment(at), "."), gone];
 }
 
 export function auditPage(main, { query }) {
   const { q = "", action = "", tenant = "", run = "", before } = query;
   const filters = { q, action, tenant, run };
   const [list, advice, paging, total] = [eventList(true), h("div"), h("div"), h("span.faint")];
-  const [verdictCard, beginVerifying] = verification();
+  const verdict = h("div.grow");
+  const verdictCard = h("div.card.bar.verdict", verdict, button("Verify again", () => get("/ui/audit/verify")));
   const choices = (all, names, chosen) => [["", all], ...[...new Set([...names, chosen])].filter(Boolean).map((name) => [name, name])];
   const [actions, tenants] = [select("Action", "action", choices("Any action", [], action), action), select("Tenant", "tenant", choices("Any tenant", [], tenant), tenant)];
   const onsubmit = (submitted) => {
@@ -96,13 +70,17 @@ export function auditPage(main, { query }) {
   const form = h("form.bar", { role: "search", onsubmit, onchange: ({ target }) => target.options && form.requestSubmit() },
     h("input.grow", { type: "search", name: "q", value: q, placeholder: "Search: a host, a path, a tool, any text", "aria-label": "Search" }),
     actions, tenants,
-    h("input", { name: "run", value: run, placeholder: "Run id", "aria-label": "Run id", size: 16 }),
+    h("input", { name: "run", value: run, placeholder: "Run or step id", "aria-label": "Run or step id", size: 16 }),
     h("button.solid", "Search"));
   main.append(h("div.bar", h("h1", "Audit chain"), total), verdictCard, form, list.element, advice, paging);
 
   // New events are searched alone, so a search is never repeated over the whole chain.
-  let [events, older, searched] = [[], false, null];
+  let [events, older, searched, condition] = [[], false, null, null];
   return async (status) => {
+    show(verdict, [status.problem, status.replaced, status.verdict], () => verdictOf(status));
+    // What was listed may no longer be what the files hold.
+    const latest = JSON.stringify([status.problem, status.replaced, status.verdict.valid || status.verdict.details]);
+    if (condition !== latest) [events, older, searched, condition] = [[], false, null, latest];
     const isFirst = searched === null;
     const isBeingRead = list.element.querySelector("[open]");
     if (!isFirst && (before || isBeingRead || status.events <= searched)) return;
@@ -118,10 +96,9 @@ export function auditPage(main, { query }) {
       before && h("a.button", { href: address("#/audit", filters) }, "Newest"),
       before && h("button", { onclick: () => history.back() }, "Back"),
       older && h("a.button", { href: address("#/audit", { ...filters, before: String(last) }) }, `Older than ${count(last)}`)));
-    if (!isFirst) return;
-    beginVerifying(Object.keys(query).length > 0 && !status.problem);
     const names = await get("/ui/audit/names");
     for (const [element, all, chosen] of [[actions, names.actions, action], [tenants, names.tenants, tenant]]) {
+      if (element.options.length === choices("", all, chosen).length) continue;
       fill(element, [...select("", "", choices(element.options[0].text, all, chosen), chosen).options]);
       element.value = chosen;
     }

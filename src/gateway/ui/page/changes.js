@@ -1,91 +1,85 @@
-// A run's diff, and undo.
+// The diff of a run or of a turn, folded as the command line folds it.
 
-import { get, post } from "./api.js";
-import { ask, badge, button, fill, h, problem, show, sync } from "./dom.js";
-import { count, plural } from "./format.js";
+import { get, keepRefusal } from "./api.js";
+import { badge, button, h, problem, show, sync } from "./dom.js";
+import { plural } from "./format.js";
+import { patchLines } from "./patch.js";
+import { undoButton } from "./undo.js";
 
-const KINDS = { created: "good", changed: "live", moved: "idle", removed: "bad" };
-// With no more files than this, each patch is open from the start.
+const KINDS = { created: "good", changed: "live", moved: "idle", removed: "bad", git: "warn", packages: "idle" };
+// With no more lines than this, each patch is open from the start.
 const FEW = 5;
 
-function patchLines({ lines, more }) {
-  let inHunk = false;
-  const line = (text) => {
-    inHunk = text.startsWith("@@") || (inHunk && !text.startsWith("diff "));
-    if (!inHunk) return !/^(diff|---|\+\+\+|new file|deleted file|rename) /.test(text) && h("div.faint", text);
-    return h(`div.${{ "+": "added", "-": "removed", "@": "faint" }[text[0]] ?? "same"}`, text);
-  };
-  const shown = lines.map(line).filter(Boolean);
-  return h("pre.patch",
-    shown.length ? shown : h("div.faint", "No line changed."),
-    more > 0 && h("div.faint", `${plural(more, "more line")}; ari-supervise diff --patch shows all.`));
+// A `details` whose content `update` fills, when it opens and each time that `refreshOpen` finds it open.
+const updaters = new WeakMap();
+
+export function foldable(tag, isOpen, summary, body, update) {
+  const ontoggle = () => element.open && update().catch((error) => show(body, error.message, problem));
+  const element = h(tag, { open: isOpen, ontoggle }, h("summary.line", { "data-row": true }, summary), body);
+  updaters.set(element, update);
+  return element;
 }
 
-function change(id, { key, path, from, change: verb, kind, note }, open) {
-  const title = [
-    badge(KINDS[verb], verb),
+export async function refreshOpen(elements) {
+  for (const element of elements) if (element?.open) await updaters.get(element)();
+}
+
+function title({ line, item, inside, folder, told }) {
+  if (line !== "path") return [badge(KINDS[line], line), h("span.mono", h("bdi", folder), "/"), h("span.faint", told)];
+  const { path, from, change, kind, note } = item;
+  return [
+    badge(KINDS[change], change),
     h("span.mono", from && [h("bdi", from), " → "], h("bdi", path), kind === "folder" && "/"),
-    note && h("span.faint", note),
+    h("span.faint", [note, inside > 0 && `with ${plural(inside, "path")} in it`].filter(Boolean).join(", ")),
   ];
-  if (kind === "folder" || kind === "special") return h("div.line", title);
-  const body = h("div");
-  const ontoggle = async ({ target }) => {
-    if (target.open) fill(body, await get(`/ui/runs/${id}/patch`, { key }).then(patchLines, problem));
-  };
-  return h("details", { open, ontoggle }, h("summary.line", { "data-row": true }, title), body);
 }
 
-// Gives the function that brings `section` up to date, and says whether more may come.
-export function changeList(section, id) {
-  const [list, notes] = [h("div.frame.lines"), h("div")];
-  return async () => {
-    const diff = await get(`/ui/runs/${id}/diff`).catch((error) => (error.status ? error : Promise.reject(error)));
-    if (!section.firstChild) section.append(h("h2", "Changes"), list, notes);
+function change(scope, line, isOpen) {
+  const { run, turn, canUndo } = scope;
+  const { key, item, inside } = line;
+  const undo = canUndo && item && !item.git &&
+    undoButton(run, { turn, only: true, key, kind: "quiet", subject: turn ? `this path in turn ${turn}` : "this path", label: `Undo ${item.path}` });
+  if (!item || inside > 0) {
+    const { element, update } = changeList({ ...scope, key });
+    return h("div.change", foldable("details", false, title(line), element, update), undo);
+  }
+  if (item.git || item.kind === "folder" || item.kind === "special") return h("div.change", h("div.line", title(line)), undo);
+  const body = h("div");
+  const update = async () => {
+    const patch = await get(`/ui/runs/${run.requestId}/patch`, { turn, key }).catch(keepRefusal);
+    show(body, patch.message ?? patch, () => (patch.lines ? patchLines(patch, item.path) : problem(patch)));
+  };
+  return h("div.change", foldable("details", isOpen, title(line), body, update), undo);
+}
+
+function remarks({ changes, live, flagged, omissions: { kept, notKept, toolState } }) {
+  return [
+    flagged.map(({ path, reason }) => problem(`Review ${path}: ${reason}.`)),
+    kept.filter(({ git }) => !git).slice(-FEW).map(({ path, command }) => h("p", "The run changed what was saved in ", h("bdi", path), " meanwhile. To print that version: ", h("code", command))),
+    [
+      !changes.length && (live ? "None so far." : "None."),
+      notKept.length > 0 && `Not kept, as their tools can rebuild them: ${notKept.join(", ")}`,
+      toolState.length > 0 && `Left out, as a tool's own state: ${toolState.join(", ")}`,
+    ].map((text) => text && h("p.faint", text)),
+  ];
+}
+
+// With a `key`, the paths that one folded line stands for. `update` says whether more may come.
+export function changeList(scope) {
+  const { run, turn, key } = scope;
+  const [list, notes] = [h(key ? "div.lines" : "div.frame.lines", { hidden: true }), h("div")];
+  let limit;
+  const update = async () => {
+    const diff = await get(`/ui/runs/${run.requestId}/diff`, { turn, key, limit }).catch(keepRefusal);
     list.hidden = !diff.changes?.length;
     if (diff instanceof Error) return show(notes, diff.message, problem);
-    const { changes, live, summary, flagged, kept, notKept, toolState } = diff;
-    sync(list, changes.map((item) => ({ ...item, live })), (item) => item.key, (item) => change(id, item, !live && changes.length <= FEW));
-    const unlisted = summary.created + summary.changed + summary.moved + summary.removed - changes.length;
-    show(notes, [changes.length, summary, flagged], () => [
-      flagged.map((path) => problem(`Review ${path}: a tool may run it unasked.`)),
-      kept.filter(({ git }) => !git).slice(-FEW).map(({ path, command }) => h("p", "The run changed what was saved in ", h("bdi", path), " meanwhile. To print that version: ", h("code", command))),
-      [
-        !changes.length && (live ? "None so far." : "None."),
-        unlisted > 0 && `${plural(unlisted, "more path")}; ari-supervise diff ${id} lists all.`,
-        summary.git > 0 && `${plural(summary.git, "path")} in git's own folders.`,
-        notKept.length > 0 && `Not kept, as their tools can rebuild them: ${notKept.join(", ")}`,
-        toolState.length > 0 && `Left out, as a tool's own state: ${toolState.join(", ")}`,
-      ].map((text) => text && h("p.faint", text)),
-    ]);
+    const { changes, more, live } = diff;
+    const earlier = new Set(list.children);
+    sync(list, changes, (line) => line.key + line.line, (line) => change(scope, line, !live && !key && changes.length <= FEW));
+    const showMore = () => ((limit = 2 * changes.length), update());
+    show(notes, { ...diff, changes: changes.length }, () => [more > 0 && h("div.bar", button("Show more", showMore), h("span.faint", plural(more, "more line"))), !key && remarks(diff)]);
+    await refreshOpen([...list.children].filter((child) => earlier.has(child)).map((child) => child.querySelector("details")));
     return live;
   };
-}
-
-function paths(title, total, items) {
-  return total > 0 && [h("p", title), h("pre", items.map((item) => h("div", item)), total > items.length && `… and ${count(total - items.length)} more`)];
-}
-
-const leftAlone = ({ left, leftCount }) =>
-  paths(`${plural(leftCount, "path")} left alone:`, leftCount, left.map(({ path, reason }) => [h("bdi", path), `: ${reason}`]));
-
-// Shows what would happen, and asks, before anything is changed.
-export function undoButton(id, command) {
-  const undo = async () => {
-    const route = `/ui/runs/${id}/undo`;
-    const [plan, forced] = [await post(route, { dryRun: true }), await post(route, { dryRun: true, force: true })];
-    if (!forced.count) {
-      return ask("Nothing to undo", [h("p", plan.already ? "This run is undone already." : "This run left nothing that can be put back."), leftAlone(plan)]);
-    }
-    const force = h("input", { type: "checkbox" });
-    const question = [
-      h("pre", command),
-      paths(`${plural(plan.count, "path")} will be as before the run:`, plan.count, plan.restored),
-      leftAlone(plan),
-      forced.count > plan.count && h("label", force, " Replace the newer changes too. They are kept, and undoing the undo brings them back."),
-    ];
-    if (!(await ask("Undo this run?", question, "Undo"))) return;
-    const done = await post(route, { force: force.checked });
-    ask(`Restored ${plural(done.count, "path")}`, [leftAlone(done), done.undo && [h("p", "To reverse this:"), h("pre", `ari-supervise undo ${done.undo}`)]]);
-  };
-  return button("Undo", undo);
+  return { element: h("div", list, notes), update };
 }

@@ -77,6 +77,20 @@ export function select(label, name, options, chosen) {
   return element;
 }
 
+// Shows the end of a path that is too long, since that is where checkouts differ.
+export const pathEnd = (path) => h("span.clip.end", { title: path }, h("bdi", { dir: "ltr" }, path));
+
+// Calls `onsearch` as the user types. The address keeps the words, so that Back finds them.
+export function searchField(label, value, onsearch) {
+  return h("input.grow", { type: "search", name: "q", value, placeholder: label, "aria-label": label, oninput: ({ target }) => onsearch(target.value) });
+}
+
+// Has the page refreshed at once.
+export const refreshNow = () => dispatchEvent(new Event("stale"));
+
+// A question is about what is on the screen, so it does not outlast that.
+export const cancelQuestions = () => document.querySelectorAll("dialog").forEach((dialog) => dialog.close("no"));
+
 // A modal question. Cancel has the focus, so Enter alone does no harm.
 export function ask(title, body, verb) {
   return new Promise((resolve) => {
@@ -103,12 +117,12 @@ export function button(text, action, { kind = "plain", label } = {}) {
     if (element.ariaBusy) return;
     element.ariaBusy = "true";
     try {
-      await action();
+      await action(element);
     } catch (error) {
       ask("That did not work", problem(error));
     }
     element.ariaBusy = null;
-    dispatchEvent(new Event("stale"));
+    refreshNow();
   };
   const element = h(`button.${kind}`, { type: "button", "aria-label": label, onclick }, text);
   return element;

@@ -18,6 +18,18 @@ export function money(dollars) {
   return `$${dollars.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: digits })}`;
 }
 
+// What model calls used, with what is not known of it.
+export const tokens = (spent) => `${spent.estimatedCalls > 0 ? "~" : ""}${count(spent.tokens)}`;
+
+export function cost({ costUsd, modelCalls, unpricedCalls, estimatedCalls }) {
+  if (modelCalls > 0 && unpricedCalls === modelCalls) return "no price known";
+  return `${unpricedCalls > 0 ? "at least " : ""}${estimatedCalls > 0 ? "~" : ""}${money(costUsd)}`;
+}
+
+export function doubts({ unpricedCalls, estimatedCalls }) {
+  return [unpricedCalls > 0 && `${plural(unpricedCalls, "call")} with no price`, estimatedCalls > 0 && `${plural(estimatedCalls, "call")} estimated`].filter(Boolean).join(", ");
+}
+
 export function span(milliseconds) {
   const seconds = Math.floor(milliseconds / 1000);
   if (seconds < 1) return `${Math.max(0, milliseconds)} ms`;
@@ -33,7 +45,8 @@ export const hour = (date) => date.toTimeString().slice(0, 5);
 export function moment(text) {
   const date = new Date(text);
   const isToday = date.toDateString() === new Date(now()).toDateString();
-  return h("time", { datetime: text, title: text }, isToday ? "" : `${day(date)} `, date.toTimeString().slice(0, 8));
+  const year = date.getFullYear() === new Date(now()).getFullYear() ? "" : `${date.getFullYear()} `;
+  return h("time", { datetime: text, title: text }, isToday ? "" : `${day(date)} ${year}`, date.toTimeString().slice(0, 8));
 }
 
 function wind(element) {

@@ -1,7 +1,7 @@
 // The manual. The gateway sends each page as parts, with elements and links of its own choosing.
 
-import { get } from "./api.js";
-import { h } from "./dom.js";
+import { address, get } from "./api.js";
+import { empty, fill, h, refreshNow, searchField } from "./dom.js";
 
 function build(parts) {
   const open = [h("article.prose")];
@@ -17,16 +17,37 @@ function build(parts) {
   return open[0];
 }
 
-const anchorOf = (heading) => heading.textContent.toLowerCase().replace(/[^\p{L}\p{N} _-]/gu, "").replaceAll(" ", "-");
+const anchorOf = (heading) => heading.toLowerCase().replace(/[^\p{L}\p{N} _-]/gu, "").replaceAll(" ", "-");
+
+function results(found) {
+  const hit = ({ id, title, heading, excerpt }) => h("div.hit",
+    h("a", { href: address(`#/manual/${id}`, { heading: anchorOf(heading) }), "data-row": true }, title, heading && heading !== title && ` › ${heading}`),
+    h("p.faint", excerpt));
+  return found.length ? found.map(hit) : empty("No section has all of these words");
+}
 
 export function manualPage(main, { path: id = "README", query }) {
+  let [wanted, shown, text] = [query.q ?? "", null, null];
+  const [names, body] = [h("nav", { "aria-label": "Pages of the manual" }), h("div")];
+  const field = searchField("Search the manual", wanted, (words) => {
+    history.replaceState(history.state, "", address(`#/manual/${id}`, { q: (wanted = words) }));
+    refreshNow();
+  });
+  main.append(h("div.split", names, h("div.manual", h("div.bar", field), body)));
+  const link = (page) => h("a", { href: `#/manual/${page.id}`, "aria-current": page.id === id && "page" }, page.title);
+
   return async () => {
-    if (main.firstChild) return;
-    const [all, { parts }] = await Promise.all([get("/ui/docs"), get(`/ui/docs/${id}`)]);
-    const link = (page) => h("a", { href: `#/manual/${page.id}`, "aria-current": page.id === id && "page", "data-row": true }, page.title);
-    const text = build(parts);
-    main.append(h("div.split", h("nav", { "aria-label": "Pages of the manual" }, all.map(link)), text));
-    main.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
-    [...text.querySelectorAll("h1, h2, h3, h4")].find((heading) => anchorOf(heading) === query.heading)?.scrollIntoView();
+    const [words, isFirst] = [wanted.trim(), shown === null];
+    if (words === shown) return;
+    if (isFirst) {
+      const [all, { parts }] = await Promise.all([get("/ui/docs"), get(`/ui/docs/${id}`)]);
+      fill(names, all.map(link));
+      text = build(parts);
+    }
+    fill(body, words ? results(await get("/ui/doc-search", { q: words })) : text);
+    shown = words;
+    if (!isFirst) return;
+    names.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
+    [...text.querySelectorAll("h1, h2, h3, h4")].find((heading) => anchorOf(heading.textContent) === query.heading)?.scrollIntoView();
   };
 }

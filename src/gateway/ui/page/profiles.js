@@ -1,20 +1,27 @@
 // Each profile's rules, and what `profile explain` says of it.
 
 import { address, get } from "./api.js";
-import { badge, fill, h, problem, select, table } from "./dom.js";
+import { badge, fill, h, problem, select, show, sync, table } from "./dom.js";
 
 // What a run may do comes first, and how its tool is set up last.
 const ORDER = ["files", "network", "models", "limits", "env", "command"];
 
+// An answer goes as soon as its question changes.
 function explainer(name) {
   const answer = h("div", { role: "status" });
+  let asked = 0;
+  const forget = () => (fill(answer), ++asked);
   const onsubmit = async (event) => {
     event.preventDefault();
-    const say = ({ allowed, reason, workspace }) =>
-      h("p", badge(allowed ? "good" : "bad", allowed ? "yes" : "no"), " ", reason, h("span.faint", ` (for a run in ${workspace})`));
-    fill(answer, await get("/ui/explain", { name, ...Object.fromEntries(new FormData(event.target)) }).then(say, problem));
+    const [mine, question] = [forget(), Object.fromEntries(new FormData(event.target))];
+    const say = ({ allowed, reason, target, workspace }) => [
+      h("p", badge(allowed ? "good" : "bad", allowed ? "yes" : "no"), " ", reason),
+      h("p.faint", question.access, " ", h("code", target), ", for a run in ", h("bdi", workspace)),
+    ];
+    const said = await get("/ui/explain", { name, ...question }).then(say, problem);
+    if (mine === asked) fill(answer, said);
   };
-  return h("form.card", { onsubmit },
+  return h("form.card", { onsubmit, oninput: forget },
     h("div.bar",
       h("span", "May a run"),
       select("Access", "access", [["read", "read"], ["write", "write"], ["connect", "connect to"]]),
@@ -37,16 +44,22 @@ function ruleTable(rules) {
 }
 
 export function profilesPage(main, { query: { name = "default" }, status: { canAct } }) {
+  const [names, heading, form, body] = [h("nav", { "aria-label": "Profiles" }), h("div"), canAct && explainer(name), h("div")];
+  main.append(h("div.split", names, h("div", heading, form, body)));
+  const link = (each) => h("span", h("a", { href: address("#/profiles", { name: each.name }), "aria-current": each.name === name && "page", "data-row": true },
+    each.name, each.isBroken && [" ", badge("bad", "broken")]));
+
   return async () => {
-    if (main.firstChild) return;
-    const [all, rules] = await Promise.all([get("/ui/profiles"), get("/ui/profile", { name }).then(ruleTable, problem)]);
-    const link = (each) => h("a", { href: address("#/profiles", { name: each.name }), "aria-current": each.name === name && "page", "data-row": true }, each.name);
+    const all = await get("/ui/profiles");
     const from = all.find((each) => each.name === name)?.from;
-    main.append(h("div.split",
-      h("nav", { "aria-label": "Profiles" }, all.map(link)),
-      h("div",
-        h("div.bar", h("h1", "Profile ", h("span.mono", name)), h("span.faint.grow", from), h("a", { href: "#/manual/profiles" }, "What the keys mean")),
-        canAct && explainer(name),
-        rules)));
+    const profile = from ? await get("/ui/profile", { name }) : { problem: ["No profile has that name."] };
+    sync(names, all, (each) => each.name, link);
+    show(heading, [from], () => h("div.bar", h("h1", "Profile ", h("span.mono", name)), h("span.faint.grow", from), h("a", { href: "#/manual/profiles" }, "What the keys mean")));
+    show(body, profile, ({ rules, problem: lines }) => {
+      // An answer was for the rules as they were.
+      form && form.dispatchEvent(new Event("input"));
+      return lines ? h("pre.problem", { role: "alert" }, lines.join("\n")) : ruleTable(rules);
+    });
+    if (form) form.hidden = Boolean(profile.problem);
   };
 }

@@ -1,20 +1,22 @@
-// One run: its facts, denials, hosts, changes and events.
+// One run: its facts, changes, denials, hosts, timeline and events.
 
 import { address, get } from "./api.js";
-import { eventList, inline } from "./audit.js";
-import { changeList, undoButton } from "./changes.js";
-import { badge, facts, h, problem, show, table } from "./dom.js";
-import { count, moment, money, plural } from "./format.js";
-import { duration, killButton, statusBadge, what } from "./runs.js";
+import { eventList } from "./audit.js";
+import { changeList } from "./changes.js";
+import { facts, fill, h, problem, show, sync, table } from "./dom.js";
+import { cost, count, doubts, moment, plural, tokens } from "./format.js";
+import { duration, killButton, statusBadge, undoBadge } from "./runs.js";
+import { timeline } from "./timeline.js";
+import { undoButton, withReasons } from "./undo.js";
 
-// Listing a live run's changes reads its whole journal.
-const DIFF_INTERVAL = 3000;
+// Reading a live run's journal takes at most one part in this many of the gateway's time.
+const REST_FACTOR = 10;
 // How many events before a run its tool call is looked for.
 const CALL_REACH = 50_000;
 
 function describe(run) {
-  const report = run.report ?? {};
-  const models = Object.keys(report.network?.models ?? {}).join(", ") || run.model;
+  const { report = {}, spent, standing } = run;
+  const models = Object.keys(report.models ?? {}).join(", ") || run.model;
   return [
     !run.isStep && h("pre.command", run.command),
     run.error && problem(run.error),
@@ -24,30 +26,39 @@ function describe(run) {
       ["Time", duration(run)],
       ["Profile", run.profile && (run.profile.match(/\/|\.toml$/) ? run.profile : h("a", { href: address("#/profiles", { name: run.profile }) }, run.profile))],
       ["Tool", run.tool],
-      ["Arguments", run.arguments && h("span.mono", inline(run.arguments))],
+      ["Arguments", run.arguments && h("span.mono", run.arguments)],
       ["Agent", run.agent],
       ["Tenant", run.tenantId],
       ["Model", models],
-      ["Tokens", count(run.tokens)],
-      ["Cost", run.tokens > 0 && !run.costUsd ? "no price known" : money(run.costUsd)],
+      ["Tokens", spent.modelCalls > 0 && tokens(spent)],
+      ["Cost", spent.modelCalls > 0 && [cost(spent), doubts(spent) && h("span.warn", ` (${doubts(spent)})`)]],
       ["Limits hit", report.limitsHit?.join(", ")],
       ["Workspace", run.workspace],
     ]),
+    standing?.count > 0 && h("div.standing", withReasons(`${plural(standing.count, "path")} not undone:`, standing.count, standing.left)),
+    !run.isStep && !run.hasRecord && h("p.faint", "Its own record is no longer kept, so only its events are left."),
   ];
 }
 
-function denials([all, more]) {
-  const row = ({ action, target, reason, remedy }) => h("tr",
-    h("td.mono", action, " ", h("bdi", target)),
+function denial({ attempts, reason, remedy }) {
+  const [[action, target], ...rest] = attempts;
+  return h("tr",
+    h("td.mono", action, " ", h("bdi", target),
+      rest.length > 0 && h("details.attempts", h("summary.faint", `and ${count(rest.length)} more`), h("pre", rest.map((attempt) => attempt.join(" ")).join("\n")))),
     h("td", reason),
     h("td", remedy ? h("code.whole", remedy) : h("span.faint", "no flag allows it")));
-  return [
-    h("h2", "Denied"),
-    all.length
-      ? h("div.stacked", table(["What", "Why", "Allow with"], all.map(row)))
-      : h("p.faint", "No change and no connection. The kernel refuses reads by itself, so those are never listed."),
-    more && h("p.faint", "There were more than a run lists."),
-  ];
+}
+
+function denialList() {
+  const [list, note] = [h("div.stacked.denials", table(["What", "Why", "Allow with"])), h("p.faint")];
+  const update = ({ denials, report }) => {
+    list.hidden = !denials.length;
+    sync(list.querySelector("tbody"), denials, ({ reason, remedy }) => reason + remedy, denial);
+    const total = plural(denials.reduce((sum, { attempts }) => sum + attempts.length, 0), "denial");
+    const none = "Nothing that it tried to write or reach was denied. The kernel refuses reads by itself, so those are never listed.";
+    note.textContent = denials.length ? total + (report?.moreDenials ? ", and more than a run lists." : ".") : none;
+  };
+  return { element: h("div", list, note), update };
 }
 
 function hosts([all, hasEnded]) {
@@ -56,37 +67,47 @@ function hosts([all, hasEnded]) {
 }
 
 export function runPage(main, { path: id, status: { canAct } }) {
-  const [head, about, denied, reached, changed, recorded] = Array.from({ length: 6 }, () => h("section"));
-  const [changes, events] = [changeList(changed, id), eventList(false)];
-  main.append(head, about, denied, reached, changed, recorded);
-  let [diffed, lastEvent, call] = [{ mayGrow: true, at: 0 }, null, null];
+  const [head, about, denied, reached, changed, turns, recorded] = ["head", "about", "denied", "reached", "changed", "turns", "recorded"].map((name) => h(`section.${name}`));
+  const [denials, events] = [denialList(), eventList(false)];
+  main.append(head, about, changed, denied, reached, turns, recorded);
+  let [parts, wasLive, dueAt, lastEvent, call] = [[], null, 0, null, null];
 
   return async () => {
     const run = await get(`/ui/runs/${id}`);
     if (run.call) {
-      const query = { q: run.call, action: "tool_call", from: Math.max(0, run.firstEvent - CALL_REACH), before: run.firstEvent };
-      call ??= await get("/ui/audit", query);
-      run.arguments = call.events[0]?.details.arguments;
+      call ??= await get("/ui/audit", { q: run.call, action: "tool_call", from: Math.max(0, run.firstEvent - CALL_REACH), before: run.firstEvent });
+      run.arguments = call.events[0]?.arguments;
     }
-    const isLive = run.status === "running";
-    show(head, [run.status, run.undone, run.hasRecord], () => h("div.bar",
+    const [isLive, hasNews] = [run.status === "running", lastEvent !== run.lastEvent];
+    show(head, [run.status, run.undone, run.partlyUndone, run.hasRecord], () => h("div.bar",
       h("h1", h("a", { href: "#/runs" }, "Runs"), " / ", run.isStep ? "agent step " : "", h("span.mono", run.requestId)),
       statusBadge(run),
-      run.undone && badge("idle", "undone"),
+      undoBadge(run),
       h("span.grow"),
-      canAct && (isLive ? killButton(run) : run.hasRecord && undoButton(id, what(run)))));
+      canAct && (isLive ? killButton(run) : run.hasRecord && !run.undone && undoButton(run))));
     show(about, { ...run, denials: null, denied: null, lastEvent: null }, describe);
     if (run.hasRecord) {
-      show(denied, [run.denials, run.report?.moreDenials], denials);
+      if (wasLive !== isLive) {
+        // A live run is undone by the turn.
+        parts = [changeList({ run, canUndo: canAct && !isLive }), timeline({ run, canAct })];
+        fill(changed, h("h2", "Changes"), parts[0].element);
+        fill(denied, h("h2", "Denied"), denials.element);
+        fill(turns, h("h2", "Timeline"), parts[1].element);
+        [wasLive, dueAt] = [isLive, 0];
+      }
+      denials.update(run);
       show(reached, [Object.entries(run.hosts ?? {}), Boolean(run.report)], hosts);
-      if (diffed.mayGrow && (!isLive || Date.now() - diffed.at > DIFF_INTERVAL)) {
-        diffed = { mayGrow: await changes(), at: Date.now() };
+      if (hasNews && !isLive) dueAt = 0;
+      if (Date.now() >= dueAt) {
+        const began = Date.now();
+        const [mayGrow] = await Promise.all(parts.map((part) => part.update()));
+        dueAt = isLive || mayGrow ? began + (Date.now() - began) * REST_FACTOR : Infinity;
       }
     }
-    if (lastEvent !== run.lastEvent) {
-      const page = await get("/ui/audit", { q: id, from: run.firstEvent, before: run.lastEvent + 1, limit: 20 });
+    if (hasNews) {
+      const page = await get("/ui/audit", { run: id, from: run.firstEvent, before: run.lastEvent + 1, limit: 20 });
       if (lastEvent === null) {
-        recorded.append(h("h2", "Events"), events.element, h("p", h("a", { href: address("#/audit", { q: id }) }, "All of this run's events")));
+        recorded.append(h("h2", "Events"), events.element, h("p", h("a", { href: address("#/audit", { run: id }) }, "All of this run's events")));
       }
       events.show(page.events);
       lastEvent = run.lastEvent;

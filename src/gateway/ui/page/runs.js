@@ -1,14 +1,13 @@
 // The list of runs.
 
-import { get, post } from "./api.js";
-import { ask, badge, button, empty, h, show, sync, table } from "./dom.js";
-import { count, moment, money, plural, since, span } from "./format.js";
+import { address, get, post } from "./api.js";
+import { ask, badge, button, empty, h, pathEnd, refreshNow, searchField, show, sync, table } from "./dom.js";
+import { cost, count, doubts, moment, plural, since, span, tokens } from "./format.js";
 
 const KINDS = { running: "live", completed: "good", dry_run: "idle", error: "bad", killed: "warn", refused: "bad", lost: "warn" };
 
-export function statusBadge({ status, exitCode }) {
-  return badge(KINDS[status], status === "error" && exitCode ? `exit ${exitCode}` : status.replace("_", " "));
-}
+export const statusBadge = ({ status, label }) => badge(KINDS[status], label);
+export const undoBadge = ({ undone, partlyUndone }) => (undone ? badge("idle", "undone") : partlyUndone && badge("warn", "partly undone"));
 
 export function what({ isStep, tool, command, provider, model }) {
   if (isStep) return ["agent step", [provider, model].filter(Boolean).join("/")].filter(Boolean).join(" · ");
@@ -20,10 +19,16 @@ export function duration({ status, timestamp, endedAt }) {
   return endedAt && span(Date.parse(endedAt) - Date.parse(timestamp));
 }
 
+// For a dialog, which must leave no doubt about the run that it means.
+export const identity = (run) => [
+  h("pre", what(run)),
+  h("p.faint", run.isStep ? "Step " : "Run ", h("code", run.requestId), run.workspace && [" in ", h("bdi", run.workspace)], ", started ", moment(run.timestamp)),
+];
+
 export function killButton(run) {
   const kill = async () => {
     const effect = run.isStep ? "The step and its tool end at once." : "It gets SIGTERM, and after its grace period SIGKILL. Its changes stay until you undo them.";
-    if (await ask("Kill this run?", [h("pre", what(run)), h("p", effect)], "Kill")) {
+    if (await ask("Kill this run?", [identity(run), h("p", effect)], "Kill")) {
       await post(`/ui/runs/${run.requestId}/kill`);
     }
   };
@@ -32,19 +37,19 @@ export function killButton(run) {
 
 function row(run, canAct) {
   const hosts = Object.keys(run.hosts);
-  const origin = [run.tenantId && `${run.agent} (${run.tenantId})`, run.workspace].filter(Boolean).join(" · ");
+  const { spent } = run;
   return h("tr",
     h("td.fit", statusBadge(run)),
     h("td.wide",
       h("a.mono.clip", { href: `#/runs/${run.requestId}`, title: what(run), "data-row": true }, what(run)),
-      h("span.faint.clip", run.undone && "undone · ", origin)),
-    h("td.minor", h("span.clip.short", { title: run.profile }, run.profile)),
+      h("span.faint.origin", undoBadge(run), run.tenantId && h("span.clip", `${run.agent} (${run.tenantId})`), run.workspace && pathEnd(run.workspace))),
+    h("td.roomy", h("span.clip.short", { title: run.profile }, run.profile)),
     h("td.fit.lesser", moment(run.timestamp)),
     h("td.number.minor", duration(run)),
-    h("td.number.lesser", run.tokens > 0 && count(run.tokens)),
-    h("td.number.minor", run.costUsd > 0 && money(run.costUsd)),
-    h("td.minor", h("span.clip.short", { title: hosts.join(", ") }, hosts.length > 1 ? plural(hosts.length, "host") : hosts[0])),
-    h("td.number", run.denied > 0 && badge("warn", count(run.denied))),
+    h("td.number.lesser", { title: doubts(spent) }, spent.tokens > 0 && tokens(spent)),
+    h("td.number.minor", { title: doubts(spent) }, spent.modelCalls > 0 && cost(spent)),
+    h("td.roomy", h("span.clip.short", { title: hosts.join(", ") }, hosts.length > 1 ? plural(hosts.length, "host") : hosts[0])),
+    h("td.number.lesser", run.denied > 0 && badge("warn", count(run.denied))),
     h("td.fit", canAct && run.status === "running" && killButton(run)));
 }
 
@@ -55,36 +60,39 @@ function noRuns() {
     h("p", "So do the gateway's ", h("a", { href: "#/manual/tools" }, "tool calls"), " and ", h("a", { href: "#/manual/agent-step" }, "agent steps"), "."));
 }
 
-export function runsPage(main, { status: { canAct, canClear } }) {
-  let runs = [];
-  const filter = h("input", { type: "search", placeholder: "Filter runs", "aria-label": "Filter runs", oninput: () => draw() });
-  const list = table(["Status", "Run", "Profile.minor", "Started.lesser", "Time.number.minor", "Tokens.number.lesser", "Cost.number.minor", "Hosts.minor", "Denied.number", ""]);
-  const [totals, advice] = [h("span.faint.grow"), h("div")];
+export function runsPage(main, { query, status: { canAct, canClear } }) {
+  let [q, skip] = [query.q ?? "", Math.max(0, parseInt(query.skip) || 0)];
+  const filter = searchField("Search runs", q, (words) => {
+    [q, skip] = [words, 0];
+    history.replaceState(history.state, "", address("#/runs", { q }));
+    refreshNow();
+  });
+  const list = table(["Status", "Run", "Profile.roomy", "Started.lesser", "Time.number.minor", "Tokens.number.lesser", "Cost.number.minor", "Hosts.roomy", "Denied.number.lesser", ""]);
+  const [totals, advice, paging] = [h("span.faint.grow.totals"), h("div"), h("div")];
   const clear = async () => {
     const effect = "Runs that have ended leave this list. The audit chain, the charts and undo keep everything.";
     if (await ask("Clear the view?", h("p", effect), "Clear")) await post("/ui/clear");
   };
   const clearing = button("Clear", clear);
-  list.hidden = filter.hidden = clearing.hidden = true;
-  main.append(h("div.bar", h("h1", "Runs"), totals, filter, clearing), list, advice);
-
-  function draw() {
-    const wanted = filter.value.toLowerCase();
-    const text = (run) => [what(run), run.requestId, run.status, run.profile, run.workspace, run.tenantId, run.agent, ...Object.keys(run.hosts)];
-    const found = runs.filter((run) => text(run).join(" ").toLowerCase().includes(wanted));
-    const live = (run) => run.status === "running";
-    sync(list.querySelector("tbody"), found.sort((a, b) => live(b) - live(a)), (run) => run.requestId, (run) => row(run, canAct));
-    const running = runs.filter(live).length;
-    totals.textContent = runs.length ? `${running} running, ${runs.length - running} ended` : "";
-    list.hidden = !found.length;
-    filter.hidden = !runs.length;
-    clearing.hidden = !canClear || runs.length === running;
-    show(advice, [runs.length > 0, found.length > 0], ([any, anyFound]) =>
-      any ? !anyFound && empty("No run here matches", h("p", "Older runs are in the ", h("a", { href: "#/audit?action=run_started" }, "audit chain"), ".")) : noRuns());
-  }
+  list.hidden = clearing.hidden = true;
+  filter.classList.add("capped");
+  main.append(h("div.bar", h("h1", "Runs"), totals, filter, clearing), list, advice, paging);
 
   return async () => {
-    runs = await get("/ui/runs");
-    draw();
+    const asked = q;
+    const { runs, running, ended, matching, pageSize } = await get("/ui/run-search", { q, skip });
+    if (asked !== q) return;
+    const all = running + ended;
+    sync(list.querySelector("tbody"), runs, (run) => run.requestId, (run) => row(run, canAct));
+    totals.textContent = q.trim() ? `${count(matching)} of ${plural(all, "run")}` : all ? `${count(running)} running, ${count(ended)} ended` : "";
+    list.hidden = !runs.length;
+    clearing.hidden = !canClear || !ended;
+    show(advice, [all > 0, matching > 0], ([any, anyFound]) =>
+      any ? !anyFound && empty("No run matches", h("p", "A run must have every word. A prompt is stored only as a hash, so it cannot be found.")) : noRuns());
+    const link = (text, to) => h("a.button", { href: address("#/runs", { q, skip: to > 0 ? to : null }) }, text);
+    show(paging, [q, skip, matching], () => (skip > 0 || matching > pageSize) && h("div.bar.paging",
+      skip > 0 && link("Newer", Math.min(skip, matching) - pageSize),
+      skip + pageSize < matching && link("Older", skip + pageSize),
+      runs.length > 0 && h("span.faint", `${count(skip + 1)} to ${count(skip + runs.length)} of ${count(matching)}`)));
   };
 }
