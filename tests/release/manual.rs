@@ -120,8 +120,9 @@ fn a_dev_server() {
 fn pushing() {
     let fx = Fixture::new();
     // In place of ssh, this runs git's service on a repository here.
-    let ssh =
-        format!("#!/bin/sh\ncd {:?}; for last; do :; done; exec sh -c \"$last\"\n", fx.outside);
+    let ssh = r#"#!/bin/sh
+        case " $* " in *" -G "*) printf 'hostname git.example.com\nport 22\n'; exit; esac
+        cd "${0%/*}"; for last; do :; done; exec sh -c "$last""#;
     let ssh = support::write(fx.outside.join("ssh"), ssh);
     let setup = format!(
         "{PROJECT}; chmod +x {ssh:?}; git clone -q --bare . {:?}
