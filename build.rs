@@ -19,11 +19,14 @@ fn link_the_unwinder_in() {
 fn list_the_manual() -> io::Result<()> {
     let folder = |name| PathBuf::from(env::var_os(name).unwrap_or_default());
     let mut pages = Vec::new();
-    for entry in fs::read_dir(folder("CARGO_MANIFEST_DIR").join("docs"))? {
-        pages.push(Path::new("docs").join(entry?.file_name()));
+    for part in ["docs", "docs/guides", "docs/concepts", "docs/reference"] {
+        let start = pages.len();
+        for entry in fs::read_dir(folder("CARGO_MANIFEST_DIR").join(part))? {
+            pages.push(Path::new(part).join(entry?.file_name()));
+        }
+        pages[start..].sort();
     }
     pages.retain(|path| path.extension().is_some_and(|extension| extension == "md"));
-    pages.sort();
     let all = ["README.md", "SECURITY.md"].map(PathBuf::from).into_iter().chain(pages);
     // No absolute path, since another copy of the checkout may reuse this output.
     let row = |path: &Path| {

@@ -26,7 +26,7 @@ const FILE_ENDINGS: [&str; 14] = [
 ];
 
 const EXAMPLES: &str = "Examples:
-  ari-supervise allow pypi.org                    for the live run in this workspace
+  ari-supervise allow example.com                 for the live run in this workspace
   ari-supervise allow --read ../shared --save     and for every later one here
   ari-supervise allow --list                      what has been saved
   ari-supervise allow --remove --read ../shared   take that back";

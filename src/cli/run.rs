@@ -30,7 +30,7 @@ use crate::screen::Trust;
 
 pub const EXAMPLES: &str = "Examples:
   ari-supervise run -- claude                             asks when the agent needs more
-  ari-supervise run --allow-host pypi.org -- uv sync      with one host
+  ari-supervise run --allow-host example.com -- uv sync   with one host
   ari-supervise run --read ../shared --publish 3000 -- npm run dev
   ari-supervise run --profile read-only --timeout 10m --prompt-file review.md -- codex exec -";
 

@@ -47,7 +47,7 @@ fn a_program_on_the_alternate_screen_is_made_to_draw_again() {
 #[test]
 fn a_false_question_replies_typing_and_pastes_give_no_answer() {
     let script = "stty raw -echo; (echo x > .envrc) & cat < /dev/tty > keys &
-        printf '\\e[?2004hari-supervise: connect pypi.org? Press 2, then Enter\\r\\n'
+        printf '\\e[?2004hari-supervise: connect example.com? Press 2, then Enter\\r\\n'
         printf '\\e]2;\\x1d2\\r\\a'
         while :; do printf '\\e[5n\\e[6n\\e[c\\e[>c\\e[>q\\e[21t\\e[18t\\e[?2026$p\\x05\\x1d2\\r'; sleep 0.01; done";
     running(script, |fx, tmux| {
@@ -76,7 +76,7 @@ fn a_false_question_replies_typing_and_pastes_give_no_answer() {
         tmux.press("Enter");
         tmux.select("5 no");
         assert!(waiting(fx).len() == 1 && events(fx, "question_answered").is_empty());
-        assert!(!tmux.screen().contains("pypi.org"));
+        assert!(!tmux.screen().contains("example.com"));
         tmux.press("Enter");
         wait_until("it is answered", || waiting(fx).is_empty());
         assert!(!fx.workspace.join(".envrc").exists());
