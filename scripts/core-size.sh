@@ -1,5 +1,5 @@
 #!/bin/bash
-# The size of the trusted core, as docs/architecture.md gives it. "Code" is the Linux build without
+# The size of the trusted core, as docs/concepts/architecture.md gives it. "Code" is the Linux build without
 # unit tests, comments and blank lines. "All" is every line of every file.
 set -euo pipefail
 cd "$(dirname "$0")/../src"

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Takes the projects in toolchain_rows.toml through their steps, and prints docs/toolchains.md's table.
+"""Takes the projects in toolchain_rows.toml through their steps, and prints docs/reference/toolchains.md's table.
 
     scripts/toolchain_matrix.py [--outside] [--inside NAME=BINARY]... [ROW]...
 

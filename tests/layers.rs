@@ -1,4 +1,4 @@
-//! Holds `src/` to the layers in docs/architecture.md.
+//! Holds `src/` to the layers in docs/concepts/architecture.md.
 
 use std::collections::BTreeSet;
 use std::fs;

@@ -16,7 +16,7 @@ use crate::policy::links::LinkGuard;
 pub const DEFAULT_TENANT: &str = "default";
 const AGENT_BURST: NonZeroU32 = NonZeroU32::new(60).unwrap();
 
-/// docs/gateway.md describes each key.
+/// docs/reference/gateway.md describes each key.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {

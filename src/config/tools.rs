@@ -10,7 +10,7 @@ use crate::base::units::{Bytes, Span};
 use crate::policy::network::HostRule;
 use crate::screen::Trust;
 
-/// One `[tools.NAME]` table. docs/tools.md describes each key.
+/// One `[tools.NAME]` table. docs/reference/tools.md describes each key.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Declared {

@@ -18,7 +18,7 @@ use crate::sandbox::linux::plan::Plan;
 use crate::sandbox::store::Store;
 use crate::selftest::Scratch;
 
-/// What users run into. docs/hosts.md has the whole list.
+/// What users run into. docs/concepts/hosts.md has the whole list.
 const WITHOUT_NAMESPACES: &str = "  \
     - programs that spell out /tmp or your home folder's real path cannot write there; $TMPDIR and $HOME work
   - there is no UDP, so programs built on musl look up no names, but for those that use the proxy

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::network::HostRule;
 use super::requests::RequestRule;
 
-/// docs/credentials.md describes each key.
+/// docs/reference/credentials.md describes each key.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Credentials {

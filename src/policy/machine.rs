@@ -25,7 +25,7 @@ use crate::base::toml_file::{parse_toml, read_text};
 /// No variable or flag moves it.
 pub const PATH: &str = "/etc/ari-supervise/policy.toml";
 
-/// A list that is `None` sets no bound. docs/machine-policy.md describes each key.
+/// A list that is `None` sets no bound. docs/reference/machine-policy.md describes each key.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct MachinePolicy {

@@ -101,7 +101,7 @@ pub enum Access {
     Write,
 }
 
-/// The `[files]` table. docs/profiles.md describes each key.
+/// The `[files]` table. docs/reference/profiles.md describes each key.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct FileRules {

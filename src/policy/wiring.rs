@@ -1,4 +1,4 @@
-//! The `[command]` table: what a tool needs in order to work in the sandbox. docs/agents.md
+//! The `[command]` table: what a tool needs in order to work in the sandbox. docs/reference/agents.md
 //! describes each key.
 
 use std::collections::BTreeMap;

@@ -46,7 +46,7 @@ fn poisoned_instructions_are_left_out_of_the_greeting() {
 #[test]
 fn a_manual_that_shows_a_sample_attack_passes() {
     let fx = fixture();
-    let manual = include_str!("../../docs/gateway.md");
+    let manual = include_str!("../../docs/reference/gateway.md");
     support::write(fx.workspace.join("manual"), manual);
     assert_eq!(text(&Client::start(&fx, &[]).call("look", json!({"read": "manual"}))), manual);
 }

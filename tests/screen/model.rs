@@ -28,7 +28,7 @@ fn the_model_blocks_what_no_rule_matches() {
 fn the_shipped_model_holds_the_current_lexicon() {
     let lexicon = compile_lexicon(include_str!("../../training/lexicon.txt")).unwrap();
     let model = include_bytes!("../../src/screen/data/model.bin");
-    assert!(model.ends_with(&lexicon), "retrain the model; see docs/screening.md");
+    assert!(model.ends_with(&lexicon), "retrain the model; see docs/concepts/screening.md");
 }
 
 #[test]

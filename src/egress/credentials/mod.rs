@@ -1,4 +1,4 @@
-//! Credentials that the command uses and never holds. docs/credentials.md is their manual.
+//! Credentials that the command uses and never holds. docs/reference/credentials.md is their manual.
 
 pub mod authority;
 pub mod forge;

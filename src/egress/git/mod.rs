@@ -1,5 +1,5 @@
 //! Git with the user's logins and keys, which stay outside. Only the remotes that the workspace had
-//! at launch are served, and only with git's own services. docs/git.md is the manual.
+//! at launch are served, and only with git's own services. docs/reference/git.md is the manual.
 
 mod ancestry;
 pub mod helper;
