@@ -16,7 +16,8 @@ fn the_walk_through_runs_as_written() {
     let home = fx.outside.join("empty");
     std::fs::create_dir(&home).unwrap();
     std::os::unix::fs::symlink(binary(), fx.outside.join("ari-supervise")).unwrap();
-    let script: String = blocks(include_str!("../../docs/reference/gateway.md"), "```sh\n").collect();
+    let script: String =
+        blocks(include_str!("../../docs/reference/gateway.md"), "```sh\n").collect();
     let mut shell = fx.command("timeout");
     shell.args(["60", "sh", "-ec", &script]).current_dir(&home).env("HOME", &home).env("PORT", "0");
     shell.env("PATH", format!("{}:/usr/bin:/bin", fx.outside.display())).process_group(0);
@@ -40,7 +41,8 @@ fn the_walk_through_runs_as_written() {
 fn the_tools_page_declares_tools_that_work() {
     let fx = Fixture::new();
     fx.plain("echo '-v here' >a.txt; echo other >b.txt");
-    let config: String = blocks(include_str!("../../docs/reference/tools.md"), "```toml\n").collect();
+    let config: String =
+        blocks(include_str!("../../docs/reference/tools.md"), "```toml\n").collect();
     let server = Server::start(&fx, &config);
     let agent = server.client(&["--agent", "tidy"]);
     let found = agent.call("search", serde_json::json!({"pattern": "-v"}));

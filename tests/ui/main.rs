@@ -20,7 +20,6 @@ mod runs;
 mod sign_in;
 #[path = "../support/mod.rs"]
 mod support;
-#[allow(dead_code)]
 #[path = "../support/tmux.rs"]
 mod tmux;
 mod usage;

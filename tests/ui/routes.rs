@@ -232,7 +232,10 @@ fn the_manual_comes_from_the_binary_and_never_from_a_workspace() {
     let own = json!({"id": "team_on_call", "title": "On call"});
     assert_eq!(pages.ok().as_array().unwrap().last(), Some(&own));
     assert_eq!(reader.get("/ui/docs/README").ok()["content"], include_str!("../../README.md"));
-    assert_eq!(reader.get("/ui/docs/run").ok()["content"], include_str!("../../docs/reference/run.md"));
+    assert_eq!(
+        reader.get("/ui/docs/run").ok()["content"],
+        include_str!("../../docs/reference/run.md")
+    );
     reader.get("/ui/docs/..%2Ftoken").refused(400, "invalid_id");
     reader.get("/ui/docs/link").refused(404, "unknown_page");
 }
