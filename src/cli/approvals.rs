@@ -76,7 +76,8 @@ pub fn deny(arguments: Decide) -> Outcome {
 }
 
 fn decide(Decide { id, reason, json }: Decide, answer: Option<Answer>) -> Outcome {
-    let (approvals, by) = (Approvals::new(&State::open()?), Caller::command_line());
+    let state = State::open()?;
+    let (approvals, by) = (Approvals::new(&state), Caller::command_line());
     let approved = answer != Some(Answer::No);
     match wait(approvals.store.answer(&id, answer, &by.agent, reason.clone()))? {
         Ok((asked, _)) if json => return print(printable_json(&json!(asked))),
@@ -89,6 +90,11 @@ fn decide(Decide { id, reason, json }: Decide, answer: Option<Answer>) -> Outcom
     let pending = wait(approvals.decide(&id, &Decision { approved, by, reason }))??;
     print(match approved {
         _ if json => printable_json(&json!(pending)),
+        true if KillSwitch::new(&state).position().on => format!(
+            "approved {}\nbut the kill switch is on, so the call is refused. After \
+             `ari-supervise kill-switch off`, it can be made again",
+            describe(&pending)
+        ),
         true => format!("approved {}", describe(&pending)),
         false => format!("denied {}", describe(&pending)),
     })

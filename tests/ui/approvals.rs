@@ -84,6 +84,8 @@ fn a_refused_call_is_not_green_and_the_next_stays_in_reach() {
     let _own = server.operator.begin_call("delete_file", json!({"path": "file8"}));
     page.wait_for("article", &format!("ari-supervise approve {}", server.waiting()));
     assert_eq!(page.count("article button"), 0);
+    fx.ari(&["kill-switch", "on"]).ok();
+    assert!(fx.ari(&["approve", &server.waiting()]).ok().stdout.contains("the call is refused"));
     page.assert_no_complaint();
 }
 
