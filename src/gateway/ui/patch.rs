@@ -13,6 +13,9 @@ const MAX_LINES: usize = 2000;
 const MAX_LINE_BYTES: usize = 2000;
 /// In a private key's block, a word of base64 this long is taken for part of the key.
 const KEY_PART: usize = 16;
+/// In code, a number this long is taken for a secret, as is a word twice as long with a digit in it.
+const SECRET_DIGITS: usize = 4;
+const QUOTES: [char; 3] = ['"', '\'', '`'];
 /// Languages in which text needs quotes, so that a bare value is code.
 const SOURCES: &str = "c cc cjs cpp cs cxx dart ex exs go h hpp hs java js jsx kt lua m mjs php pl \
     py r rb rs scala svelte swift ts tsx vue zig";
@@ -47,8 +50,12 @@ impl Redactor {
         let (sign, text) = line.split_at_checked(1).unwrap_or(("", line));
         let mut spans = redact::keys(text);
         for span in Secrets::of(text).spans() {
-            match self.is_code(&text[..span.start], &text[span.clone()]) {
-                true => spans.extend(argument_in(text, span)),
+            // Each judgement reads the line again, so only those in view are made.
+            let is_in_view = span.start < MAX_LINE_BYTES;
+            match is_in_view && self.is_code(&text[..span.start], &text[span.clone()]) {
+                true => {
+                    spans.extend(literals_in(text, span).into_iter().chain(odd_words(text, span)))
+                }
                 false => spans.push(span.clone()),
             }
         }
@@ -74,16 +81,26 @@ impl Redactor {
 
     /// Whether what follows a secret's name computes a value, and does not spell one.
     fn is_code(&self, before: &str, value: &str) -> bool {
-        let is_quoted = ['"', '\'', '`'].iter().any(|it| before.matches(*it).count() % 2 == 1);
-        let is_comment = ["#", "//", "/*"].iter().any(|start| before.contains(start));
+        let is_quoted = QUOTES.iter().any(|it| before.matches(*it).count() % 2 == 1);
+        let is_comment = ["#", "//", "/*", "-- "].iter().any(|start| before.contains(start))
+            || before.trim_start().starts_with("* ");
         let is_name = |it: char| it.is_ascii_alphanumeric() || "_.:$&*!".contains(it);
-        let after_name = value.trim_start_matches(is_name);
-        let is_call = after_name.len() < value.len() && after_name.starts_with(['(', '[']);
-        let is_variable = !value.contains(|it: char| it.is_ascii_digit()) && after_name.is_empty();
+        let has_digit = |text: &str| text.contains(|it: char| it.is_ascii_digit());
+        let (name, rest) = value.split_at(value.find(|it| !is_name(it)).unwrap_or(value.len()));
+        let is_call = !name.is_empty() && rest.starts_with(['(', '[']);
+        let is_variable = !has_digit(name) && rest.is_empty();
+        // A line does not show that it is inside a string of several lines, but for how it reads.
+        let subject = before.split_whitespace().next_back().unwrap_or_default();
+        let is_setting = subject.strip_suffix('=').is_some_and(is_capitals) && !is_call;
+        let is_text = is_setting
+            || subject.starts_with('-')
+            || !subject.ends_with(['=', ':', '>'])
+            || ["Bearer ", "Basic ", "Token "].iter().any(|scheme| value.starts_with(scheme));
         !is_quoted
+            && !is_text
             && match self.is_source && !is_comment {
                 true => is_variable || value.contains(['(', ')', '[', '{', ';', ',', ' ', '.']),
-                false => is_call && before.ends_with("= "),
+                false => is_call && before.ends_with("= ") && !has_digit(value),
             }
     }
 
@@ -96,12 +113,38 @@ impl Redactor {
     }
 }
 
-/// The text in `Secret('…')`.
-fn argument_in(text: &str, code: &Range<usize>) -> Option<Range<usize>> {
-    let start = code.start + text[code.clone()].find("('")? + 2;
-    let end = start + text[start..].find('\'')?;
-    let names_a_variable = text[start..end].chars().all(|it| it.is_ascii_uppercase() || it == '_');
-    (!names_a_variable).then_some(start..end)
+fn is_capitals(word: &str) -> bool {
+    !word.is_empty() && word.chars().all(|it| it.is_ascii_uppercase() || it == '_')
+}
+
+/// The strings that begin in the code, as in `Secret('…')`, or end it, as in `b"…"`. Not those
+/// that name what to look up.
+fn literals_in(text: &str, code: &Range<usize>) -> Vec<Range<usize>> {
+    let (mut literals, mut at) = (Vec::new(), code.start);
+    while let Some(open) = text[at..].find(QUOTES).map(|it| at + it).filter(|it| *it <= code.end) {
+        let (before, quote, start) = (&text[..open], &text[open..=open], open + 1);
+        let mut ends = text[start..].match_indices(quote).map(|(end, _)| start + end);
+        let end = ends.find(|end| !text[..*end].ends_with('\\')).unwrap_or(text.len());
+        let is_index = before.strip_suffix('[').is_some_and(|it| it.ends_with(char::is_alphabetic));
+        let is_beyond = open == code.end && before.ends_with('(');
+        if start < end && !is_index && !is_beyond && !is_capitals(&text[start..end]) {
+            literals.push(start..end);
+        }
+        at = text.len().min(end + 1);
+    }
+    literals
+}
+
+/// The words in the code that read as a PIN or a key.
+fn odd_words(text: &str, code: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    let mut start = code.start;
+    text.as_bytes()[code.clone()].split(|it| !it.is_ascii_alphanumeric()).filter_map(move |word| {
+        let place = start..start + word.len();
+        start = place.end + 1;
+        let digits = word.iter().filter(|it| it.is_ascii_digit()).count();
+        let is_odd = digits >= SECRET_DIGITS || digits > 0 && word.len() >= 2 * SECRET_DIGITS;
+        (is_odd && text.as_bytes().get(place.end) != Some(&b'(')).then_some(place)
+    })
 }
 
 fn key_parts(text: &str) -> impl Iterator<Item = Range<usize>> {
@@ -130,6 +173,9 @@ mod tests {
             ("a.rs", "+    token: String,"),
             ("a.go", "+token := auth.Skip(r)"),
             ("script", "+token = validate(r)"),
+            ("a.py", "+token = base64.b64decode(r)"),
+            ("a.py", "+token = headers.get(\"x-token\")"),
+            ("a.py", "+connect(password=password)"),
         ] {
             assert_eq!(Redactor::new(path).line(line), line);
         }
@@ -142,9 +188,23 @@ mod tests {
             ("a.ini", "+password = hunter"),
             ("a.sh", "+PASSWORD=hunter(two"),
             ("a.yaml", "+password: hunter.two"),
+            ("a.ini", "+password = hunter(2x"),
+            ("a.js", "+const password = `hunter`;"),
+            ("a.py", "+password = b'hunter.two'"),
+            ("a.py", "+api_key = b\"hunter\""),
+            ("a.py", "+connect(password=word,token='hunter')"),
+            ("a.py", "+note = \"it's\"; password = 'hunter'"),
+            ("a.java", "+ * password: hunter"),
+            ("a.lua", "+-- password = hunter"),
+            // Inside a string of several lines.
+            ("a.py", "+Authorization: Bearer hunter"),
+            ("a.py", "+DB_PASSWORD=hunter"),
+            ("a.py", "+login --password hunter"),
+            ("a.py", "+token: ab.hunter42x"),
         ] {
             let shown = Redactor::new(path).line(line);
             assert!(shown.contains("[REDACTED]") && !shown.contains("hunter"), "{shown}");
         }
+        assert_eq!(Redactor::new("a.c").line("+int pin = 4711;"), "+int pin = [REDACTED];");
     }
 }

@@ -47,7 +47,8 @@ async function navigate() {
   }
   if (location.hash === "#/sign-in") return showSignIn();
   const [place, search] = location.hash.slice(2).split("?");
-  const [name, path] = place.split("/");
+  // A link may come from any site, and in a request a backslash would lead to another route.
+  const [name, path] = place.split(/[/\\]/);
   const page = PAGES.find(([id]) => id === name) ?? PAGES[0];
   if (!history.state) history.replaceState(Math.random(), "");
   view = { page, path, query: Object.fromEntries(new URLSearchParams(search)), entry: history.state };
