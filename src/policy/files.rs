@@ -49,7 +49,11 @@ impl Grants<'_> {
         }
         self.files.tool_state = self.existing(&rules.state)?;
         let (config, write) = (self.existing(&rules.config)?, self.existing(&rules.write)?);
-        self.files.read.extend(config);
+        let home = self.files.home.clone();
+        let listed = Home::list(&home, &[]);
+        // Before links in the tool's folder are distrusted: its settings often lead into dotfiles.
+        let read = self.installed(&rules.read, &listed)?;
+        self.files.read.extend(config.into_iter().chain(read));
         self.files.write.extend(self.files.tool_state.iter().cloned().chain(write));
         self.files.write.iter().for_each(|grant| self.links.distrust(grant, &self.files.home));
         for path in self.paths(&rules.private) {
@@ -67,7 +71,7 @@ impl Grants<'_> {
                     .extend(self.in_real_folder(&path).map(|real| (real, fields.clone())));
             }
         }
-        self.add_installed(rules)?;
+        self.add_installed(rules, &listed)?;
         self.files.protect = self.patterns(&rules.protect);
         // For a host on which nothing can be mounted over them.
         self.files.protect.extend(self.files.private.iter().map(|path| literal_pattern(path)));
@@ -87,26 +91,31 @@ impl Grants<'_> {
         Ok(())
     }
 
-    /// The keys that toolchains fill. Most of their paths are missing on any one machine, which a
-    /// few listings of the home folder show with no call for each.
-    fn add_installed(&mut self, rules: &FileRules) -> Result<(), PolicyError> {
-        let home = self.files.home.clone();
-        let listed = Home::list(&home, &[]);
-        let sort = |grants: &Self, rules: &[String]| -> (Vec<PathBuf>, Vec<PathBuf>) {
-            let usual = grants.usual_paths(rules).into_iter();
-            usual.partition(|path| !listed.lacks_path(&grants.files.on_host(path)))
-        };
-        let mut present = |rules: &[String]| -> Result<Vec<PathBuf>, PolicyError> {
-            let paths = self.without_wildcards(sort(self, rules).0);
-            paths.iter().filter_map(|path| self.if_present(path).transpose()).collect()
-        };
-        let (read, tools) = (present(&rules.read)?, present(&rules.tools)?);
-        let (public, devices) = (present(&rules.public)?, present(&rules.devices)?);
-        self.files.read.extend(read);
-        (self.files.tools, self.files.public, self.files.devices) = (tools, public, devices);
+    /// The paths of `rules` that may exist, and those that do not. Most of a toolchain's are missing
+    /// on any one machine, which a few listings of the home folder show with no call for each.
+    fn possible_and_missing(
+        &self,
+        rules: &[String],
+        listed: &Home,
+    ) -> (Vec<PathBuf>, Vec<PathBuf>) {
+        let usual = self.usual_paths(rules).into_iter();
+        usual.partition(|path| !listed.lacks_path(&self.files.on_host(path)))
+    }
 
-        let (settings, no_settings) = sort(self, &rules.settings);
-        let (caches, no_caches) = sort(self, &rules.cache);
+    fn installed(&mut self, rules: &[String], listed: &Home) -> Result<Vec<PathBuf>, PolicyError> {
+        let paths = self.without_wildcards(self.possible_and_missing(rules, listed).0);
+        paths.iter().filter_map(|path| self.if_present(path).transpose()).collect()
+    }
+
+    /// The keys that toolchains fill.
+    fn add_installed(&mut self, rules: &FileRules, listed: &Home) -> Result<(), PolicyError> {
+        let home = self.files.home.clone();
+        self.files.tools = self.installed(&rules.tools, listed)?;
+        self.files.public = self.installed(&rules.public, listed)?;
+        self.files.devices = self.installed(&rules.devices, listed)?;
+
+        let (settings, no_settings) = self.possible_and_missing(&rules.settings, listed);
+        let (caches, no_caches) = self.possible_and_missing(&rules.cache, listed);
         self.files.settings = settings;
         self.files.missing = [no_settings, no_caches].concat();
         let is_for_macos = |path: &PathBuf| path.starts_with(home.join("Library"));
