@@ -167,7 +167,7 @@ fn the_user_is_still_told_from_a_very_busy_run() {
 a, b = (os.open(name, os.O_WRONLY) for name in 'ab')
 for _ in range(40000): os.write(a, b'1'); os.write(b, b'2')
 os.close(a); os.close(b); os.mkdir('d')
-for _ in range(4000): os.mkdir('d/e'); os.rmdir('d/e')";
+for _ in range(6000): os.mkdir('d/e'); os.rmdir('d/e')";
     let mut live = Live::start(&fx);
     live.run(&format!("echo run >c; python3 -c \"{busy}\""));
     let notes = fx.plain("stat -c %s ~/.ari/undo/*/authors").ok().stdout;
