@@ -17,7 +17,7 @@ use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::timeout;
 
 use super::{Answer, Asked, Outcome, Reply};
 use crate::base::paths::by_short_path;
@@ -66,28 +66,30 @@ impl Store {
     }
 
     /// All of this type that waits, in any process.
-    pub async fn list<T: DeserializeOwned>(&self) -> Result<Vec<T>, StoreError> {
+    pub async fn list<T: DeserializeOwned + Send + 'static>(&self) -> Result<Vec<T>, StoreError> {
         self.list_within(CALL_PATIENCE).await
     }
 
     /// The same, without what takes longer than `patience` to answer.
-    pub async fn list_within<T: DeserializeOwned>(
+    pub async fn list_within<T: DeserializeOwned + Send + 'static>(
         &self,
         patience: Duration,
     ) -> Result<Vec<T>, StoreError> {
-        // All are called first, so that they answer at once and share the wait.
-        let calls = self.sockets()?.into_iter().map(|path| (Peer::call(&path), path));
-        let (mut waiting, deadline) = (Vec::new(), Instant::now() + patience);
-        for (call, path) in Vec::from_iter(calls) {
-            match call {
-                // Else it is of another type, was decided just now, or its process is suspended.
-                Ok(mut peer) => {
-                    let deadline = deadline.max(Instant::now() + patience / 10);
-                    waiting.extend(timeout_at(deadline, peer.receive()).await.into_iter().flatten())
-                }
+        // A run serves its callers one by one and waits for each to hang up, so all are read at once.
+        let mut readers = Vec::new();
+        for path in self.sockets()? {
+            match Peer::call(&path) {
+                Ok(mut peer) => readers.push(tokio::spawn(async move {
+                    timeout(patience, peer.receive()).await.ok()?.ok()
+                })),
                 Err(error) if error.kind() == ErrorKind::ConnectionRefused => sweep(&path),
                 Err(_) => {}
             }
+        }
+        let mut waiting = Vec::new();
+        for reader in readers {
+            // Else it is of another type, was decided just now, or its process is suspended.
+            waiting.extend(reader.await.ok().flatten());
         }
         Ok(waiting)
     }

@@ -102,9 +102,7 @@ for n in range(10000):
         &format!("python3 flood.py; touch flooded; {UNTIL_GO}; {more}; touch done"),
     );
     wait_for_file(&fx, "flooded");
-    // A supervisor that is still busy with the flood may be late to list one.
-    wait_until("eight questions wait", || waiting(&fx).len() >= 8);
-    assert_eq!(events(&fx, "question_asked").len(), 8);
+    assert_eq!(waiting(&fx).len(), 8);
     (0..8).for_each(|_| _ = answer(&fx, "no"));
     write(fx.workspace.join("go"), "");
     (8..20).for_each(|_| _ = answer(&fx, "no"));
