@@ -48,6 +48,7 @@ export function profilesPage(main, { query: { name = "default" }, status: { canA
   main.append(h("div.split", names, h("div", heading, form, body)));
   const link = (each) => h("span", h("a", { href: address("#/profiles", { name: each.name }), "aria-current": each.name === name && "page", "data-row": true },
     each.name, each.isBroken && [" ", badge("bad", "broken")]));
+  let hasShownRules = false;
 
   return async () => {
     const all = await get("/ui/profiles");
@@ -57,7 +58,8 @@ export function profilesPage(main, { query: { name = "default" }, status: { canA
     show(heading, [from], () => h("div.bar", h("h1", "Profile ", h("span.mono", name)), h("span.faint.grow", from), h("a", { href: "#/manual/profiles" }, "What the keys mean")));
     show(body, profile, ({ rules, problem: lines }) => {
       // An answer was for the rules as they were.
-      form && form.dispatchEvent(new Event("input"));
+      if (form && hasShownRules) form.dispatchEvent(new Event("input"));
+      hasShownRules = true;
       return lines ? h("pre.problem", { role: "alert" }, lines.join("\n")) : ruleTable(rules);
     });
     if (form) form.hidden = Boolean(profile.problem);
