@@ -1,5 +1,6 @@
 //! What every layer shares: paths, patterns, ids, denials, messages and atomic writes.
 
+pub mod account;
 pub mod atomic;
 pub mod denial;
 pub mod descriptors;

@@ -91,13 +91,19 @@ impl Credentials {
 
     /// For the start event. It names no source and no value.
     pub fn describe(&self) -> serde_json::Value {
-        let secret = |(name, rule): (&String, &SecretRule)| serde_json::json!({"name": name, "hosts": rule.hosts, "requests": rule.requests});
+        // No `..`: the start event and its hash must have every field.
+        let Self { secrets, git, remotes, forge, registries } = self;
+        let secret = |(name, rule): (&String, &SecretRule)| {
+            // Where the key comes from grants nothing, and a command that prints it may hold it.
+            let SecretRule { hosts, requests, headers, key: _ } = rule;
+            serde_json::json!({"name": name, "hosts": hosts, "requests": requests, "headers": headers})
+        };
         serde_json::json!({
-            "variables": Vec::from_iter(self.secrets.iter().map(secret)),
-            "git": self.git,
-            "remotes": self.remotes,
-            "forge": self.forge,
-            "registries": self.registries == Some(true),
+            "variables": Vec::from_iter(secrets.iter().map(secret)),
+            "git": git,
+            "remotes": remotes,
+            "forge": forge,
+            "registries": *registries == Some(true),
         })
     }
 }

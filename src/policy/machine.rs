@@ -3,7 +3,6 @@
 
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{User, geteuid};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
@@ -73,7 +72,7 @@ impl MachinePolicy {
             text => text?,
         };
         // HOME is the user's to set, so the account's own folder comes first.
-        let account = User::from_uid(geteuid()).ok().flatten().map(|account| account.dir);
+        let account = crate::base::account::own().map(|account| account.dir.clone());
         let homes = Vec::from_iter(account.into_iter().chain(std::env::home_dir()).map(real));
         Self::parse(&text, &homes).map(Some)
     }

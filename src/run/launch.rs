@@ -207,13 +207,9 @@ impl Launch<'_> {
         let live = LiveRecord::create(state, &start, |run| undo::exists(state, run))?
             .overlooking(&policy.wiring.needless);
         let record = record.get_or_init(|| live);
-        describe_grants(policy, &mut details);
         sandbox.describe(&mut details);
-        details["asks"] = policy.asks.into();
-        details["machinePolicy"] = policy.machine.as_ref().map(|it| it.describe()).into();
-        details["grants"]["logins"] = subscriptions;
         start_event::describe_origin(&mut details);
-        start_event::describe_policy(policy, sandbox.caps(), &mut details);
+        start_event::describe_policy(policy, sandbox.caps(), subscriptions, &mut details);
         login_notices.iter().for_each(|notice| tell(notice));
         chain.append(&[Event::new("run_started", ACTOR, Trust::System, details)])?;
 
@@ -298,24 +294,4 @@ fn check_stream(stream: &OwnedFd) -> Result<(), LaunchError> {
         Ok(Kind::Folder) => Err(LaunchError::FolderAsStream),
         _ => Ok(()),
     }
-}
-
-/// What the start event says the command was given.
-fn describe_grants(policy: &Policy, details: &mut Value) {
-    let paths = |list: &[std::path::PathBuf]| {
-        list.iter().map(|path| path.to_string_lossy().into_owned()).collect::<Value>()
-    };
-    let (files, network) = (&policy.files, &policy.network);
-    details["grants"] = json!({
-        "read": paths(&files.read),
-        "write": paths(&files.write),
-        "named": paths(&files.named_read),
-        "hosts": network.hosts,
-        "deniedHosts": network.deny,
-        "getHosts": network.get,
-        "outside": policy.credentials.describe(),
-        "ports": network.ports,
-        "publish": network.publish,
-        "sockets": paths(&network.sockets),
-    });
 }

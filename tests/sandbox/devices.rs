@@ -60,6 +60,12 @@ fn a_device_is_granted_by_flag_or_profile() {
         flags.map(|flags| format!("$ari run {flags} -- {PYTHON} use.py {names}")).join("\n");
     let done = with_devices(&fx, names, &script).ok();
     assert_eq!(done.stdout, "kvm \nkvm \ndri/card0 \nttyUSB0 ttyUSB1 \n");
+
+    let started = fx.ari(&["audit", "list", "--json", "--action", "run_started"]).ok().json();
+    let [by_flag, _, other] = [0, 1, 2].map(|run| &started[run]["details"]);
+    assert_eq!(by_flag["grants"]["devices"][0], "/dev/nodes/kvm/ptmx");
+    assert_eq!(other["grants"]["devices"][0], "/dev/nodes/dri/card0/ptmx");
+    assert_ne!(by_flag["policy"], other["policy"]);
 }
 
 #[test]

@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use bstr::ByteSlice;
 use nix::unistd::{Group, User, getegid, geteuid};
 
+use crate::base::account;
 use crate::base::pattern::{paths_matching, split_at_wildcard};
 use crate::protect::secrets::Masks;
 
@@ -16,8 +16,8 @@ const MAX_INCLUDES: usize = 16;
 /// command cannot reach. So it is added to the lists that the C library reads first.
 pub fn show_account(masks: &mut Masks) {
     let (user, group) = (geteuid(), getegid());
-    let is_added = add_entry(masks, "/etc/passwd", user.as_raw(), || {
-        let User { name, uid, gid, gecos, dir, shell, .. } = User::from_uid(user).ok()??;
+    let is_added = add_entry(masks, account::USERS, user.as_raw(), || {
+        let User { name, uid, gid, gecos, dir, shell, .. } = account::own()?;
         let gecos = gecos.to_string_lossy().replace(':', " ");
         Some(format!("{name}:x:{uid}:{gid}:{gecos}:{}:{}", dir.display(), shell.display()))
     });
@@ -29,8 +29,8 @@ pub fn show_account(masks: &mut Masks) {
 }
 
 fn add_entry(masks: &mut Masks, list: &str, id: u32, entry: impl Fn() -> Option<String>) -> bool {
-    let (Ok(text), id) = (fs::read(list), id.to_string()) else { return false };
-    if text.lines().any(|line| line.split_str(":").nth(2) == Some(id.as_bytes())) {
+    let Ok(text) = fs::read(list) else { return false };
+    if account::name_in(&text, id).is_some() {
         return false;
     }
     let Some((entry, real)) = entry().zip(fs::canonicalize(list).ok()) else { return false };
