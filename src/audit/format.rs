@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use serde::{Deserialize, Serialize};
 
+use super::ascii::{equal, has, push_escaped, push_number, unprintable};
 use super::{Fault, Fields, Stored, otlp};
 use crate::base::text::printable;
 
@@ -53,7 +54,7 @@ pub fn write_row(out: &mut Vec<u8>, event: Stored) -> Result<(), Fault> {
         out.resize(out.len() + width.saturating_sub(cell.len()), b' ');
     }
     out.truncate(start + out[start..].trim_ascii_end().len());
-    if !is_plain(&out[start..]) {
+    if has(&out[start..], unprintable) {
         let row = printable(&*String::from_utf8_lossy(&out[start..]));
         out.splice(start.., row.into_bytes());
     }
@@ -61,30 +62,19 @@ pub fn write_row(out: &mut Vec<u8>, event: Stored) -> Result<(), Fault> {
     Ok(())
 }
 
-/// Whether all is printable ASCII. Eight bytes at a time, since a build for size does not vectorise.
-pub(super) fn is_plain(text: &[u8]) -> bool {
-    const ONES: u64 = u64::MAX / 255;
-    let (words, rest) = text.as_chunks();
-    let words = words.iter().map(|word| u64::from_ne_bytes(*word));
-    let odd =
-        words.fold(0, |odd, it| odd | it | it.wrapping_add(ONES) | it.wrapping_sub(ONES * 32));
-    odd & (ONES * 128) == 0 && rest.iter().all(|byte| (b' '..=b'~').contains(byte))
-}
-
 fn write_csv(out: &mut Vec<u8>, index: u64, event: &Fields) -> io::Result<()> {
     let Fields { id, timestamp, action, actor, trust_level, details, previous_hash, hash } = event;
-    write!(out, "{index}")?;
+    let quote = |word| equal(word, b'"');
+    let risky = |word| unprintable(word) | equal(word, b';');
+    push_number(out, index);
     for cell in [&**id, timestamp, action, actor, trust_level, details, previous_hash, hash] {
         out.extend_from_slice(b",\"");
         let bytes = cell.as_bytes();
         let starts_well = bytes.first().is_some_and(|it| it.is_ascii_alphanumeric() || *it == b'{');
-        if starts_well && is_plain(bytes) && memchr::memchr(b';', bytes).is_none() {
-            let mut done = 0;
-            for quote in memchr::memchr_iter(b'"', bytes) {
-                // The next piece starts with the same quote, which doubles it.
-                out.extend_from_slice(&bytes[std::mem::replace(&mut done, quote)..=quote]);
-            }
-            out.extend_from_slice(&bytes[done..]);
+        if starts_well && !has(bytes, |word| risky(word) | quote(word)) {
+            out.extend_from_slice(bytes);
+        } else if starts_well && !has(bytes, risky) {
+            push_escaped(out, bytes, quote, b'"');
         } else {
             out.extend_from_slice(spreadsheet_text(cell).as_bytes());
         }
@@ -110,16 +100,4 @@ fn spreadsheet_text(cell: &str) -> String {
             matches!(character, ';' | '\t' | '\r' | '\n') || (may_start_cell && is_skipped);
     }
     safe
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn any_byte_outside_printable_ascii_is_seen_in_any_place() {
-        for (byte, place) in (0..=255).flat_map(|byte| (0..19).map(move |place| (byte, place))) {
-            let mut text = *b"~ plain text, ~~  ~";
-            text[place] = byte;
-            assert_eq!(super::is_plain(&text), (b' '..=b'~').contains(&byte), "{byte} at {place}");
-        }
-    }
 }

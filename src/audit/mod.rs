@@ -3,6 +3,7 @@
 //! [`Chain`] appends. [`Log`] reads, verifies and exports, our files and ARI's alike.
 
 mod array;
+mod ascii;
 mod canonical;
 mod chain;
 mod checkpoint;
@@ -16,6 +17,7 @@ mod format;
 mod head;
 mod line;
 mod log;
+mod members;
 mod newest;
 mod otlp;
 mod period;

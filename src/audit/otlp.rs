@@ -2,16 +2,13 @@
 //!
 //! The details are walked as text, whose strings and numbers are spelled as OTLP wants them already.
 
-use std::fmt;
 use std::io::{self, Write};
 use std::time::UNIX_EPOCH;
 
-use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_json::value::RawValue;
-
 use super::Fields;
+use super::ascii::{equal, has, push_escaped, push_number, unprintable};
 use super::canonical::write_string;
-use super::format::is_plain;
+use super::members::{members, unquoted};
 
 /// Each level is three of protobuf's, whose readers stop at 100. Deeper values stay JSON text.
 const MAX_DEPTH: usize = 8;
@@ -40,10 +37,11 @@ pub fn write(out: &mut Vec<u8>, index: u64, event: &Fields) -> io::Result<()> {
         br#"{"resourceLogs":[{"resource":{"attributes":[{"key":"service.name","value":{"stringValue":"ari-supervise"}}]},"scopeLogs":[{"scope":{"name":"ari-supervise.audit"},"logRecords":[{"body":"#,
     );
     write_text(out, &event.action);
-    write!(
-        out,
-        r#","timeUnixNano":"{nanoseconds}","attributes":[{{"key":"ari.index","value":{{"intValue":"{index}"}}}}"#
-    )?;
+    out.extend_from_slice(br#","timeUnixNano":""#);
+    push_number(out, nanoseconds);
+    out.extend_from_slice(br#"","attributes":[{"key":"ari.index","value":{"intValue":""#);
+    push_number(out, index);
+    out.extend_from_slice(br#""}}"#);
     for (opening, text) in [
         (r#",{"key":"log.record.uid","value":"#, &*event.id),
         (r#",{"key":"ari.action","value":"#, &event.action),
@@ -60,8 +58,8 @@ pub fn write(out: &mut Vec<u8>, index: u64, event: &Fields) -> io::Result<()> {
         }
     }
     let (mut has_error, mut has_trouble) = (false, false);
-    each_member(event.details_text(), &mut |name, value| {
-        let Some(name) = name.filter(|_| value != "null") else { return };
+    for (name, value) in members(event.details_text()) {
+        let Some(name) = name.filter(|_| value != "null") else { continue };
         let mut add = |prefix, name, value| {
             out.push(b',');
             write_pair(out, prefix, name, value, MAX_DEPTH);
@@ -72,14 +70,12 @@ pub fn write(out: &mut Vec<u8>, index: u64, event: &Fields) -> io::Result<()> {
             "error" => has_error = is_set(),
             "exitCode" | "denied" | "limitsHit" | "blocked" => has_trouble |= is_set(),
             "hostname" if value.starts_with('"') => add("host.", "name", value),
-            "user" => each_member(value, &mut |name, value| {
-                if name == Some("name") && value.starts_with('"') {
-                    add("user.", "name", value);
-                }
-            }),
+            "user" => members(value)
+                .filter(|(name, value)| *name == Some("name") && value.starts_with('"'))
+                .for_each(|(_, value)| add("user.", "name", value)),
             _ => {}
         }
-    });
+    }
     let action = &event.action;
     let is_warning = WARNINGS.iter().any(|it| action.ends_with(it)) || action.contains("_blocked");
     let severity = match (is_warning, has_error, has_trouble) {
@@ -91,61 +87,27 @@ pub fn write(out: &mut Vec<u8>, index: u64, event: &Fields) -> io::Result<()> {
     out.write_all(b"}]}]}]}\n")
 }
 
-/// Gets an item of an array, or a field of an object and its name without the quotes, as JSON text.
-type Visit<'v, 'a> = &'v mut dyn FnMut(Option<&'a str>, &'a str);
-
-/// Any other JSON has no members.
-fn each_member<'a>(json: &'a str, visit: Visit<'_, 'a>) {
-    struct Members<'v, 'a>(Visit<'v, 'a>);
-    impl<'a> Visitor<'a> for Members<'_, 'a> {
-        type Value = ();
-
-        fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-            formatter.write_str("an object or an array")
-        }
-
-        fn visit_map<A: MapAccess<'a>>(self, mut fields: A) -> Result<(), A::Error> {
-            while let Some((name, value)) = fields.next_entry::<&RawValue, &RawValue>()? {
-                self.0(Some(unquoted(name.get())), value.get());
-            }
-            Ok(())
-        }
-
-        fn visit_seq<A: SeqAccess<'a>>(self, mut items: A) -> Result<(), A::Error> {
-            while let Some(item) = items.next_element::<&RawValue>()? {
-                self.0(None, item.get());
-            }
-            Ok(())
-        }
-    }
-    let _ = serde_json::Deserializer::from_str(json).deserialize_any(Members(visit));
-}
-
-fn unquoted(string: &str) -> &str {
-    &string[1..string.len() - 1]
-}
-
 fn write_text(out: &mut Vec<u8>, text: &str) {
+    let (bytes, special) = (text.as_bytes(), |word| equal(word, b'"') | equal(word, b'\\'));
     out.extend_from_slice(br#"{"stringValue":"#);
-    let (bytes, mut done) = (text.as_bytes(), 0);
-    if is_plain(bytes) {
+    if !has(bytes, |word| special(word) | unprintable(word)) {
         out.push(b'"');
-        for special in memchr::memchr2_iter(b'"', b'\\', bytes) {
-            out.extend_from_slice(&bytes[std::mem::replace(&mut done, special)..special]);
-            out.push(b'\\');
-        }
-        out.extend_from_slice(&bytes[done..]);
+        out.extend_from_slice(bytes);
+        out.extend_from_slice(br#""}"#);
+    } else if !has(bytes, unprintable) {
         out.push(b'"');
+        push_escaped(out, bytes, special, b'\\');
+        out.extend_from_slice(br#""}"#);
     } else {
         write_string(out, text);
+        out.push(b'}');
     }
-    out.push(b'}');
 }
 
 /// `spelled` has JSON's escapes. With half a surrogate pair, which protobuf refuses, they stay visible.
 fn write_spelled(out: &mut Vec<u8>, prefix: &str, spelled: &str) {
     let is_unicode = || serde_json::from_str::<String>(&format!("\"{spelled}\"")).is_ok();
-    if memchr::memchr(b'\\', spelled.as_bytes()).is_some() && !is_unicode() {
+    if has(spelled.as_bytes(), |word| equal(word, b'\\')) && !is_unicode() {
         return write_string(out, &[prefix, spelled].concat());
     }
     out.push(b'"');
@@ -171,7 +133,7 @@ fn write_value(out: &mut Vec<u8>, json: &str, depth: usize) {
         b't' | b'f' => wrap(r#"{"boolValue":"#, "}"),
         b'"' => {
             out.extend_from_slice(br#"{"stringValue":"#);
-            write_spelled(out, "", unquoted(json));
+            write_spelled(out, "", unquoted(json).unwrap_or_default());
             out.push(b'}');
         }
         b'[' | b'{' if depth == 0 => write_text(out, json),
@@ -179,7 +141,7 @@ fn write_value(out: &mut Vec<u8>, json: &str, depth: usize) {
             let opening = if first == b'[' { r#"{"arrayValue""# } else { r#"{"kvlistValue""# };
             out.extend_from_slice(opening.as_bytes());
             out.extend_from_slice(br#":{"values":["#);
-            each_member(json, &mut |name, item| {
+            for (name, item) in members(json) {
                 if out.last() != Some(&b'[') {
                     out.push(b',');
                 }
@@ -187,7 +149,7 @@ fn write_value(out: &mut Vec<u8>, json: &str, depth: usize) {
                     Some(name) => write_pair(out, "", name, item, depth - 1),
                     None => write_value(out, item, depth - 1),
                 }
-            });
+            }
             out.extend_from_slice(b"]}}");
         }
         _ if json.parse::<i64>().is_ok() => wrap(r#"{"intValue":""#, r#""}"#),

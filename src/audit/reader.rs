@@ -1,4 +1,4 @@
-//! Reads a log's events in order, a megabyte at a time.
+//! Reads a log's events in order, a batch at a time.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -56,6 +56,13 @@ impl Batch {
         let Range { start, end } = self.lines[place];
         Stored { index: self.start + place as u64, line: &self.text[start as usize..end as usize] }
     }
+
+    /// Holds only the unfinished line that follows the first `split` bytes of `earlier`.
+    fn go_on_from(&mut self, earlier: &Self, split: usize) {
+        self.start = earlier.start + earlier.len() as u64;
+        self.lines.clear();
+        earlier.text[split..].clone_into(&mut self.text);
+    }
 }
 
 pub struct Reader<'a> {
@@ -67,6 +74,7 @@ pub struct Reader<'a> {
     parts: &'a [Part],
     source: Option<Box<dyn Read + Send>>,
     batch: Batch,
+    batch_bytes: usize,
     /// How much of the batch's text is whole lines, and how many of them `next_event` has given.
     split: usize,
     given: usize,
@@ -86,6 +94,7 @@ impl Log {
             parts: &self.parts[self.parts.iter().rposition(reaches).unwrap_or(0)..],
             source: None,
             batch: Batch::default(),
+            batch_bytes: BATCH_BYTES,
             split: 0,
             given: 0,
             problem: None,
@@ -96,10 +105,15 @@ impl Log {
     /// Reads only what was added since. The log must [hold](Self::holds) the bookmark.
     pub fn read_after(&self, Bookmark(place): &Bookmark) -> Reader<'_> {
         Reader { resume: Some(*place), ..self.read_from(place.events) }
+            .in_batches_of(FOLLOWING_BATCH_BYTES)
     }
 }
 
 impl Reader<'_> {
+    pub(super) fn in_batches_of(self, batch_bytes: usize) -> Self {
+        Self { batch_bytes, ..self }
+    }
+
     pub fn next_event(&mut self) -> Result<Option<Stored<'_>>, AuditError> {
         Ok(self.advance()?.then(|| self.current()))
     }
@@ -137,6 +151,16 @@ impl Reader<'_> {
         }
     }
 
+    /// The same in the caller's memory, so that the reader can go on meanwhile. False at the end.
+    pub(super) fn next_batch_into(&mut self, batch: &mut Batch) -> Result<bool, AuditError> {
+        batch.go_on_from(&self.batch, std::mem::take(&mut self.split));
+        std::mem::swap(&mut self.batch, batch);
+        let has_events = self.next_batch().map(|batch| batch.is_some());
+        std::mem::swap(&mut self.batch, batch);
+        self.batch.go_on_from(batch, std::mem::take(&mut self.split));
+        has_events
+    }
+
     fn fill(&mut self, part: &Part) -> io::Result<()> {
         // Nothing but this program writes the files under a head. Others pass through editors.
         let exact = self.log.seal.is_some();
@@ -149,8 +173,7 @@ impl Reader<'_> {
                 unopened.insert(open(part, resume.map_or(0, |place| place.offset), exact)?)
             }
         };
-        let text = &mut self.batch.text;
-        let size = if self.resume.is_some() { FOLLOWING_BATCH_BYTES } else { BATCH_BYTES };
+        let (text, size) = (&mut self.batch.text, self.batch_bytes);
         text.reserve(size);
         let at_end = match source.take(size as u64).read_to_end(text) {
             Err(error) if error.kind() == ErrorKind::InvalidData => {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
+use std::thread;
 
 use serde::Serialize;
 
@@ -10,6 +11,9 @@ use super::line::{self, Hash};
 use super::reader::Batch;
 use super::{AuditError, Checkpoint, Fault, Filter, Log, Problem, PublicKey};
 use crate::base::progress::Progress;
+
+/// Below this, a second thread costs more than it saves.
+const EVENTS_WORTH_SHARING: usize = 512;
 
 /// ARI's reply to `/api/audit/verify`, and more.
 #[derive(Debug, Serialize, schemars::JsonSchema)]
@@ -288,12 +292,17 @@ struct Checker<'a> {
 impl Checker<'_> {
     /// Returns the last hash.
     fn check_batch(&self, batch: &Batch, previous: Option<Hash>) -> Result<Option<Hash>, Fault> {
+        let (middle, end) = (batch.len() / 2, batch.len());
         // The halves share one event, which links them.
-        let [first, second] = batch.in_halves(&mut [(); 2], |(), places| match places.start {
-            0 => self.check(batch, places, previous),
-            start => self.check(batch, start - 1..places.end, None),
-        });
-        first.and(second)
+        let second_half = || self.check(batch, middle - 1..end, None);
+        thread::scope(|scope| {
+            let spawn = || thread::Builder::new().spawn_scoped(scope, second_half).ok();
+            let Some(helper) = (end >= EVENTS_WORTH_SHARING).then(spawn).flatten() else {
+                return self.check(batch, 0..end, previous);
+            };
+            let first = self.check(batch, 0..middle, previous);
+            first.and(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
     }
 
     fn check(
