@@ -138,6 +138,13 @@ impl Recorder {
         self.announce(change, false).map(drop)
     }
 
+    /// Call before the keeper swaps a file for a copy. The announced change names no new entry, but
+    /// the swap sets the time of the file's folder.
+    pub fn before_swap(&mut self, entry: &Entry) {
+        // Without it, `undo` only leaves the folder with the newer time.
+        let _ = self.note_folder_time(entry);
+    }
+
     pub fn cache_linker(&self) -> CacheLinker {
         CacheLinker(Arc::clone(&self.socket))
     }

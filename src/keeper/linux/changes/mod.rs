@@ -278,7 +278,7 @@ impl Changes {
         change: &Change,
     ) -> nix::Result<()> {
         let Some(others) = self.hard_links.other_names(entry, &self.zones) else {
-            return super::hard_links::make_private(entry, self.groups.as_ref());
+            return self.make_private(entry);
         };
         let changes: Vec<Change> = others
             .iter()
@@ -293,9 +293,14 @@ impl Changes {
                 Decision::Allow
             )
         }) {
-            return super::hard_links::make_private(entry, self.groups.as_ref());
+            return self.make_private(entry);
         }
         changes.iter().try_for_each(|change| self.admit(caller, change, false).map(drop))
+    }
+
+    fn make_private(&mut self, entry: &Entry) -> nix::Result<()> {
+        self.recorder.before_swap(entry);
+        super::hard_links::make_private(entry, self.groups.as_ref())
     }
 
     pub fn settle(&mut self) {
