@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fmt;
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::json;
@@ -15,7 +16,7 @@ use super::plan::{Hold, Plan, Treatment};
 use super::report::Omissions;
 use super::reserve::{Reserve, unless_full};
 use super::restore::{self, Restorer};
-use super::store::{self, Header, Store};
+use super::store::{self, Header, Store, UndoOf};
 use super::writer::JournalWriter;
 use super::{JournalError, Selection, goal, seal};
 use crate::audit::{Chain, Event};
@@ -30,6 +31,9 @@ use crate::journal::tree::Folder;
 use crate::records::Run;
 use crate::records::control::Request;
 use crate::screen::Trust;
+
+/// How long an undo waits for those who read the journal, or for another undo.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug)]
 pub struct UndoOptions {
@@ -81,12 +85,21 @@ pub fn undo(
     selection: &Selection,
     options: &UndoOptions,
 ) -> Result<Undone, JournalError> {
+    undo_within(state, selection, options, PATIENCE)
+}
+
+pub(super) fn undo_within(
+    state: &State,
+    selection: &Selection,
+    options: &UndoOptions,
+    patience: Duration,
+) -> Result<Undone, JournalError> {
     if selection.live && selection.turn.is_none() {
         return Err(JournalError::Busy(selection.id.clone()));
     }
     let run = run_behind(state, &selection.id).filter(|run| run.live && !options.dry_run);
     let _paused = run.map(|run| run.start_turn(&Request::Pause)).transpose()?;
-    put_back(state, selection, options)
+    put_back(state, selection, options, patience)
 }
 
 /// The run itself, or the one that an undo took turns from.
@@ -99,9 +112,10 @@ fn put_back(
     state: &State,
     selection: &Selection,
     options: &UndoOptions,
+    patience: Duration,
 ) -> Result<Undone, JournalError> {
     let id = &selection.id;
-    let store = selection.open(state)?;
+    let store = selection.open_within(state, patience)?;
     if !selection.live && store.as_ref().is_some_and(|store| store.busy) {
         return Err(JournalError::Busy(id.clone()));
     }
@@ -129,7 +143,7 @@ fn put_back(
     {
         seal::complete(other).map_err(JournalError::Keep)?;
         drop(store);
-        return put_back(state, selection, options);
+        return put_back(state, selection, options, patience);
     }
     if undone.turns.as_ref().is_some_and(Vec::is_empty) {
         return Ok(undone);
@@ -188,8 +202,8 @@ fn put_back(
 }
 
 fn find_interrupted(state: &State, run: &RunId) -> io::Result<Option<Store>> {
-    let last = Header::all(state).into_iter().rfind(|header| header.undoes.as_ref() == Some(run));
-    let store = last.map(|header| Store::open(state, &header.id)).transpose()?;
+    let last = UndoOf::all(state).into_iter().rfind(|it| it.undoes == *run);
+    let store = last.map(|last| Store::open(state, &last.undo)).transpose()?;
     Ok(store.filter(|store| store.history.sealed.is_none() && !store.busy))
 }
 

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
 
 use super::TurnChoice;
 use super::difference::Differences;
-use super::store::{Header, Store};
+use super::store::{Store, UndoOf};
 use super::{JournalError, exists, last_change, outcome, quota, seal, turns};
 use crate::base::run_id::RunId;
 use crate::base::state::State;
@@ -32,10 +33,11 @@ impl Selection {
     /// With no name, the last run that changed something in the current workspace.
     fn new(state: &State, name: Option<&str>, paths: &[PathBuf]) -> Result<Self, JournalError> {
         let paths = paths.iter().map(|path| absolute(path)).collect::<Result<_, _>>()?;
-        let is_undo = |header: &Header| header.undoes.is_some() && Some(header.id.as_str()) == name;
-        if let Some(undo) = name.and_then(|_| Header::all(state).into_iter().find(is_undo)) {
+        let is_named = |undo: &RunId| Some(undo.as_str()) == name;
+        let undos = name.into_iter().flat_map(|_| UndoOf::all(state));
+        if let Some(id) = undos.map(|it| it.undo).find(is_named) {
             let (live, flagged, note, turn) = Default::default();
-            return Ok(Self { id: undo.id, live, flagged, paths, note, turn });
+            return Ok(Self { id, live, flagged, paths, note, turn });
         }
         let (run, note) = match name {
             Some(_) => (Run::select(state, name)?, None),
@@ -73,10 +75,22 @@ impl Selection {
 
     /// `None` for a run that changed nothing, or whose journal was pruned.
     pub(super) fn open(&self, state: &State) -> Result<Option<Store>, JournalError> {
+        self.open_within(state, Duration::ZERO)
+    }
+
+    /// Waits that long for a journal that is in use. A live run's always is.
+    pub(super) fn open_within(
+        &self,
+        state: &State,
+        patience: Duration,
+    ) -> Result<Option<Store>, JournalError> {
         if !exists(state, &self.id) {
             return Ok(None);
         }
-        Store::open(state, &self.id).map(Some).map_err(|error| self.unreadable(error))
+        let patience = if self.live { Duration::ZERO } else { patience };
+        Store::open_within(state, &self.id, patience)
+            .map(Some)
+            .map_err(|error| self.unreadable(error))
     }
 
     /// Fails unless having no journal means that nothing changed.

@@ -1,9 +1,12 @@
 //! How much of a run is undone at this moment, after all undos and their reversals.
 
+use std::time::Duration;
+
 use serde::Serialize;
 
+use super::command::undo_within;
 use super::turns::Undo;
-use super::{JournalError, Left, Selection, UndoOptions, undo};
+use super::{JournalError, Left, Selection, UndoOptions};
 use crate::base::state::State;
 use crate::screen::Trust;
 
@@ -22,7 +25,9 @@ pub fn standing(state: &State, selection: &Selection) -> Result<Option<Standing>
         return Ok(None);
     }
     let (actor, trust) = (String::new(), Trust::System);
-    let plan = undo(state, selection, &UndoOptions { force: false, dry_run: true, actor, trust })?;
+    let options = UndoOptions { force: false, dry_run: true, actor, trust };
+    // A view must not hang on an undo that is under way.
+    let plan = undo_within(state, selection, &options, Duration::ZERO)?;
     // What was put back, and has been edited since, is undone all the same.
     let held = plan.left.into_iter().filter(|left| !put_back.contains(&left.path));
     let open =

@@ -1,12 +1,16 @@
 //! `$ARI_HOME/undo/ID/`: one journal's header, log and kept content.
 
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::content::{Contents, read_all};
@@ -16,6 +20,7 @@ use crate::base::atomic;
 use crate::base::atomic::Durability;
 use crate::base::run_id::RunId;
 use crate::base::state::{State, make_private_folder};
+use crate::base::text::tell;
 use crate::journal::history::History;
 use crate::journal::log;
 use crate::journal::log::{Log, Record};
@@ -28,6 +33,9 @@ pub const HEADER: &str = "header";
 pub const LOG: &str = "log";
 /// Beside the journals: the ids of those that are gone.
 pub const PRUNED: &str = "pruned";
+
+/// How long a wait for a journal's lock goes unmentioned.
+const SILENT_WAIT: Duration = Duration::from_millis(500);
 
 pub fn root(state: &State) -> PathBuf {
     state.root().join("undo")
@@ -43,7 +51,11 @@ pub struct Header {
 
 impl Header {
     pub fn read(folder: &Path) -> io::Result<Self> {
-        let bytes = read_all(File::open(folder.join(HEADER))?)?;
+        Self::decode(&read_all(File::open(folder.join(HEADER))?)?)
+    }
+
+    /// The header, or a tuple of its first fields.
+    fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
         let unknown = || io::Error::other("it is damaged, or a later release wrote it");
         log::decode(bytes.strip_prefix(FORMAT).ok_or_else(unknown)?)
     }
@@ -51,6 +63,40 @@ impl Header {
     /// Every readable journal, oldest first.
     pub fn all(state: &State) -> Vec<Self> {
         folders(&root(state)).iter().filter_map(|folder| Self::read(folder).ok()).collect()
+    }
+}
+
+/// Names an undo's own journal, and the one that it undoes.
+#[derive(Clone)]
+pub struct UndoOf {
+    pub undo: RunId,
+    pub undoes: RunId,
+}
+
+impl UndoOf {
+    /// Of every undo that has a readable journal, oldest first.
+    pub fn all(state: &State) -> Vec<Self> {
+        // A header never changes, and the web page asks several times for each run that it shows.
+        static READ: LazyLock<Mutex<HashMap<OsString, Option<UndoOf>>>> =
+            LazyLock::new(Mutex::default);
+        let mut known = READ.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut earlier = std::mem::take(&mut *known);
+        for entry in fs::read_dir(root(state)).into_iter().flatten().flatten() {
+            let name = entry.file_name();
+            let found = earlier.remove(&name).or_else(|| Self::read(&entry.path()).ok());
+            known.extend(found.map(|found| (name, found)));
+        }
+        let mut all = Vec::from_iter(known.values().flatten().cloned());
+        all.sort_unstable_by(|one, other| one.undo.cmp(&other.undo));
+        all
+    }
+
+    /// `None` for a run's journal. The header's scope, which is nearly all of it, stays unread.
+    fn read(folder: &Path) -> io::Result<Option<Self>> {
+        let mut start = [0; 128];
+        let length = File::open(folder.join(HEADER))?.read(&mut start)?;
+        let (undo, undoes): (RunId, Option<RunId>) = Header::decode(&start[..length])?;
+        Ok(undoes.map(|undoes| Self { undo, undoes }))
     }
 }
 
@@ -99,9 +145,18 @@ impl Store {
     }
 
     pub fn open(state: &State, id: &RunId) -> io::Result<Self> {
+        Self::open_within(state, id, Duration::ZERO)
+    }
+
+    /// Waits that long for the lock, which a reader such as `diff` or the web page also takes.
+    pub fn open_within(state: &State, id: &RunId, patience: Duration) -> io::Result<Self> {
         let folder = root(state).join(id.as_str());
         let lock = File::open(folder.join(HEADER))?;
-        let busy = is_locked(&lock)?;
+        let busy = stays_locked(&lock, patience.min(SILENT_WAIT))?
+            && (patience <= SILENT_WAIT || {
+                tell(&format!("waiting for another command to finish with the journal of {id}"));
+                stays_locked(&lock, patience - SILENT_WAIT)?
+            });
         let header = Header::read(&folder)?;
         let log = OpenOptions::new().read(true).append(true).open(folder.join(LOG))?;
         let mut store = Self { busy, ..Self::assemble(state, header, log, lock)? };
@@ -201,4 +256,16 @@ pub fn is_locked(header: &File) -> io::Result<bool> {
         Err(TryLockError::WouldBlock) => Ok(true),
         Err(TryLockError::Error(error)) => Err(error),
     }
+}
+
+/// The same, trying for that long.
+fn stays_locked(header: &File, patience: Duration) -> io::Result<bool> {
+    let began = Instant::now();
+    while is_locked(header)? {
+        if began.elapsed() >= patience {
+            return Ok(true);
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    Ok(false)
 }

@@ -13,7 +13,7 @@ use super::content::Contents;
 use super::dependencies::{is_bytecode_cache, is_in_dependency_folder};
 use super::difference::{Differences, is_in_git};
 use super::merge::Merger;
-use super::store::{self, Header, Store};
+use super::store::{self, Header, Store, UndoOf};
 use super::{JournalError, Selection, outcome, seal, versions};
 use crate::base::run_id::RunId;
 use crate::base::state::State;
@@ -72,21 +72,21 @@ pub struct Undo {
 
 impl Undo {
     /// Those that have finished.
-    fn all_of(state: &State, headers: &[Header], id: &RunId) -> Vec<Self> {
-        let own = headers.iter().filter(|it| it.undoes.as_ref() == Some(id) && it.id != *id);
-        let read = |header: &Header| {
-            let history = store::history_in(&store::root(state).join(header.id.as_str())).ok()?;
+    fn all_of(state: &State, undos: &[UndoOf], id: &RunId) -> Vec<Self> {
+        let own = undos.iter().filter(|it| it.undoes == *id && it.undo != *id);
+        let read = |UndoOf { undo, .. }: &UndoOf| {
+            let history = store::history_in(&store::root(state).join(undo.as_str())).ok()?;
             history.sealed?;
-            Some(Self { history, reversals: Self::all_of(state, headers, &header.id) })
+            Some(Self { history, reversals: Self::all_of(state, undos, undo) })
         };
         own.filter_map(read).collect()
     }
 
     /// The paths that undos of the run have changed and no reversal has, as reports show them.
     pub fn paths_put_back(state: &State, run: &RunId) -> HashSet<String> {
-        let (headers, mut shown) = (Header::all(state), HashSet::new());
-        let Some(own) = headers.iter().find(|header| header.id == *run) else { return shown };
-        for undo in Self::all_of(state, &headers, run) {
+        let mut shown = HashSet::new();
+        let Ok(own) = Header::read(&store::root(state).join(run.as_str())) else { return shown };
+        for undo in Self::all_of(state, &UndoOf::all(state), run) {
             let paths = undo.history.before.keys().chain(undo.history.after.keys()).map(Path::new);
             shown.extend(paths.filter(|path| undo.holds_at(path)).map(|path| own.scope.show(path)));
         }
@@ -115,7 +115,7 @@ impl Turns {
         let mut last = std::mem::take(&mut store.history);
         let mut parts = std::mem::take(&mut last.earlier);
         parts.push(last);
-        let mut undos = Undo::all_of(&store.state, &Header::all(&store.state), &store.header.id);
+        let mut undos = Undo::all_of(&store.state, &UndoOf::all(&store.state), &store.header.id);
         undos.retain(|undo| undo.history.takes_back.is_some());
         Self { parts, undos }
     }

@@ -25,9 +25,7 @@ fn undone_is_said_only_while_it_is_so() {
     let reverse = page.text("dialog pre");
     page.click("dialog button", "Close");
     page.wait_for(".badge", "undone");
-    // The page reads the journal when it changes, and an undo would find it busy just then.
-    let undo = reverse.rsplit(' ').next().unwrap();
-    wait_until("it is reversed", || fx.ari(&["undo", undo]).code == 0);
+    fx.ari(&["undo", reverse.rsplit(' ').next().unwrap()]).ok();
     assert!(fx.workspace.join("first").exists());
     page.wait_for_none(".badge", "undone");
 

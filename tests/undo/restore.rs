@@ -1,9 +1,12 @@
 //! What comes back.
 
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
+use std::process::Stdio;
 
 use crate::support::{Fixture, read, write};
-use crate::{assert_undone, changes, picture, prepared, unlock};
+use crate::{assert_undone, changes, last_run, picture, prepared, unlock};
 
 #[test]
 fn every_kind_of_file_comes_back() {
@@ -32,6 +35,35 @@ fn a_sparse_file_stays_sparse() {
 fn a_write_through_one_hard_link_is_undone_for_all() {
     let fx = prepared("mkdir far; echo old >a; ln a far/b");
     assert_undone(&fx, "echo new >>a; rm a");
+}
+
+#[test]
+fn a_folder_gets_its_time_back_after_a_shared_file_in_it_was_copied() {
+    for script in ["echo new >>d/a", "chmod 600 d/a; touch d/b"] {
+        let fx = prepared("mkdir d; echo old >d/a; touch -d @1000 d");
+        fs::hard_link(fx.workspace.join("d/a"), fx.outside.join("twin")).unwrap();
+        let time = || fx.workspace.join("d").metadata().unwrap().mtime();
+        fx.confined(script).ok();
+        assert_ne!(time(), 1000, "{script}");
+        fx.ari(&["undo"]).ok();
+        assert_eq!((time(), read(fx.workspace.join("d/a"))), (1000, "old\n".into()), "{script}");
+    }
+}
+
+#[test]
+fn an_undo_waits_for_whoever_reads_the_journal() {
+    let fx = prepared("echo old >a");
+    fx.confined("echo new >a").ok();
+    let reader = File::open(fx.state().join("undo").join(last_run(&fx)).join("header")).unwrap();
+    reader.lock().unwrap();
+    let mut command = fx.ari_command(&["undo"]);
+    let mut undo = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let said = BufReader::new(undo.stderr.as_mut().unwrap()).lines().next().unwrap().unwrap();
+    assert!(said.contains("waiting for another command"), "{said}");
+    assert_eq!(read(fx.workspace.join("a")), "new\n");
+    reader.unlock().unwrap();
+    assert!(undo.wait().unwrap().success());
+    assert_eq!(read(fx.workspace.join("a")), "old\n");
 }
 
 #[test]

@@ -93,13 +93,7 @@ impl Scene {
             actor: "test".into(),
             trust: Trust::Operator,
         };
-        // Another test's child may hold a copy of the journal's lock for a moment.
-        let undone = loop {
-            match undo::undo(&self.state, &self.selection(), &options) {
-                Err(undo::JournalError::Busy(_)) => std::thread::yield_now(),
-                undone => break undone.unwrap(),
-            }
-        };
+        let undone = undo::undo(&self.state, &self.selection(), &options).unwrap();
         assert!(undone.left.is_empty(), "{undone:?}");
     }
 
