@@ -195,6 +195,17 @@ fn a_secret_that_the_host_writes_into_a_folder_added_live_is_hidden() {
 }
 
 #[test]
+fn a_read_is_noticed_from_a_working_folder_outside_the_grants() {
+    let fx = with_sibling();
+    let script =
+        format!("cat missing || cd {}; ! cat sibling/src/a; {UNTIL_GO}", fx.home.display());
+    let run = Live::asking(&fx, &script.replace("-e go", "-e project/go"));
+    assert!(answer(&fx, "no")["subject"].as_str().unwrap().ends_with("/sibling/src/a"));
+    write(fx.workspace.join("go"), "");
+    run.finish().ok();
+}
+
+#[test]
 fn a_run_that_asks_leaves_stat_to_the_kernel() {
     if !has_namespaces() {
         return crate::support::not_in_this_pass("without namespaces the keeper sees stat anyway");

@@ -17,8 +17,10 @@ use crate::sys;
 use crate::sys::seccomp::{Listener, Notification};
 
 const PATH_MAX: usize = libc::PATH_MAX as usize;
-/// Divides every page size, so a read never runs from a mapped page into an unmapped one.
+/// Nearly every path comes in one read of this length.
 const STRING_CHUNK: u64 = 256;
+/// Divides every page size, so a read that stops here never runs into an unmapped page.
+const PAGE: u64 = 4096;
 
 #[derive(Clone, Copy)]
 pub struct Caller<'a> {
@@ -74,7 +76,7 @@ impl Caller<'_> {
         let (mut address, mut bytes) =
             (self.argument(index), Vec::with_capacity(STRING_CHUNK as usize));
         while bytes.len() < PATH_MAX {
-            let (start, length) = (bytes.len(), STRING_CHUNK - address % STRING_CHUNK);
+            let (start, length) = (bytes.len(), STRING_CHUNK.min(PAGE - address % PAGE));
             bytes.resize(start + length as usize, 0);
             self.read_into(address, &mut bytes[start..])?;
             if let Some(end) =

@@ -16,7 +16,7 @@ use super::processes::ProcessCalls;
 use super::resolve::PathArgument;
 use super::sockets::SocketCalls;
 use super::system_v::SystemV;
-use super::unread::{Refused, Unread, path_read_by};
+use super::unread::{Refused, Unread};
 use super::{ioctls, lookups};
 use crate::keeper::channel::{Verdict, Widening};
 use crate::keeper::denials::Denials;
@@ -106,8 +106,8 @@ impl Handlers {
 
     /// A reply if the call must wait for an answer, or came only to be watched.
     fn watch_read(&mut self, caller: &Caller) -> Option<Reply> {
-        let (unread, names) = (self.unread.as_ref()?, self.files.changes.private_names());
-        let path = path_read_by(caller)?;
+        let (unread, names) = (self.unread.as_mut()?, self.files.changes.private_names());
+        let path = unread.path_read_by(caller)?;
         if let Some(Refused { denial, is_probe }) = unread.check(&path, names)
             && !caller.redirects.spellings.private(&path).is_some_and(|private| private.exists())
         {

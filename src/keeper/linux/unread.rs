@@ -13,7 +13,7 @@ use libc::*;
 use super::caller::Caller;
 use crate::base::denial::Denial;
 use crate::base::files::Files;
-use crate::base::paths::{bytes, holds, parent};
+use crate::base::paths::{bytes, holds, is_within, parent};
 use crate::sandbox::linux::private_names::PrivateNames;
 use crate::sandbox::linux::syscalls::CHANGING_OPEN;
 
@@ -67,6 +67,9 @@ pub struct Unread {
     readable: Vec<PathBuf>,
     /// Reads come to the keeper for nothing else.
     pub only_watches: bool,
+    /// Some process has entered a folder outside `readable`. Until then, a path that leads down from
+    /// a working folder is readable, and that folder is not looked up.
+    has_left: bool,
 }
 
 pub struct Refused {
@@ -82,6 +85,7 @@ impl Unread {
         Self {
             readable: lists.into_iter().flatten().chain(aliases).cloned().collect(),
             only_watches,
+            has_left: false,
         }
     }
 
@@ -89,10 +93,44 @@ impl Unread {
         self.readable.push(path);
     }
 
+    /// The absolute path that the call reads or looks at, if that is all it does. Empty for one
+    /// that is known to be readable.
+    #[allow(non_upper_case_globals)]
+    pub fn path_read_by(&mut self, caller: &Caller) -> Option<PathBuf> {
+        let (base, index) = match caller.call.number {
+            SYS_openat if caller.int(2) & CHANGING_OPEN == 0 => (caller.int(0), 1),
+            SYS_newfstatat | SYS_statx | SYS_faccessat | SYS_faccessat2 => (caller.int(0), 1),
+            SYS_chdir => (AT_FDCWD, 0),
+            #[cfg(target_arch = "x86_64")]
+            SYS_open if caller.int(1) & CHANGING_OPEN == 0 => (AT_FDCWD, 0),
+            #[cfg(target_arch = "x86_64")]
+            SYS_stat | SYS_lstat | SYS_access => (AT_FDCWD, 0),
+            _ => return None,
+        };
+        let mut spelled = PathBuf::from(caller.string(index).ok()?);
+        let is_entering = caller.call.number == SYS_chdir;
+        if !bytes(&spelled).starts_with(b"/") {
+            let leads_down = !spelled.components().any(|name| name == Component::ParentDir);
+            if base == AT_FDCWD && leads_down && !self.has_left && !is_entering {
+                return Some(PathBuf::new());
+            }
+            spelled = Path::new(&caller.hint(base).ok()?).join(spelled);
+        }
+        if is_entering && !self.has_left {
+            self.has_left =
+                spelled.canonicalize().is_ok_and(|real| !is_within(&real, &self.readable));
+        }
+        let mut path = PathBuf::with_capacity(bytes(&spelled).len());
+        for name in spelled.components() {
+            if name == Component::ParentDir { _ = path.pop() } else { path.push(name) }
+        }
+        path.is_absolute().then_some(path)
+    }
+
     pub fn check(&self, path: &Path, names: &PrivateNames) -> Option<Refused> {
         // Or it leads to a grant.
         let is_near = |grant: &PathBuf| holds(grant, path) || holds(path, grant);
-        if self.readable.iter().any(is_near) {
+        if path.as_os_str().is_empty() || self.readable.iter().any(is_near) {
             return None;
         }
         let (files, meant) = (&names.files, names.meaning(path).unwrap_or_else(|| path.into()));
@@ -132,28 +170,4 @@ fn is_refused(path: &Path, is_private: bool) -> bool {
         Ok(_) => false,
         Err(error) => error.kind() == ErrorKind::NotFound,
     }
-}
-
-/// The absolute path that the call reads or looks at, if that is all it does.
-#[allow(non_upper_case_globals)]
-pub fn path_read_by(caller: &Caller) -> Option<PathBuf> {
-    let (base, index) = match caller.call.number {
-        SYS_openat if caller.int(2) & CHANGING_OPEN == 0 => (caller.int(0), 1),
-        SYS_newfstatat | SYS_statx | SYS_faccessat | SYS_faccessat2 => (caller.int(0), 1),
-        SYS_chdir => (AT_FDCWD, 0),
-        #[cfg(target_arch = "x86_64")]
-        SYS_open if caller.int(1) & CHANGING_OPEN == 0 => (AT_FDCWD, 0),
-        #[cfg(target_arch = "x86_64")]
-        SYS_stat | SYS_lstat | SYS_access => (AT_FDCWD, 0),
-        _ => return None,
-    };
-    let mut spelled = PathBuf::from(caller.string(index).ok()?);
-    if !bytes(&spelled).starts_with(b"/") {
-        spelled = Path::new(&caller.hint(base).ok()?).join(spelled);
-    }
-    let mut path = PathBuf::with_capacity(bytes(&spelled).len());
-    for name in spelled.components() {
-        if name == Component::ParentDir { _ = path.pop() } else { path.push(name) }
-    }
-    path.is_absolute().then_some(path)
 }
