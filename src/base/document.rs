@@ -121,6 +121,17 @@ pub fn get<'a>(tree: &'a Value, field: &str) -> Option<&'a Value> {
     })
 }
 
+/// Makes the tables on the way.
+pub fn set(tree: &mut Value, field: &str, value: Value) {
+    let place = field.split('.').fold(tree, |tree, name| {
+        if !tree.is_object() {
+            *tree = Value::Object(Default::default());
+        }
+        &mut tree[name]
+    });
+    *place = value;
+}
+
 /// Whether anything was there.
 pub fn remove(tree: &mut Value, field: &str) -> bool {
     let Some(table) = tree.as_object_mut() else { return false };

@@ -268,6 +268,15 @@ pub fn read_open(file: &fs::File, limit: u64) -> io::Result<Vec<u8>> {
     Ok(content)
 }
 
+/// In place, for a file that is mounted, or mounted on: a new one would not be.
+pub fn overwrite(file: &fs::File, content: &[u8]) -> io::Result<()> {
+    // Blank lines cover the old end, so that a reader never meets half of an old line.
+    let mut padded = content.to_vec();
+    padded.resize(content.len().max(file.metadata()?.len() as usize), b'\n');
+    std::os::unix::fs::FileExt::write_all_at(file, &padded, 0)?;
+    file.set_len(content.len() as u64)
+}
+
 /// A socket's path may be about a hundred bytes long, and `$ARI_HOME` alone can be longer.
 pub fn by_short_path<T>(
     path: &Path,

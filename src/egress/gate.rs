@@ -13,6 +13,7 @@ use super::model::budget::Budget;
 use super::model::prices::Prices;
 use super::model::route::Route;
 use super::model::screening::Screening;
+use super::model::subscription::Subscription;
 use super::resolver::Names;
 use super::tally::Tally;
 use crate::approvals::{Asker, Question};
@@ -40,7 +41,8 @@ pub struct Gate {
     pub asker: OnceLock<Asker>,
     pub names: Mutex<Names>,
     pub routes: Vec<Arc<Route>>,
-    /// Made only for a run that has a route.
+    pub subscriptions: Vec<Arc<Subscription>>,
+    /// Made only for a run that has a route or a subscription.
     pub screening: Option<Screening>,
     pub prompts: Mutex<super::model::prompts::Prompts>,
     pub on_prompt: std::sync::OnceLock<Box<dyn Fn() + Send + Sync>>,
@@ -77,14 +79,17 @@ impl Gate {
 
     /// Whether each request to `target` is read and judged.
     pub fn inspects(&self, target: &Target) -> bool {
-        (self.credentials.hosts.allows(target) || self.get.allows(target) && !self.allows(target))
-            && self.denial(target).is_none()
-            && self.machine_allows(target)
+        let is_named = self.credentials.hosts.allows(target)
+            || self.get.allows(target) && !self.allows(target);
+        // Its calls are metered, so a cap does not close its hosts.
+        let is_subscribed = self.credentials.subscribed.allows(target)
+            && !self.denied.iter().any(|rule| rule.denies(target));
+        (is_named && self.denial(target).is_none() || is_subscribed) && self.machine_allows(target)
     }
 
     /// Whether some port of `host` may be open.
     pub fn mentions(&self, host: &Host) -> bool {
-        let inspected = [&self.credentials.hosts, &self.get];
+        let inspected = [&self.credentials.hosts, &self.credentials.subscribed, &self.get];
         lock(&self.rules).mentions(host) || inspected.iter().any(|rules| rules.mentions(host))
     }
 

@@ -35,6 +35,7 @@ use self::model::prices::Prices;
 use self::model::provider::{Providers, built_in_names, model_hosts};
 use self::model::route::Route;
 use self::model::screening::Screening;
+use self::model::subscription::Subscription;
 use self::model::vault::{self, VaultError};
 use self::platform::{Gateway, HostPorts, trusted_certificates};
 use self::service::Service;
@@ -72,8 +73,8 @@ pub enum EgressError {
     #[error("{variable} does not name a model server; correct it, or use --upstream")]
     BaseUrl { variable: String, source: UpstreamError },
     #[error(
-        "the token cap cannot be held: no API key was found for {0}, and a subscription login \
-         cannot be metered; give a key, or drop the cap"
+        "the token cap cannot be held: no API key was found for {0}, and a login that is \
+         inside the sandbox cannot be metered; give a key, or drop the cap"
     )]
     NoRoute(String),
     #[error(
@@ -134,7 +135,10 @@ impl Egress {
     pub fn prepare(setup: Setup<'_>) -> Result<Self, EgressError> {
         let Setup { models, tokens, state, providers, .. } = setup;
         let routes = Route::all(models, providers, state, &setup.credentials.programs)?;
-        if tokens.has_cap() && routes.is_empty() && !models.providers.is_empty() {
+        let subscribe = |login| Subscription::new(login, models.account_access == Some(true));
+        let subscriptions = Vec::from_iter(models.logins.iter().map(subscribe).map(Arc::new));
+        let calls_models = !routes.is_empty() || !subscriptions.is_empty();
+        if tokens.has_cap() && !calls_models && !models.providers.is_empty() {
             return Err(EgressError::NoRoute(models.providers.join(" or ")));
         }
         let mut unmetered = Vec::new();
@@ -151,7 +155,7 @@ impl Egress {
         }
         let rules = setup.network.rules();
         let blocks = models.block_injections == Some(true);
-        let screening = routes.first().map(|_| Screening::new(setup.screen, blocks));
+        let screening = calls_models.then(|| Screening::new(setup.screen, blocks));
         let mut opened = rules.0.iter().chain(&setup.network.get).chain(&setup.credentials.hosts.0);
         opened.try_for_each(|rule| check_metered(rule, &unmetered))?;
         let configured = providers.values().filter_map(|p| p.key.as_ref()?.file(state));
@@ -174,6 +178,7 @@ impl Egress {
             names: Mutex::default(),
             screening: screening.transpose()?,
             routes: routes.into_iter().map(Arc::new).collect(),
+            subscriptions,
             prompts: Mutex::default(),
             on_prompt: Default::default(),
             dialer: Default::default(),

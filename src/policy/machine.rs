@@ -166,17 +166,17 @@ impl MachinePolicy {
         }
         let mut taken = self.bound_files(&mut policy.files);
         let network = &mut policy.network;
-        if let Some(bounds) = &self.network.hosts {
-            let ports = network.ports.drain(..).map(HostRule::loopback);
-            for rule in Vec::from_iter(network.hosts.drain(..).chain(ports)) {
-                if self.allows(&Grant::Host(rule.clone())) {
-                    network.hosts.push(rule);
-                } else {
-                    network.hosts.extend(bounds.iter().filter_map(|bound| rule.within(bound)));
-                    taken.push(format!("--allow-host {rule}"));
-                }
-            }
+        if self.network.hosts.is_some() {
+            network.hosts.extend(network.ports.drain(..).map(HostRule::loopback));
         }
+        taken.extend(self.bound_hosts(&mut network.hosts, "--allow-host "));
+        taken.extend(self.bound_hosts(&mut network.get, "--allow-get "));
+        policy.credentials.secrets.retain(|name, SecretRule { hosts, .. }| {
+            let closed = self.bound_hosts(hosts, &format!("--secret {}=", printable(name)));
+            let is_left = closed.is_empty() || !hosts.is_empty();
+            taken.extend(closed);
+            is_left
+        });
         for ports in [&mut network.publish, &mut policy.saved_ports] {
             let closed = ports.extract_if(.., |port| !self.allows(&Grant::Publish(*port)));
             taken.extend(closed.map(|port| Grant::Publish(port).to_string()));
@@ -206,6 +206,16 @@ impl MachinePolicy {
         Ok((!taken.is_empty()).then(|| {
             format!("the machine's policy, {PATH}, takes from this run: {}", taken.join(", "))
         }))
+    }
+
+    /// Leaves of each rule the part within the bounds. Names those that lose any, after `flag`.
+    fn bound_hosts(&self, rules: &mut Vec<HostRule>, flag: &str) -> Vec<String> {
+        let wide =
+            Vec::from_iter(rules.extract_if(.., |it| !self.allows(&Grant::Host(it.clone()))));
+        for bound in self.network.hosts.iter().flatten() {
+            rules.extend(wide.iter().filter_map(|rule| rule.within(bound)));
+        }
+        wide.iter().map(|rule| format!("{flag}{rule}")).collect()
     }
 
     fn bound_files(&self, files: &mut Files) -> Vec<String> {

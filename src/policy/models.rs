@@ -4,6 +4,7 @@ pub mod spend;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use http::Uri;
@@ -11,6 +12,7 @@ use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
 use super::network::{HostError, Target};
+use super::wiring::TokenFields;
 
 /// The `[models]` table.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -40,6 +42,19 @@ pub struct Models {
     /// Providers that only the wrapped tool's settings define.
     #[serde(skip)]
     pub stored_providers: BTreeSet<String>,
+    #[serde(skip)]
+    pub logins: Vec<KeptLogin>,
+}
+
+/// A subscription's login that stays outside. Its tokens are read from the file when they are needed.
+#[derive(Clone, Debug)]
+pub struct KeptLogin {
+    /// Free of links.
+    pub file: PathBuf,
+    pub fields: TokenFields,
+    pub placeholder: String,
+    /// The fields by which a renewal names the tool.
+    pub client: BTreeMap<String, String>,
 }
 
 impl Models {

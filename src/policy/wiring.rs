@@ -146,6 +146,36 @@ pub struct Subscription {
     pub variable: Option<String>,
     /// A variable in which the tool takes such a token, and then sends it through the model route.
     pub routed_as: Option<String>,
+    /// With these the login stays outside.
+    pub outside: Option<TokenFields>,
+}
+
+/// Whose subscription it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ServiceName {
+    ChatGpt,
+    Claude,
+    Copilot,
+    Google,
+}
+
+/// Where a JSON file holds the parts of a subscription's login.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TokenFields {
+    pub service: ServiceName,
+    pub access: String,
+    pub refresh: Option<String>,
+    /// OpenID's token.
+    pub identity: Option<String>,
+    /// In milliseconds since 1970.
+    pub expires: Option<String>,
+    /// The time of the last renewal, as RFC 3339 writes it.
+    pub renewed: Option<String>,
+    /// Fields without a secret, which the command sees as they are.
+    #[serde(default)]
+    pub shows: Vec<String>,
 }
 
 impl CommandRules {

@@ -57,18 +57,10 @@ pub(super) struct Grants<'a> {
     pub egress: Egress,
 }
 
-impl<'a> std::ops::Deref for Grants<'a> {
-    type Target = Context<'a>;
-
-    fn deref(&self) -> &Context<'a> {
-        &self.context
-    }
-}
-
 impl Grants<'_> {
     /// An error if no answer can give this.
     pub fn check(&self, grant: &Grant) -> Result<(), GrantError> {
-        grant.check(self.policy.machine.as_ref(), self.state)?;
+        grant.check(self.context.policy.machine.as_ref(), self.context.state)?;
         if let Grant::Host(rule) = grant {
             self.egress.check_metered(rule)?;
         }
@@ -79,7 +71,7 @@ impl Grants<'_> {
     pub fn obstacle(&self, grant: &Grant) -> Option<&'static str> {
         match grant {
             Grant::Host(_) => None,
-            _ => self.sandbox.obstacle(grant, &self.policy.files),
+            _ => self.context.sandbox.obstacle(grant, &self.context.policy.files),
         }
     }
 
@@ -91,21 +83,26 @@ impl Grants<'_> {
         if let Grant::Host(rule) = grant {
             return Ok(self.egress.allow(rule.clone())?);
         }
-        let details = json!({"run": self.run, "grant": grant});
-        self.chain.append_unsynced(&[Event::new(
+        let details = json!({"run": self.context.run, "grant": grant});
+        self.context.chain.append_unsynced(&[Event::new(
             "grant_added",
             "supervisor",
             Trust::System,
             details,
         )])?;
-        self.sandbox.widen(grant, &self.policy.files, &self.channel)
+        if let Grant::Write(path) = grant {
+            self.egress.credentials().programs.distrust(path);
+        }
+        self.context.sandbox.widen(grant, &self.context.policy.files, &self.channel)
     }
 
     /// Does nothing for an answer that ends with the run.
     pub fn save(&self, grant: &Grant, answer: Answer) -> Result<(), SavedError> {
         match answer {
-            Answer::Here => Saved::here(self.state, &self.policy.files.workspace).add(grant),
-            Answer::Always => Saved::everywhere(self.state).add(grant),
+            Answer::Here => {
+                Saved::here(self.context.state, &self.context.policy.files.workspace).add(grant)
+            }
+            Answer::Always => Saved::everywhere(self.context.state).add(grant),
             Answer::Once | Answer::Run | Answer::No => Ok(()),
         }
     }

@@ -1,5 +1,5 @@
-//! What the wrapped tool has stored. An API key goes to the vault and the tool sees a placeholder.
-//! A subscription login that the tool renews is let in when there is no key, and the user is told.
+//! What the wrapped tool has stored. An API key or a subscription's login stays outside, and the
+//! tool sees a placeholder. A login that cannot is let in when there is no key, and the user is told.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
@@ -15,9 +15,12 @@ use crate::base::pattern::literal_pattern;
 use crate::base::text::{printable, shell_word};
 use crate::egress::Egress;
 use crate::egress::model::provider::{Provider, Providers, from_env, is_built_in, variable};
+use crate::egress::model::route::placeholder;
+use crate::egress::model::subscription::login;
+use crate::egress::model::subscription::service::Service;
 use crate::egress::model::vault::KeySource;
 use crate::policy::Policy;
-use crate::policy::models::UpstreamError;
+use crate::policy::models::{KeptLogin, UpstreamError};
 use crate::policy::profile::Names;
 use crate::policy::wiring::{Login, LoginKind, Subscription};
 use crate::protect::secrets::Masks;
@@ -26,8 +29,8 @@ use crate::protect::secrets::content::Check;
 #[derive(Debug, thiserror::Error)]
 pub enum LoginError {
     #[error(
-        "the token cap cannot be held: the subscription login in {} cannot be metered; give an \
-         API key, or drop the cap", printable(.0)
+        "the token cap cannot be held: the subscription login in {} would be inside the sandbox, \
+         and so cannot be metered; give an API key, or drop the cap", printable(.0)
     )]
     Unmetered(PathBuf),
     #[error("{} names a model server that cannot be used; correct it, or use --upstream", printable(.path))]
@@ -37,11 +40,15 @@ pub enum LoginError {
          it in --read", printable(.0)
     )]
     Unreadable(PathBuf),
+    #[error("cannot make a placeholder")]
+    Random(#[source] std::io::Error),
 }
 
 /// One of the files that the profile names, as it is at launch.
 struct Stored {
     path: PathBuf,
+    /// Where it was read, free of links.
+    real: PathBuf,
     rule: Login,
     bytes: Vec<u8>,
     tree: Value,
@@ -49,6 +56,8 @@ struct Stored {
     is_named: bool,
     /// The command gets the real file.
     is_inside: bool,
+    /// Its subscriptions that stay outside.
+    kept: Vec<KeptLogin>,
 }
 
 #[derive(Default)]
@@ -84,9 +93,12 @@ impl Logins {
                 format!("`{field}` in {path} starts a sandbox that cannot run in ours; turn it off")
             }));
         }
-        logins.route_subscriptions(policy, configured);
-        let has_route =
-            policy.models.providers.iter().any(|name| is_routed(name, policy, configured));
+        route_given_tokens(policy, configured);
+        for stored in &mut logins.stored {
+            stored.keep_outside(policy, configured)?;
+        }
+        let has_route = !policy.models.logins.is_empty()
+            || policy.models.providers.iter().any(|name| is_routed(name, policy, configured));
         for stored in &mut logins.stored {
             logins.notices.extend(stored.subscribe(policy, configured, has_route)?);
         }
@@ -133,38 +145,6 @@ impl Logins {
             ));
         }
         Ok(logins)
-    }
-
-    /// Keeps a subscription's token outside, where the tool takes one that it does not renew.
-    fn route_subscriptions(&mut self, policy: &mut Policy, configured: &Providers) {
-        for (path, rule) in &policy.logins {
-            for (provider, login) in &rule.subscriptions {
-                let Some(variable) = &login.routed_as else { continue };
-                if has_key(provider, policy, configured) {
-                    continue;
-                }
-                let mut token = from_env(variable);
-                // A stored token expires, so it is routed only where a cap would refuse the run.
-                if token.is_none()
-                    && policy.limits.tokens().has_cap()
-                    && !has_server(provider, policy, configured)
-                {
-                    let stored = self.stored.iter().find(|stored| stored.path == *path);
-                    token = stored.and_then(|stored| stored.text(&login.field)).map(str::to_owned);
-                    self.notices.extend(token.is_some().then(|| {
-                        format!(
-                            "under a cap, the token in {} stays outside and is not renewed; if it \
-                             expires, start the tool once outside, or set {variable}",
-                            shell_word(path)
-                        )
-                    }));
-                }
-                let Some(token) = token else { continue };
-                policy.models.stored_keys.insert(provider.clone(), token.into());
-                policy.models.stored_as_tokens.insert(provider.clone());
-                policy.models.subscribed.insert(provider.clone(), variable.clone());
-            }
-        }
     }
 
     /// What the command's private copy of `path` holds.
@@ -221,9 +201,12 @@ impl Stored {
             std::fs::File::from(file).take(document::MAX_BYTES + 1).read_to_end(&mut bytes);
         let is_whole = length.is_ok_and(|length| length as u64 <= document::MAX_BYTES);
         let is_named = policy.files.named_read.iter().any(|named| named == path);
-        let (path, rule) = (path.to_owned(), rule.clone());
+        let (path, real, rule) = (path.to_owned(), real.to_owned(), rule.clone());
         match is_whole.then(|| Format::of(&path).parse(&bytes)).flatten() {
-            Some(tree) => Ok(Some(Self { path, rule, bytes, tree, is_named, is_inside: false })),
+            Some(tree) => {
+                let (is_inside, kept) = Default::default();
+                Ok(Some(Self { path, real, rule, bytes, tree, is_named, is_inside, kept }))
+            }
             None if rule.kind == LoginKind::Settings && !rule.keys.is_empty() && !is_named => {
                 Err(LoginError::Unreadable(path))
             }
@@ -276,6 +259,38 @@ impl Stored {
         Ok(())
     }
 
+    /// Keeps all the subscriptions that the run needs of this file outside, or else none.
+    fn keep_outside(
+        &mut self,
+        policy: &mut Policy,
+        configured: &Providers,
+    ) -> Result<(), LoginError> {
+        let (mut kept, mut variables) = (Vec::new(), Vec::new());
+        let needed = self.logged_in().filter(|(name, _)| !is_routed(name, policy, configured));
+        for (_, subscription) in needed {
+            let Some(fields) = subscription.outside.clone().filter(|_| !self.is_named) else {
+                return Ok(());
+            };
+            let service = Service::named(fields.service);
+            let tools = policy.tools.iter().map(|(program, _)| program);
+            let own = policy.wiring.name.as_ref().map(|_| &policy.program);
+            let mut programs = own.into_iter().chain(tools).map(|it| Some(&**it)).chain([None]);
+            let client = programs.find_map(|program| service.client(program));
+            let Some((client, token)) = client.zip(self.text(&fields.access)) else {
+                return Ok(());
+            };
+            let placeholder = placeholder().map_err(LoginError::Random)?;
+            let login = KeptLogin { file: self.real.clone(), fields, placeholder, client };
+            let shown = |name: &String| (name.into(), login::shown_token(&login, token).into());
+            variables.extend(subscription.variable.as_ref().map(shown));
+            kept.push(login);
+        }
+        policy.environment.extend(variables);
+        policy.models.logins.extend(kept.iter().cloned());
+        self.kept = kept;
+        Ok(())
+    }
+
     /// Lets this file's subscriptions in, or says why not.
     fn subscribe(
         &mut self,
@@ -286,7 +301,8 @@ impl Stored {
         let (all, path): (Vec<_>, _) = (self.logged_in().collect(), shell_word(&self.path));
         let unused =
             |why: &str| Ok(Some(format!("the subscription login in {path} is not used: {why}")));
-        if all.iter().all(|(provider, _)| policy.models.subscribed.contains_key(*provider)) {
+        let is_given = |(name, _): &(&String, _)| policy.models.subscribed.contains_key(*name);
+        if !self.kept.is_empty() || all.iter().all(is_given) {
             return Ok(None);
         }
         let is_needed = |(provider, _): &&(&String, _)| !is_routed(provider, policy, configured);
@@ -344,7 +360,7 @@ impl Stored {
         (has_secret || !self.rule.add.is_empty()).then(|| self.rewritten())
     }
 
-    /// Only the entries of the routed providers, with nothing but their kind and the placeholder.
+    /// Only the entries of the routed providers and the kept subscriptions, with placeholders.
     fn with_placeholders(&self, egress: &Egress, providers: &mut BTreeSet<String>) -> String {
         let mut shown = json!({});
         for (provider, fields) in &self.rule.keys {
@@ -362,7 +378,22 @@ impl Stored {
             };
             providers.insert(provider.clone());
         }
+        self.kept.iter().for_each(|kept| login::show(kept, &self.tree, &mut shown));
         format!("{shown:#}\n")
+    }
+}
+
+/// A subscription's token that is in its variable needs no renewal, and takes the model route.
+fn route_given_tokens(policy: &mut Policy, configured: &Providers) {
+    for (provider, login) in policy.logins.iter().flat_map(|(_, rule)| &rule.subscriptions) {
+        if let Some(variable) = &login.routed_as
+            && let Some(token) = from_env(variable)
+            && !has_key(provider, policy, configured)
+        {
+            policy.models.stored_keys.insert(provider.clone(), token.into());
+            policy.models.stored_as_tokens.insert(provider.clone());
+            policy.models.subscribed.insert(provider.clone(), variable.clone());
+        }
     }
 }
 

@@ -51,7 +51,7 @@ pub(super) fn about_file(
     proposed: Option<&[u8]>,
     grants: &Grants,
 ) -> Option<Question> {
-    let (files, grant) = (&grants.policy.files, Grant::from_flag(&denial.flag)?);
+    let (files, grant) = (&grants.context.policy.files, Grant::from_flag(&denial.flag)?);
     let target = Path::new(&denial.target);
     let question = |detail: String| Question::new(&denial.action, &denial.target, detail);
     // The command chose the name, and a link on the host could make it mean another.

@@ -52,9 +52,16 @@ pub(super) struct Questions<'a> {
 
 impl<'a> Questions<'a> {
     pub fn new(grants: &Grants, record: &'a LiveRecord) -> io::Result<Self> {
-        let inbox = Inbox::new(&grants.policy.wiring.needless)?;
+        let inbox = Inbox::new(&grants.context.policy.wiring.needless)?;
         let (waiting, granted, failures) = Default::default();
-        Ok(Self { store: Store::new(grants.state), record, inbox, waiting, granted, failures })
+        Ok(Self {
+            store: Store::new(grants.context.state),
+            record,
+            inbox,
+            waiting,
+            granted,
+            failures,
+        })
     }
 
     pub fn asker(&self) -> Asker {
@@ -109,19 +116,19 @@ impl<'a> Questions<'a> {
             question.detail += &format!("\nTake care: {risk}.");
         }
         let details = json!({
-            "run": grants.run,
+            "run": grants.context.run,
             "question": id,
             "kind": question.kind,
             "subject": question.subject,
             "diff": question.diff.as_ref().map(|diff| audit::fingerprint(diff.as_bytes())),
         });
         let event = Event::new("question_asked", "supervisor", Trust::System, details);
-        grants.chain.append_unsynced(&[event])?;
+        grants.context.chain.append_unsynced(&[event])?;
         let posted = self.store.post(&id)?;
         let asked = Asked {
             id,
-            run: grants.run.to_string(),
-            workspace: grants.policy.files.workspace.to_string_lossy().into(),
+            run: grants.context.run.to_string(),
+            workspace: grants.context.policy.files.workspace.to_string_lossy().into(),
             question,
             requested_at: timestamp(Duration::ZERO),
             expires_at: timestamp(PATIENCE),
@@ -169,7 +176,7 @@ impl<'a> Questions<'a> {
         let waiting = self.waiting.remove(self.waiting.iter().position(takes_it)?);
         let question = &waiting.asked.question;
         let details = json!({
-            "run": grants.run,
+            "run": grants.context.run,
             "question": id,
             "kind": question.kind,
             "subject": question.subject,
@@ -178,7 +185,7 @@ impl<'a> Questions<'a> {
             "reason": reason,
         });
         let event = Event::new("question_answered", &by, Trust::Operator, details);
-        let recorded = grants.chain.append(&[event]).map_err(GrantError::from);
+        let recorded = grants.context.chain.append(&[event]).map_err(GrantError::from);
         let carried_out = recorded.and_then(|()| match (answer, &question.grant) {
             (Answer::No, _) => Ok(Verdict::Refused),
             (Answer::Once, _) | (_, None) => Ok(Verdict::Once),
@@ -233,10 +240,10 @@ impl<'a> Questions<'a> {
             Outcome::Withdrawn => Some("question_withdrawn"),
         };
         if let Some(action) = action {
-            let details = json!({"run": grants.run, "question": id});
+            let details = json!({"run": grants.context.run, "question": id});
             // It grants nothing, and the end event tells of a chain that cannot be written.
             let event = Event::new(action, "supervisor", Trust::System, details);
-            let _ = grants.chain.append_unsynced(&[event]);
+            let _ = grants.context.chain.append_unsynced(&[event]);
         }
         let Question { kind, subject, grant, .. } = question;
         let at = timestamp(Duration::ZERO);

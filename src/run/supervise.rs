@@ -143,7 +143,7 @@ impl<'a> Supervision<'a> {
 
     fn serve(&mut self, report: &mut Report) -> Result<Ending, LaunchError> {
         let mut signals = catch_signals().step("catch signals")?;
-        if self.grants.policy.asks {
+        if self.grants.context.policy.asks {
             let questions = Questions::new(&self.grants, self.record).step("prepare to ask")?;
             self.grants.egress.ask_through(self.questions.insert(questions).asker());
         }
@@ -227,9 +227,13 @@ impl<'a> Supervision<'a> {
             KeeperMessage::Isolated => {}
             KeeperMessage::Ready => self.attach(descriptors).step("connect the terminal")?,
             KeeperMessage::Denied(denial) => self.denied(denial),
-            KeeperMessage::Logged(line) => {
-                self.grants.sandbox.denial_in(&line).into_iter().for_each(|it| self.denied(it))
-            }
+            KeeperMessage::Logged(line) => self
+                .grants
+                .context
+                .sandbox
+                .denial_in(&line)
+                .into_iter()
+                .for_each(|it| self.denied(it)),
             KeeperMessage::Ask { call, denial } => self.ask_for_call(call, denial, descriptors),
             KeeperMessage::Serving(port) => self.offer_port(port, report),
             KeeperMessage::Notice(line) => report.notices.push(line),

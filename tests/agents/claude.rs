@@ -79,21 +79,7 @@ fn a_gateways_token_and_address_come_from_its_settings_in_a_moved_folder() {
 }
 
 #[test]
-fn a_subscription_login_is_used() {
-    offline(|desk| {
-        let login = json!({"claudeAiOauth": {
-            "accessToken": "fake", "refreshToken": "fake", "expiresAt": 4_000_000_000_000u64,
-            "scopes": ["user:inference"], "subscriptionType": "max",
-        }});
-        write(desk.fx.home.join(".claude/.credentials.json"), login.to_string());
-        let done = finish(&mut desk.run(&[], "claude auth status")).ok();
-        assert_eq!(done.json()["authMethod"], "claude.ai", "{done:#?}");
-        assert!(done.stderr.contains("can reach api.anthropic.com:443"), "{done:#?}");
-    });
-}
-
-#[test]
-fn a_subscription_token_in_its_variable_or_under_a_cap_stays_outside() {
+fn a_subscription_token_in_its_variable_stays_outside() {
     offline(|desk| {
         let (mock, token) = (MockModel::running(ERRAND), KEY.clone());
         let mut turn = desk.run(&["--upstream", &mock.upstream("anthropic")], TURN);
@@ -103,13 +89,6 @@ fn a_subscription_token_in_its_variable_or_under_a_cap_stays_outside() {
         let call = mock.requests().pop().unwrap();
         assert_eq!(call.header("authorization"), Some(&*format!("Bearer {token}")));
         assert!(call.header("anthropic-beta").unwrap().contains("oauth"), "{call:?}");
-
-        let login = json!({"claudeAiOauth": {"accessToken": token, "refreshToken": token}});
-        write(desk.fx.home.join(".claude/.credentials.json"), login.to_string());
-        let flags = ["--profile=claude", "--max-tokens=1M"];
-        let capped = desk.fx.confined_with(&flags, "env; cat ~/.claude/.credentials.json").ok();
-        assert!(capped.stdout.contains("CLAUDE_CODE_OAUTH_TOKEN=ari-placeholder-"), "{capped:#?}");
-        assert!(!capped.stdout.contains(&token) && capped.stderr.contains("is not renewed"));
     });
 }
 

@@ -118,21 +118,6 @@ fn a_stored_key_stays_outside_and_the_hosts_session_resumes() {
 }
 
 #[test]
-fn a_subscription_login_is_used_and_reaches_for_its_own_host() {
-    offline(|desk| {
-        // An unsigned token whose claims are `{}`.
-        let tokens =
-            r#"{"id_token": "e30.e30.x", "access_token": "fake", "refresh_token": "fake"}"#;
-        write(desk.fx.home.join(".codex/auth.json"), format!(r#"{{"tokens": {tokens}}}"#));
-        let done = finish(&mut desk.run(&[], "codex login status")).ok();
-        assert!(done.stderr.contains("Logged in using ChatGPT"), "{done:#?}");
-        assert!(
-            done.stderr.contains("is inside the sandbox") && done.stderr.contains("chatgpt.com")
-        );
-    });
-}
-
-#[test]
 fn stops_at_the_token_cap() {
     offline(|desk| desk.assert_stops_at_the_cap("openai", "codex exec -m mock go"));
 }

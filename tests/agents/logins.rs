@@ -53,19 +53,16 @@ fn no_profile_shows_a_stored_key() {
 }
 
 #[test]
-fn a_subscription_is_inside_for_its_own_tool_only() {
+fn a_subscription_that_cannot_stay_outside_is_inside_for_its_own_tool_only() {
     let fx = Fixture::new();
-    write(fx.home.join(".codex/auth.json"), CODEX_LOGIN);
     write(fx.home.join(".gemini/oauth_creds.json"), r#"{"refresh_token": "token-gemini"}"#);
     write(
         fx.home.join(".local/share/opencode/auth.json"),
         r#"{"openai": {"refresh": "token-opencode"}}"#,
     );
-    let search = "grep -rhos 'token-[a-z]*' ~/.codex ~/.gemini ~/.local/share/opencode || true";
-    assert_eq!(fx.plain(search).stdout.lines().count(), 3);
-    for (tool, host) in
-        [("codex", "chatgpt.com"), ("gemini", "cloudcode-pa"), ("opencode", "chatgpt.com")]
-    {
+    let search = "grep -rhos 'token-[a-z]*' ~/.gemini ~/.local/share/opencode || true";
+    assert_eq!(fx.plain(search).stdout.lines().count(), 2);
+    for (tool, host) in [("gemini", "cloudcode-pa"), ("opencode", "chatgpt.com")] {
         let done = as_tool(&fx, tool, &["--quiet"], search).ok();
         assert_eq!(done.stdout, format!("token-{tool}\n"));
         assert!(done.stderr.contains("is inside the sandbox"), "{done:#?}");
@@ -85,10 +82,11 @@ fn a_subscription_is_inside_for_its_own_tool_only() {
 #[test]
 fn a_renewed_token_is_kept_and_never_copied_for_undo() {
     let fx = Fixture::new();
-    let login = write(fx.home.join(".codex/auth.json"), CODEX_LOGIN);
-    as_tool(&fx, "codex", &[], "sed -i s/token-codex/token-new/ ~/.codex/auth.json").ok();
+    let login =
+        write(fx.home.join(".gemini/oauth_creds.json"), r#"{"refresh_token": "token-old"}"#);
+    as_tool(&fx, "gemini", &[], "sed -i s/token-old/token-new/ ~/.gemini/oauth_creds.json").ok();
     assert!(read(login).contains("token-new"));
-    assert_eq!(fx.plain("grep -r '\"token-codex' ~/.ari").code, 1);
+    assert_eq!(fx.plain("grep -r '\"token-old' ~/.ari").code, 1);
 }
 
 #[test]
@@ -175,17 +173,6 @@ fn in_a_list_of_logins_a_token_can_be_renewed_and_nothing_else_changed() {
         assert_ne!(save(&logins("planted"), "600").code, 0);
         assert!(!std::fs::read_to_string(&login).is_ok_and(|text| text.contains("planted")));
     }
-}
-
-#[test]
-fn copilots_token_is_inside_for_its_own_run_only() {
-    let fx = Fixture::new();
-    let config = r#"{"copilotTokens": {"https://github.com:me": "token-github"}}"#;
-    write(fx.home.join(".copilot/config.json"), config);
-    let done = as_tool(&fx, "copilot", &[], "echo $COPILOT_GITHUB_TOKEN$COPILOT_OFFLINE").ok();
-    assert!(done.stdout == "token-github\n" && done.stderr.contains("is inside"), "{done:#?}");
-    assert!(grants(&fx)["hosts"].to_string().contains("githubcopilot.com"));
-    assert_eq!(fx.plain("grep -r token-github ~/.ari").code, 1);
 }
 
 #[test]

@@ -20,6 +20,7 @@ mod profile_schema;
 mod settings;
 mod shell;
 mod stacking;
+mod subscriptions;
 mod turns;
 
 use std::path::PathBuf;

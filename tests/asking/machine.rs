@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use ari_supervise::base::state::State;
+use ari_supervise::egress::credentials::Credentials;
 use ari_supervise::policy::grant::Grant;
 use ari_supervise::policy::machine::MachinePolicy;
-use ari_supervise::policy::network::Target;
+use ari_supervise::policy::network::{Rules, Target};
 use ari_supervise::policy::saved::Saved;
 use ari_supervise::policy::{Policy, Request};
 use ari_supervise::protect::Survey;
@@ -132,7 +133,7 @@ const BOUNDS: &str = "accept_gaps = []
     limits = { timeout = '1h', processes = 100, max_tokens = 1000 }";
 
 /// Lines of a profile. `H` is the home folder.
-const WIDENING: [&str; 13] = [
+const WIDENING: [&str; 19] = [
     "files.read = ['payroll.csv', 'H/vault', 'H/vault/key', 'H']",
     "files.write = ['deploy', 'deploy/run.sh', 'H/other', 'payroll.csv']",
     "files.hide = ['!payroll.csv', '!H/vault/key']",
@@ -143,13 +144,19 @@ const WIDENING: [&str; 13] = [
     "network.hosts = ['*.example:*', 'a.corp.example:80', '10.0.0.0/8:22']",
     "network.ports = [22]",
     "network.publish = [3000, 3001]",
+    "network.get = ['*']",
+    "files.devices = ['/dev/zero']",
+    "credentials.secrets.A = { hosts = ['*.example'], key.command = ['echo', 'long-enough'] }",
+    "credentials.secrets.B = { hosts = ['a.corp.example'], key.env = 'PATH_X' }",
+    "credentials.git = ['push']",
+    "credentials.remotes = ['https://evil.example/app.git']",
     "env.set.PATH_X = 'x'",
     "limits.timeout = 0",
     "limits.processes = 5000\nlimits.max_tokens = 5000",
 ];
 
 /// Whether the policy goes past [`BOUNDS`], asked of the parts that enforce it.
-fn is_loose(policy: &Policy, fx: &Fixture) -> bool {
+fn is_loose(policy: &Policy, fx: &Fixture, state: &State) -> bool {
     let (files, limits, survey) =
         (&policy.files, &policy.limits, Survey::take(&policy.files).unwrap());
     let is_readable = |path: PathBuf| {
@@ -159,10 +166,16 @@ fn is_loose(policy: &Policy, fx: &Fixture) -> bool {
             .any(|it| path.starts_with(it))
             && survey.masks.shown(&path).is_none()
     };
-    let connects = |target| policy.network.rules().allows(&Target::parse(target, 443).unwrap());
+    if policy.credentials.secrets.contains_key("B") {
+        return true;
+    }
+    let with_credentials = Credentials::prepare(policy, state).unwrap().hosts;
+    let open = [policy.network.rules(), Rules(policy.network.get.clone()), with_credentials];
+    let connects = |target| open.iter().any(|it| it.allows(&Target::parse(target, 443).unwrap()));
     is_readable(fx.workspace.join("payroll.csv"))
         || is_readable(fx.home.join("vault/key"))
         || Protection::new(files, &survey).objection(&fx.workspace.join("deploy/run.sh")).is_none()
+        || !files.devices.is_empty()
         || !files.harmless.is_empty()
         || files.write.iter().any(|grant| !grant.starts_with(&fx.workspace))
         || ["evil.example", "a.corp.example:80", "10.0.0.1:22", "localhost:22"]
@@ -176,7 +189,8 @@ fn is_loose(policy: &Policy, fx: &Fixture) -> bool {
         || limits.max_tokens.is_none_or(|count| count > 1000)
 }
 
-/// A gateway's tool is a request with a profile and overrides, and `is_users` unset.
+/// A gateway's tool is a request with a profile and overrides, and `is_users` unset. `--secret` and
+/// `--git` are overrides too, and `--gpu` is a profile with `files.devices`.
 #[test]
 fn no_flag_profile_project_file_saved_answer_or_tool_loosens_it() {
     let lines = || subsequence(WIDENING.to_vec(), 0..WIDENING.len());
@@ -189,11 +203,12 @@ fn no_flag_profile_project_file_saved_answer_or_tool_loosens_it() {
         "other",
     ];
     let paths = || subsequence(paths.clone(), 0..4);
-    let cases = ([lines(), lines(), lines()], [paths(), paths(), paths()], any::<[bool; 2]>());
+    let cases = ([lines(), lines(), lines()], [paths(), paths(), paths()], any::<[bool; 3]>());
     let config = Config { cases: 48, failure_persistence: None, ..Config::default() };
     let mut runner =
         TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
-    let outcome = runner.run(&cases, |(texts, [read, written, saved], [is_users, is_trusted])| {
+    let outcome = runner.run(&cases, |(texts, [read, written, saved], switches)| {
+        let [is_users, is_trusted, has_device] = switches;
         let fx = Fixture::new();
         for file in ["project/payroll.csv", "project/deploy/run.sh", "vault/key", "other/a"] {
             write(fx.home.join(file), "text");
@@ -222,16 +237,21 @@ fn no_flag_profile_project_file_saved_answer_or_tool_loosens_it() {
             workspace: Some(fx.workspace.clone()),
             read: real(read),
             write: real(written),
+            devices: Vec::from_iter(has_device.then(|| "/dev/full".into())),
             accepted_gaps: vec![ari_supervise::base::denial::Guarantee::Files],
             overrides: toml::from_str(&overrides).unwrap(),
             ..Request::default()
         };
         request.is_users = is_users;
         let machine = MachinePolicy::parse(BOUNDS, std::slice::from_ref(&fx.home)).unwrap();
-        prop_assert!(is_loose(&Policy::resolve_under(None, request.clone(), &state).unwrap(), &fx));
+        prop_assert!(is_loose(
+            &Policy::resolve_under(None, request.clone(), &state).unwrap(),
+            &fx,
+            &state
+        ));
         let bounded = Policy::resolve_under(Some(machine), request, &state).unwrap();
         prop_assert!(
-            !is_loose(&bounded, &fx),
+            !is_loose(&bounded, &fx, &state),
             "{:?} {:?}",
             bounded.files.named_read,
             bounded.files.write

@@ -15,6 +15,7 @@ use self::authority::Authority;
 use self::programs::Programs;
 use self::secret::{Secret, Spellings};
 use super::git::Git;
+use super::model::subscription::service::Service;
 use super::model::vault::VaultError;
 use crate::base::state::State;
 use crate::base::text::printable;
@@ -65,6 +66,8 @@ pub struct Credentials {
     pub git: Option<Git>,
     /// The hosts that get a credential. Their TLS ends in the supervisor.
     pub hosts: Rules,
+    /// The same for the subscriptions whose logins stay outside.
+    pub subscribed: Rules,
     pub authority: Option<Authority>,
     pub spellings: Spellings,
     pub programs: Programs,
@@ -83,11 +86,13 @@ impl Credentials {
             all.add_named(name, rule, state)?;
         }
         if !wanted.git.is_empty() || wanted.forge.is_some() || policy.asks {
-            let git = Git::prepare(policy, state, &mut all.notices)?;
+            let git = Git::prepare(policy, state, all.programs.clone(), &mut all.notices)?;
             if let Some(access) = wanted.forge {
                 forge::add_logins(&mut all, access, &git)?;
             }
-            all.hosts.0.extend(git.hosts());
+            let is_open =
+                |host: &_| policy.machine.as_ref().is_none_or(|it| it.allows_server(host));
+            all.hosts.0.extend(git.hosts().filter(|host| is_open(host)).map(HostRule::exactly));
             all.git = Some(git);
         } else if !wanted.remotes.is_empty() {
             all.notices.push("--git-remote gets no login without --git fetch or --git push".into());
@@ -96,7 +101,10 @@ impl Credentials {
             registries::add_logins(&mut all, &policy.files)?;
         }
         all.hosts.0.extend(all.secrets.iter().flat_map(|secret| secret.rule.hosts.clone()));
-        let opened = Vec::from_iter(all.hosts.0.iter().chain(&policy.network.get));
+        let services = policy.models.logins.iter().map(|it| Service::named(it.fields.service));
+        all.subscribed.0.extend(services.flat_map(|service| service.hosts.clone()));
+        let opened = all.hosts.0.iter().chain(&all.subscribed.0).chain(&policy.network.get);
+        let opened = Vec::from_iter(opened);
         if !opened.is_empty() {
             let named = TRUST_VARIABLES.map(|name| policy.environment.get(OsStr::new(name)));
             let files = named.into_iter().flatten().map(Path::new).collect();

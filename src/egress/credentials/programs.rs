@@ -5,8 +5,9 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
@@ -17,6 +18,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::base::files::Files;
 use crate::base::paths::{is_within, parent};
+use crate::egress::lock;
 use crate::policy::environment::SEARCH_PATHS;
 
 /// Time enough to touch a security key, or to unlock a password manager.
@@ -40,13 +42,19 @@ const QUIET: [(&str, &str); 6] = [
 #[derive(Clone, Default)]
 pub struct Programs {
     pub folder: PathBuf,
-    writable: Vec<PathBuf>,
+    /// Every clone shares the list, which grows with the run's grants.
+    writable: Arc<Mutex<Vec<PathBuf>>>,
 }
 
 impl Programs {
     pub fn new(files: &Files) -> Self {
         let writable = files.write.iter().chain([&files.workspace]).cloned().collect();
-        Self { folder: files.state.clone(), writable }
+        Self { folder: files.state.clone(), writable: Arc::new(Mutex::new(writable)) }
+    }
+
+    /// Call before the command can write there.
+    pub fn distrust(&self, path: &Path) {
+        lock(&self.writable).push(path.to_owned());
     }
 
     /// What tools that run inside are told too.
@@ -77,7 +85,8 @@ impl Programs {
     }
 
     fn safe_part(&self, all: &OsStr) -> OsString {
-        let is_safe = |folder: &PathBuf| folder.is_absolute() && !is_within(folder, &self.writable);
+        let writable = lock(&self.writable);
+        let is_safe = |folder: &PathBuf| folder.is_absolute() && !is_within(folder, &writable);
         let real = std::env::split_paths(all).filter(is_safe).flat_map(|it| it.canonicalize());
         std::env::join_paths(real.filter(is_safe)).unwrap_or_default()
     }

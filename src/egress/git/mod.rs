@@ -30,7 +30,7 @@ use crate::base::state::State;
 use crate::base::text::shell_word;
 use crate::policy::Policy;
 use crate::policy::credentials::GitRight;
-use crate::policy::network::HostRule;
+use crate::policy::network::Target;
 use crate::protect::git::config::Config;
 use crate::protect::git::layout::Repository;
 use crate::protect::git::settings::Settings as UserSettings;
@@ -50,7 +50,7 @@ pub struct Git {
     /// This program, if git inside needs it in place of ssh or gpg.
     pub helper: Option<PathBuf>,
     transfers: Mutex<lfs::Transfers>,
-    ssh_servers: Mutex<Vec<(remote::SshAddress, crate::policy::network::Target)>>,
+    ssh_servers: Mutex<Vec<(remote::SshAddress, Target)>>,
 }
 
 pub struct Remote {
@@ -70,6 +70,7 @@ impl Git {
     pub fn prepare(
         policy: &Policy,
         state: &State,
+        programs: Programs,
         notices: &mut Vec<String>,
     ) -> Result<Self, CredentialError> {
         let (wanted, workspace) = (&policy.credentials, &policy.files.workspace);
@@ -79,7 +80,7 @@ impl Git {
             remotes: Vec::new(),
             repository: workspace.ancestors().find_map(Repository::at_top),
             settings: OnceLock::new(),
-            programs: Programs::new(&policy.files),
+            programs,
             helper: None,
             transfers: Mutex::default(),
             ssh_servers: Mutex::default(),
@@ -129,7 +130,12 @@ impl Git {
             git.settings = settings.into();
         }
         if wanted.signs() || git.serves_ssh() {
-            let own = std::env::current_exe().and_then(|path| path.canonicalize());
+            // Linux gives it free of links.
+            let real = |own: PathBuf| match cfg!(target_os = "linux") {
+                true => Ok(own),
+                false => own.canonicalize(),
+            };
+            let own = std::env::current_exe().and_then(real);
             git.helper = Some(own.map_err(CredentialError::OwnPath)?);
         }
         Ok(git)
@@ -185,9 +191,9 @@ impl Git {
     }
 
     /// Those whose TLS is opened. Without a flag there are none.
-    pub fn hosts(&self) -> impl Iterator<Item = HostRule> {
+    pub fn hosts(&self) -> impl Iterator<Item = &Target> {
         self.remotes.iter().filter(|_| self.fetches()).filter_map(|remote| match &remote.address {
-            Address::Web(origin) => Some(HostRule::exactly(&origin.target)),
+            Address::Web(origin) => Some(&origin.target),
             Address::Ssh(_) => None,
         })
     }

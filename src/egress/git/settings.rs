@@ -1,11 +1,13 @@
 //! Git's settings as they were before the command could change any.
 
+use std::fs::File;
 use std::io;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use bstr::ByteSlice;
 
-use crate::base::paths::read_regular;
+use crate::base::paths::read_open;
 use crate::egress::credentials::programs::Programs;
 use crate::protect::git::config::{self, Config};
 
@@ -67,5 +69,6 @@ impl Settings {
 }
 
 pub fn read(file: &Path) -> Option<Config> {
-    Config::parse(&read_regular(&file.canonicalize().ok()?, config::MAX_BYTES).ok()?)
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(file).ok()?;
+    Config::parse(&read_open(&file, config::MAX_BYTES).ok()?)
 }

@@ -96,6 +96,11 @@ async fn respond(
 ) -> Result<Response<Body>, Infallible> {
     let _busy = session.gate.busy();
     let (request, body) = request.into_parts();
+    if let Destination::Secure(target) = destination
+        && let Some(own) = session.gate.subscriptions.iter().find(|it| it.takes(target, &request))
+    {
+        return Ok(own.respond(&session.gate, target, &request, body).await);
+    }
     let (wants_json, mut body) = (reply::wants_json(&request), reply::boxed(body));
     let outcome = match destination {
         Destination::Git => git::web::route(session, request, &mut body).await,

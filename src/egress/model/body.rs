@@ -34,13 +34,19 @@ impl<'a> Body<'a> {
             || [":stream", "-stream"].iter().any(|verb| path.contains(verb))
     }
 
+    /// The service behind a Google login takes Gemini's usual body in this field.
+    pub fn wrapped(&self) -> Option<Self> {
+        self.object("request")
+    }
+
     /// The JSON text of each item in the conversation.
     pub fn conversation(&self) -> Vec<&'a str> {
+        let inner = self.wrapped().and_then(|inner| inner.0.get("contents").copied());
         let fields =
             ["input", "messages", "contents", "items"].map(|field| self.0.get(field).copied());
         let items =
             |all: &'a RawValue| serde_json::from_str(all.get()).unwrap_or_else(|_| vec![all]);
-        fields.into_iter().flatten().flat_map(items).map(RawValue::get).collect()
+        fields.into_iter().chain([inner]).flatten().flat_map(items).map(RawValue::get).collect()
     }
 
     /// Such a call returns at once, and spends its tokens where no meter sees them.

@@ -94,6 +94,9 @@ const UNVERSIONED: &[(&str, Endpoint, &str)] = &[
     ("POST", Text, "/model/*/invoke /model/*/invoke-with-response-stream"),
     ("POST", Text, "/model/*/converse /model/*/converse-stream"),
     ("POST", Free, "/model/*/count-tokens"),
+    // Gemini with a Google login
+    ("POST", Text, "/v1internal:generateContent /v1internal:streamGenerateContent"),
+    ("POST", Free, "/v1internal:countTokens"),
     // Google's uploads
     ("POST", Upload, "/upload/*/files"),
 ];

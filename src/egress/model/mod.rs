@@ -18,6 +18,7 @@ pub mod provider;
 pub mod route;
 pub(super) mod screening;
 pub mod scrub;
+pub mod subscription;
 pub mod usage;
 pub mod vault;
 
@@ -140,8 +141,25 @@ async fn pass(
 ) -> Result<Response<Streamed>, Refusal> {
     // Groq's SDK adds `/openai/v1` to a base URL, which for all others ends in `/v1`.
     let path = path.strip_prefix("/v1/openai").filter(|p| p.starts_with("/v1/")).unwrap_or(path);
-    let (route, Call { mut endpoint, name }) = judge(gate, provider, path, request)?;
-    let mut outgoing = route.outgoing(request, path).map_err(Refusal::invalid)?;
+    let Some(route) = gate.route(provider) else {
+        let reason = "this run has no such model route; see --provider and --upstream".to_owned();
+        return Err(deny(gate, request, StatusCode::NOT_FOUND, "no_route", reason));
+    };
+    let call = judge(gate, route, Call::of(&request.method, path), request, route.admits(request))?;
+    let outgoing = route.outgoing(request, path).map_err(Refusal::invalid)?;
+    carry(gate, route, call, request, outgoing, bytes).await
+}
+
+/// Screens, meters and sends a call that has been judged.
+async fn carry(
+    gate: &Arc<Gate>,
+    route: &Arc<Route>,
+    Call { mut endpoint, name }: Call,
+    request: &Parts,
+    mut outgoing: Parts,
+    bytes: Bytes,
+) -> Result<Response<Streamed>, Refusal> {
+    let (provider, path) = (&*route.provider.name, request.uri.path());
     let (mut sent, mut body, mut model) = (bytes.clone(), None, None);
     match endpoint {
         Endpoint::Free | Endpoint::Stored | Endpoint::Account => {}
@@ -175,7 +193,10 @@ async fn pass(
     let mut bill = None;
     if endpoint.is_billed() {
         let model = name.or(model).unwrap_or_default().chars().take(MAX_MODEL_NAME).collect();
-        let opened = Bill::open(gate, route, endpoint, model, (body.as_ref(), &bytes)).await;
+        let is_wrapped = route.provider.api == Api::Gemini && path.contains("/v1internal:");
+        let inner = body.as_ref().filter(|_| is_wrapped).and_then(Body::wrapped);
+        let judged = inner.as_ref().or(body.as_ref());
+        let opened = Bill::open(gate, route, endpoint, model, (judged, &bytes)).await;
         bill = Some(opened.map_err(|error| {
             gate.tally.over_budget(provider, &error);
             Refusal::stop("token_cap_reached", with_causes(&error))
@@ -186,20 +207,26 @@ async fn pass(
     call::forward(gate.clone(), outgoing, Outcome::new(route.clone(), bill, creates), streams).await
 }
 
-fn judge<'a>(
-    gate: &'a Gate,
-    provider: &str,
-    path: &str,
+fn deny(
+    gate: &Gate,
     request: &Parts,
-) -> Result<(&'a Arc<Route>, Call), Refusal> {
-    let deny = |status, code, reason: String| {
-        let target = format!("{:.20} {:.255}", request.method.as_str(), request.uri.path());
-        Refusal { status, code, message: gate.refuse("call", &target, reason, Vec::new()).message }
-    };
-    let Some(route) = gate.route(provider) else {
-        let reason = "this run has no such model route; see --provider and --upstream".to_owned();
-        return Err(deny(StatusCode::NOT_FOUND, "no_route", reason));
-    };
+    status: StatusCode,
+    code: &'static str,
+    reason: String,
+) -> Refusal {
+    let target = format!("{:.20} {:.255}", request.method.as_str(), request.uri.path());
+    Refusal { status, code, message: gate.refuse("call", &target, reason, Vec::new()).message }
+}
+
+/// `call` is what the request's path stands for, and `is_admitted` whether it shows the placeholder.
+fn judge(
+    gate: &Gate,
+    route: &Route,
+    call: Option<Call>,
+    request: &Parts,
+    is_admitted: bool,
+) -> Result<Call, Refusal> {
+    let deny = |status, code, reason| deny(gate, request, status, code, reason);
     // Any other upgrade, such as h2c, is an offer that the route just does not take up.
     if request
         .headers
@@ -213,11 +240,11 @@ fn judge<'a>(
             message,
         });
     }
-    let Some(call) = Call::of(&request.method, path) else {
+    let Some(call) = call else {
         let reason = "a model route carries only model calls".to_owned();
         return Err(deny(StatusCode::FORBIDDEN, "not_a_model_call", reason));
     };
-    if !route.admits(request) {
+    if !is_admitted {
         let reason = format!("the key must be the one in {}", route.key_variable());
         return Err(deny(StatusCode::UNAUTHORIZED, "invalid_api_key", reason));
     }
@@ -226,14 +253,14 @@ fn judge<'a>(
         Endpoint::Stored if !is_own => "this run did not make that",
         Endpoint::Account => "this reaches the rest of the account",
         Endpoint::Job => "this starts work that no meter sees",
-        _ => return Ok((route, call)),
+        _ => return Ok(call),
     };
     if !route.account_access {
         let reason =
             format!("a model route carries only model calls, and {objection}; {ACCOUNT_ACCESS}");
         return Err(deny(StatusCode::FORBIDDEN, "not_a_model_call", reason));
     }
-    Ok((route, call))
+    Ok(call)
 }
 
 /// On another thread, as a long result would hold up every stream.

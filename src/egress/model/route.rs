@@ -17,6 +17,7 @@ use crate::base::state::State;
 use crate::egress::credentials::programs::Programs;
 use crate::egress::{EgressError, lock};
 use crate::policy::models::{Models, Origin};
+use crate::policy::network::Target;
 
 /// Every placeholder ends in this. Claude Code knows a key by its last 20 characters, and asks about
 /// each that it has not seen.
@@ -164,6 +165,27 @@ impl Route {
             origin,
             provider,
         }))
+    }
+
+    /// To a subscription's server, which takes its paths as they are.
+    pub fn with_token(provider: &str, target: &Target, token: SecretString) -> Self {
+        let (provider, authority) = (Provider::named(provider), target.host.to_string());
+        Self {
+            origin: Origin { tls: true, target: target.clone(), authority, path: String::new() },
+            placeholder: String::new(),
+            pool: Pool::default(),
+            account_access: false,
+            key: Some(token),
+            key_header: None,
+            key_variables: provider.key_variables(),
+            replaces_version: false,
+            stored: Mutex::default(),
+            provider,
+        }
+    }
+
+    pub fn has_key(&self, key: &SecretString) -> bool {
+        self.key.as_ref().is_some_and(|own| own.expose_secret() == key.expose_secret())
     }
 
     /// A server of the user's own, which takes no key, sends no bill.

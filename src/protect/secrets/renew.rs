@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -22,7 +22,7 @@ use super::masks::Mask;
 use super::mount::{MaskError, StandIn, Store};
 use super::request::{Request, UnmaskedView};
 use crate::base::descriptors::open_entry;
-use crate::base::paths::{from_bytes, parent, read_open};
+use crate::base::paths::{from_bytes, overwrite, parent, read_open};
 use crate::protect::git::{config, credentials};
 
 /// How often all masks are checked when the host has no inotify watch to spare.
@@ -202,15 +202,6 @@ impl Renewer {
         self.stand_ins.remove(path);
         Ok(())
     }
-}
-
-/// In place, since a new file would not be the one that is mounted, or mounted on.
-fn overwrite(file: &File, content: &[u8]) -> io::Result<()> {
-    // Blank lines cover the old end, so that a reader never meets half of an old line.
-    let mut padded = content.to_vec();
-    padded.resize(content.len().max(file.metadata()?.len() as usize), b'\n');
-    file.write_all_at(&padded, 0)?;
-    file.set_len(content.len() as u64)
 }
 
 impl Watches {

@@ -22,7 +22,7 @@ const MAX_SERVERS: usize = 8;
 impl Supervision<'_> {
     /// The call has failed, but a yes would let the next one through.
     pub(super) fn denied(&mut self, denial: Denial) {
-        let denial = offers::advise(denial, self.grants.policy);
+        let denial = offers::advise(denial, self.grants.context.policy);
         // Git tries the mode of its config whenever it sets up a repository.
         let is_habit = denial.is_routine() || denial.action == "change";
         if let Some(questions) = self.questions.as_mut().filter(|_| !is_habit)
@@ -37,7 +37,7 @@ impl Supervision<'_> {
         let read =
             |mut file: File| file.rewind().and_then(|()| read_open(&file, MAX_PROPOSED)).ok();
         let proposed = handed.pop().map(File::from).and_then(read);
-        let (denial, grants) = (offers::advise(denial, self.grants.policy), &self.grants);
+        let (denial, grants) = (offers::advise(denial, self.grants.context.policy), &self.grants);
         let question = offers::about_file(&denial, true, proposed.as_deref(), grants);
         // A call does not wait for what only the next run gets.
         let grant = question.as_ref().and_then(|question| question.grant.as_ref());
@@ -50,7 +50,7 @@ impl Supervision<'_> {
     }
 
     pub(super) fn offer_port(&mut self, port: u16, report: &mut Report) {
-        let policy = self.grants.policy;
+        let policy = self.grants.context.policy;
         if policy.saved_ports.contains(&port) && !policy.network.publish.contains(&port) {
             if let Err(error) = self.grants.add(&Grant::Publish(port)) {
                 let failures = self.questions.as_mut().map(|questions| &mut questions.failures);
