@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::client::{Client, NO_RATE_LIMITS, Server, try_answer};
-use crate::support::{Fixture, read, write};
+use crate::support::{self, Fixture, read, write};
 
 const MOCK: [(&str, &str); 1] = [("LLM_PROVIDER", "mock")];
 
@@ -11,6 +11,14 @@ fn peak_megabytes(server: &Server) -> u64 {
     let status = read(format!("/proc/{}/status", server.child.id()));
     let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
     line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() >> 10
+}
+
+/// RLIMIT_DATA counts the heap and every thread's whole stack, touched or not, so it is stricter
+/// than a limit on resident memory. An allocation past it aborts the gateway.
+fn cap(server: &Server, megabytes: u64) {
+    let mut prlimit = server.fx.command("prlimit");
+    prlimit.arg(format!("--pid={}", server.child.id())).arg(format!("--data={}", megabytes << 20));
+    support::finish(prlimit.arg("--core=0")).ok();
 }
 
 fn list(item: &str, count: usize) -> String {
@@ -45,6 +53,18 @@ fn a_body_of_a_million_values_is_refused_unparsed() {
     assert!(peak_megabytes(&server) < 100);
 }
 
+/// The control for the test below.
+#[test]
+fn a_cap_that_is_too_low_ends_the_gateway() {
+    let fx = Fixture::new();
+    let mut server = Server::start(&fx, "");
+    let body = json!({"content": "hi", "x": "a".repeat(2_000_000)}).to_string();
+    server.operator.send("POST /message", &body).ok();
+    cap(&server, 1);
+    assert!(server.operator.begin("POST /message", &body).ok().and_then(try_answer).is_none());
+    assert!(!server.child.wait().unwrap().success());
+}
+
 #[test]
 #[ignore = "slow"]
 fn two_hundred_clients_with_the_worst_body_for_each_route_stay_under_256_megabytes() {
@@ -52,6 +72,7 @@ fn two_hundred_clients_with_the_worst_body_for_each_route_stay_under_256_megabyt
     let config = "agent_burst = 10000\napproval_timeout = '1s'\nclient_timeout = '2s'\n\
         [gateway.workspaces]\n'*' = '~/project'";
     let server = Server::with_variables(&fx, &format!("{NO_RATE_LIMITS}{config}"), &MOCK);
+    cap(&server, 256);
     let clients = ["a", "b", "c", "d"].map(|tenant| server.client(&["--tenant", tenant]));
     let nested = format!("{}0{}", r#"{"a":"#.repeat(50), "}".repeat(50));
     // That character stands for eighteen.
