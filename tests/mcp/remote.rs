@@ -95,3 +95,17 @@ fn the_token_follows_no_redirect_to_another_origin() {
     let said = fx.ari(&["mcp", "wrap", list.to_str().unwrap(), "--yes"]).ok().stdout;
     assert!(said.contains("the client logs in to it"), "{said}");
 }
+
+#[test]
+fn a_refusal_that_is_no_json_rpc_still_answers_the_request() {
+    let fx = Fixture::new();
+    for (error, said) in [
+        (json!({"type": "auth", "message": "bad key"}), "--bearer"),
+        (json!({"code": 401, "message": "bad key"}), "bad key"),
+    ] {
+        let url = serve(move |_, _| format!("401 Unauthorized\r\n\r\n{}", json!({"error": error})));
+        let answer = connect(&fx, &url).ask("initialize", json!({}));
+        assert!(answer["jsonrpc"] == "2.0" && answer["error"]["code"].is_i64(), "{answer}");
+        assert!(answer["error"]["message"].as_str().unwrap().contains(said), "{answer}");
+    }
+}

@@ -1,6 +1,6 @@
 //! `mcp wrap` and `mcp unwrap`, on lists as each client writes them.
 
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use support::{read, write};
 
@@ -23,7 +23,7 @@ const CLAUDE: &str = r#"{
     "old": {"type": "sse", "url": "https://mcp.example.com/sse"},
     "boxed": {"command": "docker", "args": ["run", "-i", "image"]}
   },
-  "projects": {"/p": {"mcpServers": {"own": {"command": "own", "args": ["./data", "HOME/notes"]}}}}
+  "projects": {"/p": {"mcpServers": {"own": {"command": "own", "args": [ "./data", "HOME/notes" ]}}}}
 }
 "#;
 
@@ -164,4 +164,67 @@ fn codex_reads_its_wrapped_list() {
     let servers = support::finish(fx.command(codex).args(["mcp", "list", "--json"])).ok().json();
     let kinds = servers.as_array().unwrap().iter().map(|server| &server["transport"]["type"]);
     assert_eq!(kinds.collect::<Vec<_>>(), ["stdio"; 3]);
+}
+
+#[test]
+fn no_key_moves_to_a_command_line() {
+    // With a header, `wrap` sends nothing to the URL.
+    for (url, is_wrapped) in [
+        ("https://example.com/mcp?region=eu", true),
+        ("${BASE_URL}/mcp", true),
+        ("https://example.com/mcp?region=eu&searchApiKey=abc", false),
+        ("https://example.com/${env:SEARCH_TOKEN}/mcp", false),
+        ("https://me:plain7words@example.com/mcp", false),
+        ("https://example.com/sse/?region=eu", false),
+        ("example.com/mcp", false),
+    ] {
+        let list = json!({"servers": {"s": {"url": url, "headers": {"X-Team": "a"}}}});
+        let (fx, path, text) = listed("list.json", &list.to_string());
+        let said = fx.ari(&["mcp", "wrap", &path, "--yes"]).ok().stdout;
+        assert_eq!(read(&path) != text, is_wrapped, "{url}: {said}");
+        assert_eq!(said.contains("s: left as it is"), !is_wrapped, "{url}: {said}");
+    }
+
+    let (fx, path, _) = listed(".vscode/mcp.json", VS_CODE);
+    let variables = "\u{feff}KEY=\"-----\r\nAAAA\r\nBBBB==\r\n-----\"\r\nLAST='a'\r\nEND=1";
+    let utf16: Vec<u8> = variables.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    write(fx.workspace.join("variables"), utf16);
+    fx.ari(&["mcp", "wrap", &path, "--yes"]).ok();
+    let flags = r#""--env", "KEY", "--env", "LAST", "--env", "END", "--""#;
+    assert!(read(&path).contains(flags), "{}", read(&path));
+}
+
+#[test]
+fn a_variable_that_was_added_later_does_not_become_a_header() {
+    let (fx, path, _) = listed("settings.json", GEMINI);
+    fx.ari(&["mcp", "wrap", &path, "--yes"]).ok();
+    let edited = read(&path).replace(r#""env":{"#, r#""env":{"HTTPS_PROXY":"p","#);
+    write(&path, &edited);
+    let said = fx.ari(&["mcp", "unwrap", &path, "--yes"]).ok().stdout;
+    assert!(said.contains("HTTPS_PROXY in its `env` is not a header"), "{said}");
+    assert_eq!(read(&path), edited);
+}
+
+#[test]
+fn wrapping_again_follows_a_program_that_has_moved() {
+    let (fx, path, _) = listed("settings.json", GEMINI);
+    fx.ari(&["mcp", "wrap", &path, "--yes"]).ok();
+    let wrapped = read(&path);
+    write(&path, wrapped.replace(r#""command":"/"#, r#""command":"/gone/"#));
+    assert!(fx.ari(&["mcp", "wrap", &path, "--yes"]).ok().stdout.contains("restart the client"));
+    assert_eq!(read(&path), wrapped);
+}
+
+#[test]
+fn another_users_list_stays_theirs() {
+    if !support::is_root() || !support::has_namespaces() {
+        return support::not_in_this_pass("only root with its capabilities can give a file away");
+    }
+    let (fx, path, text) = listed("settings.json", GEMINI);
+    std::os::unix::fs::chown(&path, Some(4321), Some(4322)).unwrap();
+    std::fs::set_permissions(&path, PermissionsExt::from_mode(0o640)).unwrap();
+    fx.ari(&["mcp", "wrap", &path, "--yes"]).ok();
+    let file = std::fs::metadata(&path).unwrap();
+    assert_eq!((file.uid(), file.gid(), file.mode() & 0o777), (4321, 4322, 0o640));
+    assert_ne!(read(&path), text);
 }

@@ -15,7 +15,7 @@ use crate::policy::models::Origin;
 use crate::tools::builtin::parse_url;
 use crate::tools::output::MIN_SECRET_BYTES;
 
-/// A header with one of these in its name holds a credential.
+/// A header or a parameter with one of these in its name holds a credential.
 const SECRET_WORDS: [&str; 6] = ["auth", "key", "token", "secret", "cookie", "pass"];
 
 #[derive(Debug, thiserror::Error)]
@@ -49,6 +49,17 @@ pub struct Endpoint {
     dialer: Dialer,
 }
 
+fn names_credential(name: &str) -> bool {
+    SECRET_WORDS.iter().any(|word| name.to_ascii_lowercase().contains(word))
+}
+
+/// By its shape, or by the name of a parameter or of a variable that the client fills in.
+pub fn holds_credential(url: &str) -> bool {
+    let parameters = url.split(['?', '&']).skip(1).filter_map(|part| part.split_once('='));
+    let variables = url.split("${").skip(1).filter_map(|part| part.split_once('}'));
+    parameters.chain(variables).any(|(name, _)| names_credential(name)) || redact::text(url) != url
+}
+
 impl Endpoint {
     pub fn new(url: &str) -> Result<Self, RemoteError> {
         let (origin, path) = parse_url(url.trim()).ok_or(RemoteError::Url)?;
@@ -65,7 +76,7 @@ impl Endpoint {
     ) -> Result<(), RemoteError> {
         let unset = || RemoteError::Unset { header: name.into(), variable: variable.into() };
         let value = format!("{scheme}{}", std::env::var(variable).map_err(|_| unset())?.trim());
-        if SECRET_WORDS.iter().any(|word| name.to_ascii_lowercase().contains(word)) {
+        if names_credential(name) {
             let secret = value.rsplit(' ').next().unwrap_or_default();
             redact::register(secret);
             self.secrets.extend((secret.len() >= MIN_SECRET_BYTES).then(|| secret.to_owned()));

@@ -42,6 +42,7 @@ impl Events {
 
     fn end_line(&mut self) -> Option<Vec<u8>> {
         let line = std::mem::take(&mut self.line);
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
         let text = |value: &[u8]| String::from_utf8_lossy(value).trim().to_owned();
         if let Some(data) = line.strip_prefix(b"data:") {
             self.data.extend(data);
@@ -57,6 +58,11 @@ impl Events {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_stream_may_start_with_a_byte_order_mark() {
+        assert_eq!(super::Events::default().feed("\u{feff}data:1\n\n".as_bytes()), [b"1"]);
+    }
+
     #[test]
     fn events_are_found_wherever_the_chunks_end() {
         let stream = b": hi\r\nid: 7\r\ndata:\r\n\r\nevent: message\rdata:{\r\ndata:}\r\n\r\ndata:1\n\ndata:2";

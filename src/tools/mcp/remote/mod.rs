@@ -18,7 +18,7 @@ use serde_json::json;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-pub use self::endpoint::{Endpoint, RemoteError};
+pub use self::endpoint::{Endpoint, RemoteError, holds_credential};
 use self::events::Events;
 use self::headers::Mirrored;
 use super::message::{self, Kind, MAX_LINE_BYTES, Message, REFUSED};
@@ -192,9 +192,12 @@ impl Bridge {
         }
         match Message::parse(self.endpoint.without_secrets(bytes)) {
             Ok(answer) if answer.answers(request) => Ok(answer),
-            // A server that refuses a request unread does not know its id.
-            Ok(Message { mut body, .. }) if body["error"].is_object() => {
-                body["id"] = request.id().clone();
+            // A server that refuses a request unread does not know its id. A proxy's own kind of
+            // error is no JSON-RPC, so a client would drop it and go on waiting.
+            Ok(Message { body, .. })
+                if body["error"]["code"].is_i64() && body["error"]["message"].is_string() =>
+            {
+                let body = json!({"jsonrpc": "2.0", "id": request.id(), "error": body["error"]});
                 Ok(Message::new(Kind::Response, body))
             }
             _ => check(status).and(Err(RemoteError::Unanswered)),

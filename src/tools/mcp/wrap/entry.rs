@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::document::{Content, Edit, Field, Node, Syntax};
 use super::grants::{Grants, Places};
-use crate::tools::mcp::remote::Endpoint;
+use crate::tools::mcp::remote::{Endpoint, holds_credential};
 use crate::tools::mcp::start::program_name;
 
 const MARK: &str = "--wrapped=";
@@ -78,7 +78,7 @@ impl Entry<'_> {
             }
             Some(Node { span, content: Content::List(items) }) => {
                 let inside = span.start + 1;
-                let comma = match self.source[inside..].starts_with(char::is_whitespace) {
+                let comma = match self.source[inside..].starts_with(['\r', '\n']) {
                     _ if items.is_empty() => "",
                     true => ",",
                     false => ", ",
@@ -89,14 +89,34 @@ impl Entry<'_> {
         }
     }
 
+    /// Mends a wrapped entry whose program is gone, as after a move or on another machine.
+    pub fn follow(&self, program: &str) -> Vec<Edit> {
+        let is_gone = |node: &&Node| {
+            let path = Path::new(node.as_text().unwrap_or_default());
+            path.is_absolute() && path.try_exists().is_ok_and(|exists| !exists)
+        };
+        let command = self.node.get("command").filter(is_gone);
+        command.map(|node| (node.span.clone(), self.syntax.text(program))).into_iter().collect()
+    }
+
     /// Headers become variables of the same name, so their values stay where they are written.
     fn wrap_remote(&self, program: &str) -> Edits {
         let (node, syntax) = (self.node, self.syntax);
         let url = URL_KEYS.iter().find_map(|key| node.field(key));
         let url = url.ok_or("it has neither a `command` nor a `url`")?;
         let (address, kind) = (url.value.as_text().unwrap_or_default(), node.text_at("type"));
-        if kind.is_some_and(|kind| ["sse", "ws"].contains(&kind)) || address.ends_with("/sse") {
+        let path = address.split('?').next().unwrap_or_default().trim_end_matches('/');
+        if kind.is_some_and(|kind| ["sse", "ws"].contains(&kind)) || path.ends_with("/sse") {
             return Err("it does not speak streamable HTTP".into());
+        }
+        if holds_credential(address) {
+            return Err("its URL holds a key, which a command line would show to every user; \
+                        give it the key in a header to wrap it"
+                .into());
+        }
+        // The client fills in a variable before it starts us.
+        if !address.contains('$') && Endpoint::new(address).is_err() {
+            return Err("its URL is not an http or https URL".into());
         }
         if let Some(key) = ["args", "env", "env_vars"].iter().find(|key| node.get(key).is_some()) {
             return Err(format!("it has both a URL and `{key}`"));
@@ -155,7 +175,7 @@ impl Entry<'_> {
         }
         let rest = &self.source[server.end..];
         let comma = rest.trim_start().strip_prefix(',').unwrap_or(rest);
-        let rest = comma.strip_prefix(' ').filter(|it| !it.starts_with(' ')).unwrap_or(comma);
+        let rest = comma.strip_prefix(' ').unwrap_or(comma);
         let ours = args.value.span.start + 1..self.source.len() - rest.len();
         Ok(vec![restored, (ours, String::new())])
     }
@@ -171,6 +191,11 @@ impl Entry<'_> {
         let values =
             |flag: &'static str| words.windows(2).filter(move |it| it[0] == flag).map(|it| it[1]);
         let (key, kind) = mark.split_once(',').ok_or("it names no server")?;
+        // Every variable becomes a header, and so goes to the server.
+        let is_header = |name: &str| values("--header").any(|header| header == name);
+        if let Some((name, _)) = node.pairs_at("env").find(|(name, _)| !is_header(name)) {
+            return Err(format!("{name} in its `env` is not a header; remove that first"));
+        }
         let url = syntax.text(values("--url").next().ok_or("it has no --url")?);
         let mut edits = match self.is_next(command, args) {
             true => vec![(command.value.span.start..args.value.span.end, url)],

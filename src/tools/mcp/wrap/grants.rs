@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::document::Node;
+use crate::base::text;
 use crate::policy::network::Host;
 use crate::tools::builtin::parse_url;
 use crate::tools::mcp::start::is_script;
@@ -78,15 +79,23 @@ impl Grants {
     }
 
     fn add_variables_in(&mut self, file: &str, places: &Places) {
-        let Ok(text) = std::fs::read_to_string(places.project.join(places.expand(file))) else {
+        let bytes = std::fs::read(places.project.join(places.expand(file))).ok();
+        let Some(text) = bytes.as_deref().and_then(|bytes| text::decode(bytes).ok()) else {
             return self.notes.push(format!("cannot read {file}; add --env for each name in it"));
         };
-        for (name, _) in
-            text.trim_start_matches('\u{feff}').lines().filter_map(|it| it.split_once('='))
-        {
+        let mut lines = text.lines();
+        while let Some(line) = lines.next() {
+            let Some((name, value)) = line.split_once('=') else { continue };
             let name = name.trim().trim_start_matches("export ").trim();
-            if !name.is_empty() && name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_') {
-                self.add("--env", name);
+            if name.is_empty() || !name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_') {
+                continue;
+            }
+            self.add("--env", name);
+            // A quoted value may go on for lines, and the last one of a key in base64 ends in `=`.
+            let value = value.trim_start();
+            let quote = value.chars().next().filter(|first| "\"'`".contains(*first));
+            if let Some(quote) = quote.filter(|&quote| !value[1..].contains(quote)) {
+                lines.find(|line| line.contains(quote));
             }
         }
     }

@@ -4,8 +4,10 @@ mod document;
 mod entry;
 mod grants;
 
-use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{File, Permissions};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -91,7 +93,8 @@ impl Change {
                     })
                 }
                 (Direction::Unwrap, true) => entry.unwrap(),
-                _ => Ok(Vec::new()),
+                (Direction::Wrap, true) => Ok(entry.follow(&program)),
+                (Direction::Unwrap, false) => Ok(Vec::new()),
             };
             let (changed, left) =
                 (edits.as_ref().is_ok_and(|it| !it.is_empty()), edits.clone().err());
@@ -123,9 +126,25 @@ impl Change {
         if std::fs::read_to_string(&self.path).map_err(unusable)? != self.before {
             return Err(WrapError::Changed(self.path.clone()));
         }
-        let mode = self.path.metadata().map_err(unusable)?.permissions().mode();
-        atomic::write_with_mode(&self.path, &self.after, mode & 0o777, Durability::OldOrNew)
-            .map_err(unusable)
+        self.replace().map_err(unusable)
+    }
+
+    /// The owner stays too: after `sudo`, the client could not read a list that root owned.
+    fn replace(&self) -> io::Result<()> {
+        let (old, folder) = (self.path.metadata()?, File::open(self.path.with_file_name("."))?);
+        let name = self.path.file_name().unwrap_or_default();
+        let fill = |mut draft: &File| {
+            draft.write_all(self.after.as_bytes())?;
+            let new = draft.metadata()?;
+            if new.uid() != old.uid() {
+                fchown(draft, Some(old.uid()), None)?;
+            }
+            // An owner need not be in the file's group. No other group gets that one's rights.
+            let has_group = new.gid() == old.gid() || fchown(draft, None, Some(old.gid())).is_ok();
+            let kept = if has_group { 0o777 } else { 0o707 };
+            draft.set_permissions(Permissions::from_mode(old.mode() & kept))
+        };
+        atomic::replace_at(folder.as_fd(), name, Durability::OldOrNew, fill).map(drop)
     }
 }
 
