@@ -2,7 +2,9 @@
 # Runs the whole suite. Started by root, it runs it again as an ordinary account: ARI_TEST_USER, or
 # else the first that the machine has. That account needs no home folder and none is touched.
 # Its pass with namespaces tests the program as it ships, without the `weaken` feature.
-# ARI_TEST_HOSTS may name other kinds of host to run the black-box tests as: no-capabilities, docker.
+# ARI_TEST_HOSTS may name other kinds of host to run the black-box tests as. Each gets the account
+# that is usual there: `docker` root, and `no-capabilities` (stock Ubuntu) the ordinary one. With
+# ARI_TEST_EVERY_PAIR set, each gets both.
 #
 #   scripts/test.sh [--test AREA]... [-- FILTER]
 set -euo pipefail
@@ -24,11 +26,24 @@ if [ -z "${ARI_TEST_AGENTS:-}" ]; then
     fi
 fi
 
-failed=()
-echo "== as $(id -un)"
+umask 022
+stage=$(mktemp -d /var/tmp/ari-suite-XXXXXX)
+trap 'rm -rf "$stage"' EXIT
+chmod 755 "$stage"
+mkdir "$stage/tests"
+
+# Runs tests, and keeps the start of each failure for the end of the output.
+pass() {
+    echo "== $1"
+    "${@:2}" 2>&1 | tee "$stage/output" && return
+    {
+        echo "FAILED $1"
+        grep -a -A 2 '^thread .* panicked at' "$stage/output" || tail -n 3 "$stage/output"
+    } | cut -c -240 >> "$stage/failures"
+}
+
 # The slow tests are marked as ignored, so that they run only here.
-cargo test --locked --no-fail-fast "${targets[@]}" -- --include-ignored "$@" ||
-    failed+=("as $(id -un)")
+pass "as $(id -un)" cargo test --locked --no-fail-fast "${targets[@]}" -- --include-ignored "$@"
 
 # The account may be unable to read the checkout or root's home folder, so it gets copies.
 stage_for_account() {
@@ -53,11 +68,6 @@ for artifact in map(json.loads, sys.stdin):
     chmod -R a+rX "$stage"/{tests,ari-supervise}
 }
 
-umask 022
-stage=$(mktemp -d /var/tmp/ari-suite-XXXXXX)
-trap 'rm -rf "$stage"' EXIT
-chmod 755 "$stage"
-mkdir "$stage/tests"
 stage_for_account
 mapfile -t settings < <(env | grep '^ARI_TEST_')
 
@@ -80,6 +90,12 @@ for host in namespaces ${ARI_TEST_HOSTS:-}; do
         install -D "${CARGO_TARGET_DIR:-target}/debug/examples/as_host" "$binary"
     fi
     on_host=(ARI_TEST_HOST="$host" ARI_TEST_BINARY="$binary")
+    as_self=yes as_account=$account
+    if [ "$host" = namespaces ]; then
+        as_self=
+    elif [ -n "$account" ] && [ -z "${ARI_TEST_EVERY_PAIR:-}" ]; then
+        if [ "$host" = docker ]; then as_account=; else as_self=; fi
+    fi
     for suite in "$stage"/tests/*; do
         name=${suite##*/}
         # This one only reads the checkout.
@@ -92,21 +108,20 @@ for host in namespaces ${ARI_TEST_HOSTS:-}; do
                 # Of the web page's tests, only these depend on the host.
                 ui-*) [ $# -gt 0 ] || only=(killed_and_undone::in_chromium a_sandbox_with a_question) ;;
             esac
-            echo "== as $(id -un) on $host: $name"
-            env "${on_host[@]}" "$suite" "${only[@]}" || failed+=("as $(id -un) on $host: $name")
         fi
-        [ -n "$account" ] || continue
-        echo "== as $account on $host: $name"
-        setpriv --reuid "$account" --regid "$(id -g "$account")" --groups 100 \
-            env --ignore-environment --chdir "$stage/home" "${settings[@]}" "${on_host[@]}" \
-            HOME="$stage/home" USER="$account" LANG=C.UTF-8 RUSTUP_HOME="$stage/rustup" \
-            PATH="$stage/bin:/usr/local/bin:/usr/bin:/bin" \
-            "$suite" "${filter[@]}" "${only[@]}" || failed+=("as $account on $host: $name")
+        [ -z "$as_self" ] ||
+            pass "as $(id -un) on $host: $name" env "${on_host[@]}" "$suite" "${only[@]}"
+        [ -z "$as_account" ] ||
+            pass "as $account on $host: $name" \
+                setpriv --reuid "$account" --regid "$(id -g "$account")" --groups 100 \
+                env --ignore-environment --chdir "$stage/home" "${settings[@]}" "${on_host[@]}" \
+                HOME="$stage/home" USER="$account" LANG=C.UTF-8 RUSTUP_HOME="$stage/rustup" \
+                PATH="$stage/bin:/usr/local/bin:/usr/bin:/bin" "$suite" "${filter[@]}" "${only[@]}"
     done
 done
 
-if [ ${#failed[@]} -gt 0 ]; then
-    printf 'FAILED %s\n' "${failed[@]}"
+if [ -e "$stage/failures" ]; then
+    cat "$stage/failures"
     exit 1
 fi
 echo "All tests passed."
