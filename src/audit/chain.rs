@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::error::cannot;
+use super::event::keyed;
 use super::head::{Damage, Head, LockedHead, Position};
 use super::store::{self, Access, Store};
 use super::tail::{self, Tail};
@@ -123,7 +124,9 @@ impl Writer<'_> {
         let (mut end, mut text) = (start, Vec::with_capacity(1024));
         for event in events {
             let before = text.len();
-            let hash = line::write(&mut text, event, &end.hash())?;
+            let mut event = event.clone();
+            event.details = keyed(event.details, &self.lock.key);
+            let hash = line::write(&mut text, &event, &end.hash())?;
             end.advance(text.len() - before, &hash);
         }
 

@@ -4,9 +4,11 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
 
+use hmac::Mac;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use super::head::{Key, mac};
 use crate::base::redact;
 use crate::screen::Trust;
 
@@ -43,9 +45,33 @@ impl Event {
     }
 }
 
-/// Stands for a text that must not be stored, such as a prompt.
+/// Stands for a text that must not be stored, such as a prompt. The chain stores it [`keyed`].
 pub fn fingerprint(bytes: &[u8]) -> Value {
     json!({ "length": bytes.len(), "sha256": hex::encode(Sha256::digest(bytes)) })
+}
+
+/// Turns each fingerprint's hash into one that only the holder of the chain's key can compute.
+/// Otherwise whoever gets an export could find a short text by trying.
+pub(super) fn keyed(mut value: Value, key: &Key) -> Value {
+    fn visit(value: &mut Value, key: &Key) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(|item| visit(item, key)),
+            Value::Object(fields) => {
+                let is_one = fields.get("length").is_some_and(Value::is_u64)
+                    && fields.keys().all(|it| ["length", "sha256", "arguments"].contains(&&**it));
+                let hash = fields.get("sha256").and_then(Value::as_str).filter(|_| is_one);
+                let Some(hash) = hash.filter(|hash| hash.len() == 64) else {
+                    return fields.values_mut().for_each(|field| visit(field, key));
+                };
+                let code = mac(key, format!("fingerprint {hash}").as_bytes()).finalize();
+                fields.retain(|name, _| name != "sha256");
+                fields.insert("hmac".into(), hex::encode(code.into_bytes()).into());
+            }
+            _ => {}
+        }
+    }
+    visit(&mut value, key);
+    value
 }
 
 /// A command line as it may be stored. People type prompts as arguments, so one with whitespace

@@ -6,6 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use super::error::cannot;
+use super::event::{fingerprint, keyed};
 use super::head::{Damage, Head, Key, Position};
 use super::store::{self, Access, HEAD_FOLDER, LOG_FOLDER, Store};
 use super::tail::{self, Tail};
@@ -118,6 +119,13 @@ impl Log {
             last.length = seal.tail.end.offset;
         }
         Ok(log(parts, seal))
+    }
+
+    /// What this chain stores in place of a prompt.
+    pub fn fingerprint(&self, text: &[u8]) -> Result<serde_json::Value, AuditError> {
+        self.check_tail()?;
+        let key = self.seal.iter().flatten().find_map(|seal| seal.key.as_ref());
+        Ok(keyed(fingerprint(text), key.ok_or(AuditError::Empty)?))
     }
 
     /// The file or the state folder.

@@ -1,7 +1,7 @@
 //! `ari-supervise audit`.
 
 use std::error::Error;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -20,6 +20,7 @@ use crate::timeline::{self, RecordState};
 
 /// How many events a terminal gets unasked.
 const RECENT_EVENTS: u64 = 10;
+const MAX_TEXT_BYTES: u64 = 64 << 20;
 const FOLLOW_INTERVAL_MS: u8 = 100;
 
 #[derive(clap::Subcommand)]
@@ -37,6 +38,12 @@ pub enum Audit {
     /// Print the public key that `verify --key` pins
     Key {
         /// Print it as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print the length and hash under which the chain stores the text on stdin, such as a prompt
+    Fingerprint {
+        /// A fingerprint is always JSON
         #[arg(long)]
         json: bool,
     },
@@ -157,6 +164,14 @@ impl Audit {
                 let line =
                     if json { serde_json::json!({"publicKey": key}).to_string() } else { key };
                 writeln!(io::stdout(), "{line}")?;
+            }
+            Self::Fingerprint { .. } => {
+                let (log, mut text) = (Log::open(&State::open()?)?, Vec::new());
+                io::stdin().take(MAX_TEXT_BYTES + 1).read_to_end(&mut text)?;
+                if text.len() as u64 > MAX_TEXT_BYTES {
+                    return Err("the text is larger than 64 MiB; give the prompt alone".into());
+                }
+                writeln!(io::stdout(), "{}", log.fingerprint(&text)?)?;
             }
             Self::Rotate { json } => {
                 tell_removed("Archived", &Chain::open(&State::open()?)?.rotate()?, json)?

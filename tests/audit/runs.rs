@@ -188,7 +188,15 @@ fn prompts_and_keys_are_never_stored() {
     }
     assert!(stored.contains("plain-word"), "{stored}");
     for prompt in [typed, in_file] {
-        assert!(stored.contains(&fingerprint(prompt.as_bytes()).to_string()), "{stored}");
+        let plain = fingerprint(prompt.as_bytes());
+        assert!(!stored.contains(plain["sha256"].as_str().unwrap()), "{stored}");
+        let keyed = |fx: &Fixture| {
+            let mut command = fx.ari_command(&["audit", "fingerprint"]);
+            crate::support::finish_with_input(&mut command, prompt.as_bytes()).ok().json()
+        };
+        assert_eq!(keyed(&fx)["length"], prompt.len());
+        assert!(stored.contains(&keyed(&fx).to_string()), "{stored}");
+        assert_ne!(keyed(&fx), keyed(&with_events(1)));
     }
 }
 

@@ -32,9 +32,10 @@ pub fn inline(value: &Value) -> String {
 
 /// Only what has just the form of [`crate::audit::fingerprint`].
 fn fingerprint(fields: &Map<String, Value>) -> Option<String> {
-    let (length, hash) = (fields.get("length")?.as_u64()?, fields.get("sha256")?.as_str()?);
+    let kind = if fields.contains_key("hmac") { "hmac" } else { "sha256" };
+    let (length, hash) = (fields.get("length")?.as_u64()?, fields.get(kind)?.as_str()?);
     let is_one = fields.len() == 2 && hash.len() == 64 && hex::decode(hash).is_ok();
-    is_one.then(|| format!("(length {length}, sha256 {}…)", &hash[..8]))
+    is_one.then(|| format!("(length {length}, {kind} {}…)", &hash[..8]))
 }
 
 /// The parts of a shown text that are spelled the same in the stored event, longest first.
