@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{REDACTED, is_word, run_end};
+use super::{REDACTED, is_word, run_end, shapes};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
@@ -159,7 +159,7 @@ fn value_after(text: &str, name: Range<usize>) -> Option<(Range<usize>, Option<R
     if file || (!colon && sign == name.end && start > sign_end) {
         return None;
     }
-    let value = value_at(text, start, kind);
+    let value = value_at(text, shapes::wrapped_string(text, start).unwrap_or(start), kind);
     if colon && kind != Kind::Header && value.start == start && is_prose(text, &value) {
         return None;
     }

@@ -134,7 +134,8 @@ pub fn url_passwords(text: &str, secrets: &mut Vec<Range<usize>>) {
     for (found, separator) in text.match_indices("://") {
         let start = found + separator.len();
         let end = run_end(text, start, |byte| byte > b' ' && !b"/\"<>".contains(&byte));
-        let Some((user, _)) = text[start..end].rsplit_once('@') else { continue };
+        let login = text[start..end].rsplit_once('@').map(|(user, _)| user);
+        let Some(user) = login.or_else(|| login_with_slash(text, start..end)) else { continue };
         match user.find(':') {
             Some(colon) if !user[..colon].contains('?') && colon + 1 < user.len() => {
                 secrets.push(start + colon + 1..start + user.len());
@@ -146,6 +147,56 @@ pub fn url_passwords(text: &str, secrets: &mut Vec<Range<usize>>) {
             _ => {}
         }
     }
+}
+
+/// People paste base64 into a URL as it is. Then what follows the colon is no port.
+fn login_with_slash(text: &str, authority: Range<usize>) -> Option<&str> {
+    let (user, rest) = text[authority.clone()].split_once(':')?;
+    let is_port = rest.bytes().all(|byte| byte.is_ascii_digit()) && (1..=5).contains(&rest.len())
+        || rest.starts_with(['$', '{', '%', '*'])
+        || rest.contains(['?', '#']);
+    // A colon ends the search, so that no text is read for two URLs.
+    let end = run_end(text, authority.end, |byte| byte > b' ' && !b"@:,'\"<>".contains(&byte));
+    // `file://C:/…` names a drive, `[::1]` a host, and `/@…` a package.
+    let is_login = user.len() != 1
+        && !user.starts_with('[')
+        && !is_port
+        && text[end..].starts_with('@')
+        && !text[..end].ends_with('/');
+    is_login.then(|| &text[authority.start..end])
+}
+
+/// Where the string opens, if the value at `start` only wraps one: `Secret("…")`, `b'…'`.
+pub fn wrapped_string(text: &str, start: usize) -> Option<usize> {
+    #[rustfmt::skip]
+    const WRAPPERS: [&str; 17] = [
+        "secret", "secretstr", "secretbytes", "secretstring", "securestring", "sensitive", "password",
+        "redacted", "zeroizing", "str", "string", "some", "bytes", "byte", "b64decode", "base64decode",
+        "atob",
+    ];
+    let is_quote = |at: usize| matches!(text.as_bytes().get(at), Some(b'"' | b'\''));
+    let mut at = start;
+    // Three are enough for `Some(Secret::new(String::from(…)))`.
+    for _ in 0..3 {
+        at += if text[at..].starts_with("new ") { "new ".len() } else { 0 };
+        let length = text.as_bytes()[at..].iter().take(64);
+        let length = length.take_while(|byte| is_word(**byte) || b".:[]".contains(byte)).count();
+        let (name, end) = (&text[at..at + length], at + length);
+        if ["b", "r", "u"].contains(&name) && is_quote(end) {
+            return Some(end);
+        }
+        let mut words = name.rsplit(['.', ':', '[', ']']);
+        let last = words.find(|word| !["", "new", "from", "of"].contains(word))?;
+        if !text[end..].starts_with('(') || !WRAPPERS.iter().any(|it| last.eq_ignore_ascii_case(it))
+        {
+            return None;
+        }
+        at = end + 1;
+        if is_quote(at) {
+            return Some(at);
+        }
+    }
+    None
 }
 
 /// The path of a chat service's webhook is all that it takes to post there.

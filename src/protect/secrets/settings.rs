@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::values::{Named, is_generated, is_placeholder, is_random};
+use super::values::{Named, is_generated, is_hex_key, is_placeholder, is_random};
 use crate::base::redact::shapes;
 use crate::base::redact::shapes::run_end;
 
@@ -104,6 +104,7 @@ impl Scanner<'_> {
         let (word, around) = (&self.text[name.clone()], self.line.quote.filter(|_| !is_quoted));
         let named = Named::of(word);
         let is_sure = named == Named::Surely;
+        let start = shapes::wrapped_string(self.text, start).unwrap_or(start);
         let (value, filler) = match self.byte(start) {
             Some(b'[' | b'{') if is_sure && self.any_value && !self.is_template(start) => {
                 let end = self.list(word, start)?;
@@ -302,7 +303,7 @@ impl Scanner<'_> {
             Named::Perhaps => {
                 is_generated(value) && (is_random(value) || !value.contains(['/', '.']))
             }
-            Named::Not => self.any_value && is_random(value),
+            Named::Not => self.any_value && (is_random(value) || is_hex_key(name, value)),
             Named::Public => false,
         };
         counts && !is_placeholder(value)

@@ -126,6 +126,21 @@ pub fn is_random(value: &str) -> bool {
         && changes.count() * 2 >= value.len()
 }
 
+/// Whether a value is 128 bits or more in hex, under a name that does not make it a commit or a digest.
+pub fn is_hex_key(name: &str, value: &str) -> bool {
+    let public = [
+        "sha", "md", "rev", "revision", "ref", "commit", "version", "tag", "account", "zone",
+        "tenant",
+    ];
+    let name = name.to_ascii_lowercase();
+    let is_public =
+        |word: &str| public.contains(&word.trim_end_matches(|c: char| c.is_ascii_digit()));
+    value.len() >= 32
+        && value.bytes().all(|byte| byte.is_ascii_hexdigit())
+        && is_generated(value)
+        && !name.split(['_', '-', '.']).any(is_public)
+}
+
 /// Whether a file's whole text is one key or password. A large one is wrapped base64.
 pub fn is_bare_key(text: &str) -> bool {
     let text = text.trim();
