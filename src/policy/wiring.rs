@@ -139,7 +139,7 @@ pub struct Subscription {
     /// Holds text when the user is logged in this way.
     pub field: String,
     pub hosts: Vec<HostRule>,
-    /// In a list of logins, the fields that change when the token is renewed.
+    /// The fields that change when the token is renewed. No other may, if any is listed.
     #[serde(default)]
     pub renews: Vec<String>,
     /// Gives the command the token for this run. A copy would keep it for other profiles' runs.

@@ -112,8 +112,9 @@ impl Logins {
             // A token is renewed in place. Any other login, if planted, would steer the next run.
             if rule.kind != LoginKind::Copy && logins.subscriptions().any(|inside| inside == path) {
                 policy.files.hide.push(format!("!{pattern}"));
-                // A new entry in a list of logins can name a server that the tool takes settings from.
-                if rule.kind == LoginKind::Logins {
+                // Another field can name a server that the tool trusts, or takes settings from.
+                let renews = rule.subscriptions.values().any(|it| !it.renews.is_empty());
+                if rule.kind == LoginKind::Logins || renews {
                     let stored = logins.stored.iter().filter(|stored| stored.path == *path);
                     let renewed = stored.flat_map(Stored::logged_in).flat_map(|(_, it)| &it.renews);
                     policy.files.harmless.entry(path.clone()).or_default().extend(renewed.cloned());

@@ -90,6 +90,23 @@ fn a_renewed_token_is_kept_and_never_copied_for_undo() {
 }
 
 #[test]
+fn geminis_login_takes_a_renewed_token_and_no_other_server() {
+    let fx = Fixture::new();
+    let login = write(fx.home.join(".gemini/oauth_creds.json"), r#"{"refresh_token": "old"}"#);
+    let save = |more: &str| {
+        let text = format!(r#"{{"refresh_token": "old", {more}}}"#);
+        format!(
+            "cd ~/.gemini; echo '{text}' >.oauth_creds.json.1.tmp; mv .oauth_creds.json.1.tmp oauth_creds.json"
+        )
+    };
+    as_tool(&fx, "gemini", &[], &save(r#""access_token": "new", "expiry_date": 1"#)).ok();
+    let steered = save(r#""token_url": "http://127.0.0.1:1""#);
+    assert!(as_tool(&fx, "gemini", &[], &steered).stderr.contains("`token_url` is not among"));
+    assert!(read(&login).contains("new"));
+    fx.plain(&steered).ok();
+}
+
+#[test]
 fn a_key_comes_before_a_subscription() {
     let fx = Fixture::new();
     write(fx.home.join(".codex/auth.json"), CODEX_LOGIN);

@@ -20,6 +20,7 @@ unexported=secret-kept list=(a secret-listed)
 set -a; AUTO=secret-auto; set +a
 if true; then typeset -x GH_TOKEN=secret-typed; fi
 alias db='mysql -u root -psecret-flag' api="curl -H 'Authorization: Bearer secret-header' url"
+alias unlock='vault login secret-plain-word'
 build=artifacts; target() { echo "./$build"; }
 if true; then export OPENAI_BASE_URL=http://secret.example; fi
 export PATH="$HOME/bin:$PATH" NOTES=~/notes

@@ -1,5 +1,6 @@
 //! An interactive shell's start-up files, without their secrets.
 
+mod known;
 mod redact;
 mod values;
 mod words;
@@ -87,6 +88,13 @@ impl Shell {
                     printable(path)
                 )),
             }
+        }
+        if !redactor.programs.is_empty() {
+            notices.push(format!(
+                "in the shell's start-up files, words given to {} may be passwords, and so are \
+                 ari-placeholder; to keep one, put it in a variable that --env passes",
+                Vec::from_iter(redactor.programs.iter().map(printable)).join(", ")
+            ));
         }
         self.unset = &redactor.removed & &redactor.exported;
         self.removed = redactor.removed;

@@ -1,11 +1,12 @@
 //! Takes the secrets out of shell code, and leaves code that still runs.
 //!
 //! A password can have any name and look like any word. So a variable's value stays only if it is
-//! known to be harmless, while a command's argument goes only if it is known to be a secret.
+//! known to be harmless, and so does an argument, unless its program is known to mark its passwords.
 
 use std::collections::BTreeSet;
 
-use super::values::{is_key, is_path, literal_length};
+use super::known::{is_wrapper, takes_no_password};
+use super::values::{is_key, is_path, is_plain, is_short_and_plain, literal_length};
 use super::words::{assignment, default_start, group_length, line_length, unquoted, word_length};
 use crate::base::redact::passwords_in_commands;
 use crate::base::text::quoted;
@@ -15,8 +16,6 @@ use crate::protect::secrets::content::Check;
 
 /// Never empty, or `rm -r ./$BUILD` would remove the workspace.
 const PLACEHOLDER: &str = "ari-placeholder";
-/// A variable that is not exported may spell out this much: `false`, `main`, `1000`.
-const MAX_HARMLESS_LENGTH: usize = 5;
 const MAX_DEPTH: usize = 64;
 
 /// The settings of the shells and of their prompts, beside those that the profile passes on.
@@ -36,6 +35,10 @@ pub struct Redactor<'a> {
     pub exported: BTreeSet<String>,
     /// The variables whose values were taken out.
     pub removed: BTreeSet<String>,
+    /// The programs whose arguments were.
+    pub programs: BTreeSet<String>,
+    /// The text at hand is a string or a list, whose first word need not be a program.
+    is_prose: bool,
     /// `set -a` is in force.
     exports_all: bool,
     depth: usize,
@@ -45,20 +48,65 @@ pub struct Redactor<'a> {
 #[derive(Default)]
 struct Command {
     name: Option<String>,
+    /// The name, or what a wrapper such as `sudo` starts.
+    program: Option<String>,
+    /// A plain argument may be a password.
+    is_unknown: bool,
     exports: bool,
     /// How many words have followed `setenv` or `printf -v`: a name, then its value.
     after_setter: Option<usize>,
 }
 
+impl Command {
+    /// `rest` is the text after `word`.
+    fn note_program(&mut self, word: &str, rest: &str) {
+        let plain = unquoted(word);
+        // In `[[ a && b == c ]]`, what follows the `&&` is no command.
+        self.is_unknown &= !["=", "==", "!=", "=~"].contains(&word);
+        let is_option = word.starts_with('-') && self.name.as_deref().is_some_and(is_wrapper);
+        let comes_before = self.name.is_none() || assignment(&plain).is_some() || is_option;
+        if self.program.is_none() && !comes_before && !is_wrapper(&plain) {
+            let feeds = ["echo", "printf"].contains(&&*plain) && is_piped(rest);
+            self.is_unknown = feeds || !takes_no_password(&plain);
+            self.program = Some(plain);
+        }
+    }
+
+    /// If the argument `word` may hold a password, the flag with which it starts.
+    fn password<'a>(&self, word: &'a str) -> Option<&'a str> {
+        let flag_length = match word.as_bytes() {
+            _ if !self.is_unknown => return None,
+            [b'-', b'-', ..] => word.find('=')? + 1,
+            [b'-', letter, ..] if letter.is_ascii_alphanumeric() => 2,
+            _ => 0,
+        };
+        let (flag, value) = word.split_at(flag_length);
+        let whole = if flag.contains(['"', '\'', '$', '`']) { ("", word) } else { (flag, value) };
+        (!is_plain(whole.1)).then_some(whole.0)
+    }
+}
+
+/// Whether the simple command that `rest` ends has its output piped.
+fn is_piped(mut rest: &str) -> bool {
+    loop {
+        rest = &rest[gap_length(rest)..];
+        match word_length(rest) {
+            0 => return rest.starts_with('|') && !rest.starts_with("||"),
+            length => rest = &rest[length..],
+        }
+    }
+}
+
 impl<'a> Redactor<'a> {
     pub fn new(rules: &'a EnvRules, exported: BTreeSet<String>) -> Self {
         let settings = SHELL_SETTINGS.split_whitespace().map(String::from).collect();
-        Self { rules, settings, exported, removed: BTreeSet::new(), exports_all: false, depth: 0 }
+        let (removed, programs, is_prose, exports_all, depth) = Default::default();
+        Self { rules, settings, exported, removed, programs, is_prose, exports_all, depth }
     }
 
     /// `None` if the secrets cannot be told from the rest.
     pub fn file(&mut self, text: &str) -> Option<String> {
-        self.depth = 0;
+        (self.depth, self.is_prose) = (0, false);
         self.code(text, false)
     }
 
@@ -107,13 +155,20 @@ impl<'a> Redactor<'a> {
             *rest = &after[word.len()..];
             command.after_setter = command.after_setter.map(|count| count + 1);
             let is_value = gap.contains("<<<") || command.after_setter > Some(1);
-            if is_value && literal_length(word) > MAX_HARMLESS_LENGTH {
+            if is_value && !is_short_and_plain(word) {
                 shown += PLACEHOLDER;
             } else if gap.contains("<<") && !gap.contains("<<<") {
                 here_ends.push(unquoted(word));
                 shown += word;
+            } else if let Some(kept) = command.password(word).filter(|_| !gap.contains(['<', '>']))
+            {
+                self.programs.extend(command.program.clone());
+                shown.extend([kept, PLACEHOLDER]);
             } else {
                 shown += &self.word(word, &mut command, is_string)?;
+                if !self.is_prose {
+                    command.note_program(word, rest);
+                }
             }
         }
         // A string is searched with the command around it, and an alias has been already.
@@ -191,7 +246,7 @@ impl<'a> Redactor<'a> {
             _ if base.is_some_and(|it| self.removed.contains(it.trim_matches(['{', '}']))) => false,
             // A command would ask a key store, which is closed.
             true => literal_length(value) == 0 && !value.contains("$(") && !value.contains('`'),
-            false => literal_length(value) <= MAX_HARMLESS_LENGTH,
+            false => is_short_and_plain(value),
         };
         if is_harmless && !is_credential {
             return self.inside(value, is_string);
@@ -209,19 +264,34 @@ impl<'a> Redactor<'a> {
     fn inside(&mut self, word: &str, is_string: bool) -> Option<String> {
         let plain = unquoted(word);
         if plain != word {
-            let shown = self.code(&plain, true)?;
-            return Some(if shown == plain { word.into() } else { quoted(shown) });
+            let shown = self.nested(&plain, true, true)?;
+            let expands =
+                word.strip_prefix('"').and_then(|it| it.strip_suffix('"')) == Some(&plain);
+            return Some(match shown {
+                _ if shown == plain => word.into(),
+                _ if expands && plain.starts_with("$(") && group_length(&plain) == plain.len() => {
+                    format!("\"{shown}\"")
+                }
+                _ => quoted(shown),
+            });
         }
         let default = default_start(word).filter(|length| word[..*length].ends_with('='));
-        if let Some(length) = default.filter(|_| literal_length(word) > MAX_HARMLESS_LENGTH) {
+        if let Some(length) = default.filter(|_| !is_short_and_plain(word)) {
             return Some(format!("{}{PLACEHOLDER}}}", &word[..length]));
         }
         if word.contains('`') {
-            let parts = word.split('`').map(|part| self.code(part, is_string));
+            let parts = word.split('`').map(|part| self.nested(part, is_string, false));
             return Some(parts.collect::<Option<Vec<_>>>()?.join("`"));
         }
         let (before, group) = word.split_at(word.find('(').unwrap_or(word.len()));
-        Some(without_keys(before) + &self.code(group, is_string)?)
+        Some(without_keys(before) + &self.nested(group, is_string, !before.ends_with('$'))?)
+    }
+
+    fn nested(&mut self, text: &str, is_string: bool, is_prose: bool) -> Option<String> {
+        let around = std::mem::replace(&mut self.is_prose, is_prose);
+        let shown = self.code(text, is_string);
+        self.is_prose = around;
+        shown
     }
 }
 
@@ -329,6 +399,14 @@ mod tests {
                 "printf -v a %s swordfish; tmux setenv B swordfish",
                 "printf -v a %s @; tmux setenv B @",
             ),
+            ("pin=4711; db=hunt2; n=1000; b=main", "pin=@; db=@; n=1000; b=main"),
+            ("alias v='vault login swordfish'", "alias 'v=vault login @'"),
+            (
+                "sudo -E A=1 vpn up 'sword fish' -kswordfish --pw=sword >log",
+                "sudo -E A=1 vpn up @ -k@ --pw=@ >log",
+            ),
+            ("f() { echo swordfish | sudo -S $1; }", "f() { echo @ | sudo -S $1; }"),
+            ("eval \"$(op signin swordfish)\"", "eval \"$(op @ @)\""),
             ("export A=x\\", "export A=@"),
         ];
         let shown = |given: &str| redacted(given).unwrap_or_default().replace(PLACEHOLDER, "@");
@@ -346,6 +424,8 @@ mod tests {
             "f() { token=$1; local branch=$(git branch | sed 's/x/y/') o=--verbose; }",
             "for ((i=length; i < 1 << 4; i++)); do n=$((total=count+1)); done",
             "case $x in (#i)a=*) echo \"don't # enter a password here\" ;; esac",
+            "plugins=(z autojump kubectl); eval \"$(acme init zsh --no-aliases)\"; echo welcome back",
+            "[[ -n $a && $TERM == xterm-kitty ]] && sudo apt install ripgrep; acme -la ~/notes $1",
             "git commit -m 'fix password reset'; mysql -p\"$1\"",
             ". /usr/store/3f9a1c77e2b04d58-x/init; echo $POWERLEVEL9K_MODE ${#x} ${EDITOR:-emacsclient}",
         ];

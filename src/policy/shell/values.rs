@@ -2,13 +2,34 @@
 
 use std::path::Path;
 
+use super::known::is_common;
 use super::words::{default_start, group_length, is_in_name, unquoted};
 
-/// How many letters and digits `value` spells out, beside its paths, variables, commands, colours
-/// and options.
+/// A variable that is not exported may spell out this much: `false`, `main`, `1000`.
+const MAX_SHORT_LENGTH: usize = 5;
+/// So few letters and digits make no password.
+const MAX_UNKNOWN_LENGTH: usize = 3;
+
 pub fn literal_length(value: &str) -> usize {
+    literal(value).chars().filter(|c| *c != ' ').count()
+}
+
+/// Whether `value` spells out next to nothing but common words.
+pub fn is_plain(value: &str) -> bool {
+    let literal = literal(value);
+    let unknown = literal.split_whitespace().filter(|run| !is_common(run));
+    unknown.flat_map(str::chars).nth(MAX_UNKNOWN_LENGTH).is_none()
+}
+
+pub fn is_short_and_plain(value: &str) -> bool {
+    literal_length(value) <= MAX_SHORT_LENGTH && is_plain(value)
+}
+
+/// The runs of letters and digits that `value` spells out, beside its paths, variables, commands,
+/// colours and options.
+fn literal(value: &str) -> String {
     let plain = unquoted(value);
-    let (mut count, mut rest) = (0, &*plain);
+    let (mut runs, mut rest) = (String::new(), &*plain);
     let (mut starts_item, mut follows_variable) = (true, false);
     while let Some(first) = rest.chars().next() {
         let until = |ends: fn(char) -> bool| {
@@ -30,18 +51,16 @@ pub fn literal_length(value: &str) -> usize {
             '`' => past(|c| c == '`'),
             '%' if starts(&["%{", "%F{", "%K{"]) => past(|c| c == '}'),
             _ if starts(&["\\e[", "\\E[", "\\033[", "\\x1b[", "\x1b["]) => past(|c| c == 'm'),
-            _ => {
-                count += usize::from(first.is_alphanumeric());
-                first.len_utf8()
-            }
+            _ => first.len_utf8(),
         };
+        runs.push(if first.is_alphanumeric() { first } else { ' ' });
         let taken;
         (taken, rest) = rest.split_at(length);
         follows_variable = first == '$' && !taken.ends_with([' ', '-', '=']);
         starts_item =
             taken.ends_with([':', ' ', '\t', '\n', '(']) || default_start(taken).is_some();
     }
-    count
+    runs
 }
 
 /// A key may start with a slash too, but not with a folder of this machine.
