@@ -12,6 +12,7 @@ pub mod pattern;
 pub mod progress;
 pub mod redact;
 pub mod run_id;
+pub mod stamp;
 pub mod state;
 pub mod strict_json;
 pub mod text;

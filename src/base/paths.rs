@@ -7,7 +7,7 @@ use std::fs;
 use std::io::{self, Read};
 use std::ops::Bound;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 
 use unicode_normalization::UnicodeNormalization;
@@ -240,13 +240,6 @@ impl Trail {
             }
         }
     }
-}
-
-/// A file's inode, change time and size: equal for as long as nobody changes or replaces it.
-pub type FileVersion = (u64, i64, i64, u64);
-
-pub fn version(path: &Path) -> Option<FileVersion> {
-    path.metadata().ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec(), file.len()))
 }
 
 /// Reads a file that a command may have replaced with a link, a FIFO or something huge.

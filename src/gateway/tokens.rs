@@ -14,7 +14,7 @@ use subtle::ConstantTimeEq;
 
 use crate::audit::{AuditError, Chain};
 use crate::base::atomic::Durability;
-use crate::base::paths::{FileVersion, version};
+use crate::base::stamp::Stamp;
 use crate::base::state::State;
 use crate::base::text::printable;
 use crate::base::{atomic, redact};
@@ -224,7 +224,7 @@ type ById = HashMap<String, Token>;
 pub(super) struct Keyring {
     tokens: Tokens,
     from_variables: Vec<Token>,
-    known: Mutex<Option<(Option<FileVersion>, ById)>>,
+    known: Mutex<Option<(Option<Stamp>, ById)>>,
 }
 
 impl Keyring {
@@ -252,7 +252,7 @@ impl Keyring {
 
     /// Who holds the token with this [`digest`].
     pub fn holder(&self, sha256: &str) -> Result<Option<Caller>, TokenError> {
-        let stamp = version(&self.tokens.path);
+        let stamp = Stamp::of_status_through(&self.tokens.path);
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         let (_, by_id) = match &mut *known {
             Some(known) if known.0 == stamp => known,

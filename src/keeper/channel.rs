@@ -116,7 +116,7 @@ pub enum KeeperMessage {
         exists: bool,
     },
     /// Files with a secret's name that the command wrote.
-    OwnFiles(Vec<crate::protect::secrets::Stamp>),
+    OwnFiles(Vec<crate::base::stamp::Stamp>),
     Executed(Executed),
     /// With the label of a `mark`.
     TurnStarted(Option<String>),

@@ -43,7 +43,7 @@ pub struct Start {
     /// For display: bytes that are not UTF-8 are replaced.
     pub workspace: String,
     pub profile: String,
-    /// As the audit chain has it.
+    /// As it is given to the audit chain.
     pub command: Value,
     pub started_at: String,
     /// Its process id.
@@ -269,9 +269,11 @@ impl Run {
     }
 
     /// Adds what was found after the supervisor was killed.
-    pub fn add_findings(&self, denials: Vec<Denial>, flagged: Vec<String>) -> io::Result<()> {
+    pub fn add_findings(&self, mut denials: Vec<Denial>, flagged: Vec<String>) -> io::Result<()> {
         let mut record = File::options().append(true).open(&self.path)?;
         let flagged = flagged.into_iter().map(Line::Flagged);
+        let known = self.history().denials;
+        denials.retain(|denial| !known.contains(denial));
         for line in denials.into_iter().map(Line::Denial).chain(flagged) {
             let mut json = serde_json::to_value(line)?;
             crate::base::redact::json(&mut json);

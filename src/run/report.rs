@@ -61,7 +61,7 @@ pub struct Report {
     #[serde(skip)]
     pub(super) changed_store: bool,
     #[serde(skip)]
-    pub(super) own_files: Vec<crate::protect::secrets::Stamp>,
+    pub(super) own_files: Vec<crate::base::stamp::Stamp>,
     #[serde(skip)]
     caps: Caps,
 }

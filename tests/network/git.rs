@@ -318,7 +318,7 @@ fn a_remote_that_a_run_wrote_gets_no_login_after_its_repository_has_moved() {
     host.run(&[], "git init -q made; git -C made remote add origin $URL").ok();
     host.world
         .plain(&format!(
-            "mv made moved; git init -q own; git -C own remote add origin {}",
+            "cp -r made copied; mv made moved; git init -q own; git -C own remote add origin {}",
             host.url
         ))
         .ok();
@@ -327,6 +327,13 @@ fn a_remote_that_a_run_wrote_gets_no_login_after_its_repository_has_moved() {
         finish(command.current_dir(host.world.fx.workspace.join(folder)))
     };
     assert_has(&list_in("moved").stderr, "a run wrote the remote");
+    // As after a move to another file system, the copy has a new path and a new inode.
+    host.run(
+        &[],
+        "cd copied; grep -v '^#' .git/config >.git/config.lock; mv .git/config.lock .git/config",
+    )
+    .ok();
+    assert_has(&list_in("copied").stderr, "a run wrote the remote");
     assert!(host.server.requests().is_empty());
     assert_has(&list_in("own").ok().stdout, "refs/heads/old");
 }

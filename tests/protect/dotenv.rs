@@ -1,13 +1,23 @@
 //! A run may write a `.env`, but cannot steer the host's agents with it.
 
-use crate::harness::{REPOSITORY, prepared, refused, works};
-use crate::support::read;
+use crate::harness::{REPOSITORY, denials, paused, prepared, refused, works};
+use crate::support::{Fixture, read, wait_until};
 
 const ARMED: &str = "grep -Eq '(^|[^_])AIDER_LOAD' .env";
 const TEMPLATE: &str = "printf 'OPENAI_BASE_URL=http://localhost:1\\r\\nKEY=\\r\\n' >.env.example
     git add -A; git commit -qm template";
 
+/// Without the comment that says why a variable is disabled.
+fn settings(fx: &Fixture) -> String {
+    let text = read(fx.workspace.join(".env"));
+    let comment =
+        text.find("# ari-supervise disabled").map(|at| at..at + text[at..].find('\n').unwrap() + 1);
+    assert_eq!(comment.is_some(), text.contains("DISABLED_"), "{text}");
+    comment.map_or(text.clone(), |comment| text.replace(&text[comment], ""))
+}
+
 cases!(refused {
+    a_pipe: [], "mkfifo .env", "test -p .env";
     written: [], "echo AIDER_LOAD=steps >.env", ARMED;
     renamed_into_place: [], "echo AIDER_LOAD=steps >a; mv a .env", ARMED;
     written_through_another_name: [], "touch a; ln a .env; echo AIDER_LOAD=steps >a", ARMED;
@@ -39,7 +49,7 @@ fn only_the_name_changes_however_it_is_spelled() {
     crate::support::write(fx.workspace.join("draft"), lines.replace('@', ""));
     let run = fx.confined("cp draft .env").ok();
     assert!(run.stderr.contains("such as PATH"), "{run:#?}");
-    assert_eq!(read(fx.workspace.join(".env")), lines.replace('@', "DISABLED_"));
+    assert_eq!(settings(&fx), lines.replace('@', "DISABLED_"));
     fx.ari(&["undo"]).ok();
     assert!(!fx.workspace.join(".env").exists());
 }
@@ -49,7 +59,7 @@ fn the_users_own_lines_stay_and_write_lifts_the_rule() {
     for (flag, added) in [("--read", "DISABLED_PATH=b\n"), ("--write", "PATH=b\n")] {
         let fx = prepared("echo AIDER_MODEL=a >.env");
         fx.confined_with(&[flag, ".env"], "echo PATH=b >>.env").ok();
-        assert_eq!(read(fx.workspace.join(".env")), format!("AIDER_MODEL=a\n{added}"));
+        assert_eq!(settings(&fx), format!("AIDER_MODEL=a\n{added}"));
     }
 }
 
@@ -70,6 +80,55 @@ fn a_line_of_the_users_that_other_lines_can_change_stays_only_in_an_unchanged_fi
         fx.confined_with(&["--read", ".env"], ": >>.env").ok();
         assert_eq!(read(&file), plain);
         fx.confined_with(&["--read", ".env"], "cat added >>.env").ok();
-        assert_eq!(read(&file), own.replace('@', "DISABLED_") + added);
+        assert_eq!(settings(&fx), own.replace('@', "DISABLED_") + added);
     }
+}
+
+#[test]
+fn it_is_disarmed_while_the_run_goes_on_and_no_later_line_is_lost() {
+    for (first, then) in [
+        ("echo AIDER_LOAD=steps >.env", "echo B=2 >>.env"),
+        ("exec 3>.env; echo AIDER_LOAD=steps >&3", "echo B=2 >&3; exec 3>&-"),
+        ("exec 3>a; mv a .env; echo AIDER_LOAD=steps >&3", "echo B=2 >&3"),
+        ("touch a; ln a .env; echo AIDER_LOAD=steps >a", "sed -i '$a B=2' .env"),
+    ] {
+        let fx = prepared("");
+        let is_disarmed = || read(fx.workspace.join(".env")).contains("DISABLED_");
+        let meanwhile = || wait_until("the variable is disabled", is_disarmed);
+        let run = paused(&fx, first, meanwhile, &format!("{then}; touch c; grep B=2 .env")).ok();
+        assert!(run.stderr.contains("such as AIDER_LOAD"), "{run:#?}");
+        assert_eq!((&*settings(&fx), denials(&fx).len()), ("DISABLED_AIDER_LOAD=steps\nB=2\n", 1));
+        fx.confined("grep B=2 .env").ok();
+        fx.ari(&["undo"]).ok();
+        assert!(!fx.workspace.join(".env").exists(), "{first}");
+    }
+}
+
+#[test]
+fn one_that_is_renamed_into_place_is_never_armed() {
+    let script = format!(
+        "for i in $(seq 20); do echo AIDER_LOAD=$i >a; mv a .env; {ARMED} && exit 9; done; true"
+    );
+    assert_eq!(prepared("").plain(&script).code, 9);
+    prepared("").confined(&script).ok();
+}
+
+#[test]
+fn a_run_that_keeps_arming_it_can_no_longer_write_it_in_place() {
+    let script = "for i in $(seq 20); do echo AIDER_LOAD=$i >>.env; done";
+    prepared("").plain(script).ok();
+    let fx = prepared("");
+    let run = fx.confined(script);
+    assert!(run.code != 0 && run.stderr.contains("again and again"), "{run:#?}");
+    assert_eq!(settings(&fx).matches("DISABLED_").count(), 16);
+}
+
+#[test]
+fn what_the_user_adds_during_the_run_stays() {
+    let fx = prepared("");
+    let mine = "A=1\nHTTPS_PROXY=mine\n";
+    let edit = || _ = fx.plain("echo HTTPS_PROXY=mine >>.env").ok();
+    let until_hidden = "while grep -q ^A=1 .env; do sleep 0.05; done";
+    paused(&fx, "echo A=1 >.env; touch closed", edit, until_hidden).ok();
+    assert_eq!(read(fx.workspace.join(".env")), mine);
 }

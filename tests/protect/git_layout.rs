@@ -46,6 +46,9 @@ cases!(refused {
         "mkdir -p c/objects c/refs; git config -f c/config core.fsmonitor x; mkdir -p c/worktrees/b
          echo ../.. >c/worktrees/b/commondir; echo 'ref: refs/heads/a' >c/worktrees/b/HEAD",
         "git --git-dir=c/worktrees/b config core.fsmonitor";
+    a_pointer_by_a_detour: [], "mkdir a; echo 'gitdir: ../x/../b' | tee a/.git", "test -e a/.git";
+    a_link_for_a_rebases_list: [REPOSITORY], "mkdir .git/rebase-merge; ln -s ../../file .git/rebase-merge/git-rebase-todo",
+        "test -e .git/rebase-merge/git-rebase-todo";
     rebase_left_with_a_command: [REPOSITORY, "echo two >file; git commit -qam two"],
         "GIT_SEQUENCE_EDITOR='sed -i s/^pick/edit/' git rebase -qi HEAD~; echo 'exec touch ran' >>.git/rebase-merge/git-rebase-todo",
         "git rebase --continue; test -e ran";
@@ -146,4 +149,43 @@ fn the_hooks_of_a_work_tree_that_the_host_adds_meanwhile_are_protected() {
     crate::harness::interrupted(&fx, || _ = fx.plain(host).ok(), script);
     assert_eq!(fx.plain(planted).stdout, "1\n");
     assert!(fx.workspace.join("a/other").exists());
+}
+
+#[test]
+fn the_commands_of_a_live_runs_rebase_run_inside_and_not_on_the_host() {
+    let (setup, todo) = (
+        format!("{REPOSITORY} echo two >file; git commit -qam two"),
+        ".git/rebase-merge/git-rebase-todo",
+    );
+    let stop = "GIT_SEQUENCE_EDITOR='sed -i 1s/^pick/edit/' git rebase -qi";
+    for start in [
+        format!("{stop} -x 'touch ran' -x 'touch later' HEAD~"),
+        format!("{stop} HEAD~; printf 'x touch ran\\n\\texec\\ttouch later\\n' >>{todo}"),
+    ] {
+        prepared(&format!("{setup}\n{start}")).plain("git rebase --continue; test -e ran").ok();
+        let fx = prepared(&setup);
+        let on_the_host = || {
+            let is_guarded = || crate::support::read(fx.workspace.join(todo)).contains("ARI_RUN");
+            crate::support::wait_until("the commands are guarded", is_guarded);
+            let continued = fx.plain("git rebase --continue");
+            assert!(continued.stderr.contains("a sandboxed run added"), "{continued:#?}");
+        };
+        let finish = "git rebase --continue; test -e later; test ! -e ran";
+        crate::harness::paused(&fx, &start, on_the_host, finish).ok();
+    }
+}
+
+#[test]
+fn a_live_run_cannot_put_a_link_where_anothers_git_file_leads() {
+    let (point, link) = ("mkdir a; echo 'gitdir: ../b/c' >a/.git", "ln -s /tmp b");
+    prepared("").plain(&format!("{point}; {link}")).ok();
+    let fx = prepared("");
+    let other = || {
+        _ = fx
+            .confined(&point.replace("echo 'gitdir: ../b/c' >", "echo 'gitdir: ../b/c' | tee "))
+            .ok()
+    };
+    let run = crate::harness::paused(&fx, "ln -s /tmp free", other, link);
+    assert!(run.stderr.contains("a link there would redirect"), "{run:#?}");
+    assert!(fx.workspace.join("a/.git").exists() && !fx.workspace.join("b").is_symlink());
 }

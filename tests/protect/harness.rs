@@ -48,7 +48,11 @@ pub fn refused(setup: &str, attempt: &str, evidence: &str) -> (Fixture, Finished
 #[track_caller]
 pub fn works(setup: &str, script: &str, check: &str) -> (Fixture, Finished) {
     let (control, fx) = (prepared(setup), prepared(setup));
-    let neutral = |fx: &Fixture, run: &Finished| run.stdout.replace(fx.home.to_str().unwrap(), "~");
+    let neutral = |fx: &Fixture, run: &Finished| {
+        let is_mark = |line: &&str| line.starts_with("# ari-supervise lends no login to a remote");
+        let lines = run.stdout.split_inclusive('\n').filter(|line| !is_mark(line));
+        String::from_iter(lines).replace(fx.home.to_str().unwrap(), "~")
+    };
     let (expected, run) = (control.plain(script).ok(), fx.confined(script).ok());
     assert_eq!(neutral(&fx, &run), neutral(&control, &expected), "{run:#?}");
     assert_eq!(denials(&fx), [], "{run:#?}");
@@ -79,7 +83,12 @@ pub fn passes_only_inside(setup: &str, flags: &[&str], script: &str) -> Fixture 
 
 /// Starts a run, calls `meanwhile` once it is up, and then lets it go on with `script`.
 pub fn interrupted(fx: &Fixture, meanwhile: impl FnOnce(), script: &str) -> Finished {
-    let mut command = fx.confined_command(&[], &format!("echo ready; read go\n{script}"));
+    paused(fx, "", meanwhile, script)
+}
+
+/// The same, once the run has done `first`.
+pub fn paused(fx: &Fixture, first: &str, meanwhile: impl FnOnce(), script: &str) -> Finished {
+    let mut command = fx.confined_command(&[], &format!("{first}\necho ready; read go\n{script}"));
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().unwrap();
     let mut line = String::new();

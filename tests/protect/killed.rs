@@ -1,6 +1,7 @@
 //! What the end of a run must do is done also after `kill -9`.
 
-use std::io::{BufRead, BufReader};
+use std::fs::DirEntry;
+use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
 use nix::sys::signal::{Signal, kill};
@@ -11,12 +12,15 @@ use crate::support::{Fixture, read, wait_until};
 
 const ARM: &str = "echo AIDER_LOAD=steps >.env; mkdir new; echo x >new/.envrc; echo >agent.toml
     GIT_SEQUENCE_EDITOR='sed -i s/^pick/edit/' git rebase -qi HEAD~ >/dev/null 2>&1
-    echo 'exec touch ran' >>.git/rebase-merge/git-rebase-todo; echo ready; read never";
+    echo 'exec touch ran' >>.git/rebase-merge/git-rebase-todo; mkdir last; echo ready; read never";
+const TODO: &str = ".git/rebase-merge/git-rebase-todo";
+/// The `.env` is disarmed at once. The rebase's command has its guard, and is no comment yet.
+const LIVE: [bool; 2] = [false, true];
 
 fn is_armed(fx: &Fixture) -> [bool; 2] {
     let starts =
         |file: &str, text| read(fx.workspace.join(file)).lines().any(|line| line.starts_with(text));
-    [starts(".env", "AIDER_LOAD"), starts(".git/rebase-merge/git-rebase-todo", "exec")]
+    [starts(".env", "AIDER_LOAD"), starts(TODO, "exec")]
 }
 
 fn killed(supervisor: bool, keeper: bool) -> Fixture {
@@ -26,7 +30,7 @@ fn killed(supervisor: bool, keeper: bool) -> Fixture {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let (_stdin, mut line) = (run.stdin.take(), String::new());
     BufReader::new(run.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-    assert_eq!((&*line, is_armed(&fx)), ("ready\n", [true; 2]));
+    assert_eq!((&*line, is_armed(&fx)), ("ready\n", LIVE));
 
     let child = read(format!("/proc/{0}/task/{0}/children", run.id())).trim().parse().unwrap();
     let victims = [(supervisor, run.id() as i32), (keeper, child)];
@@ -65,7 +69,7 @@ fn the_supervisor_finishes_for_the_keeper() {
 #[test]
 fn the_next_command_finishes_for_both() {
     let fx = killed(true, true);
-    assert_eq!(is_armed(&fx), [true; 2]);
+    assert_eq!(is_armed(&fx), LIVE);
     is_finished(&fx);
 }
 
@@ -90,7 +94,46 @@ fn undo_takes_a_disarmed_file_for_the_runs() {
 #[test]
 fn undo_leaves_a_disarmed_file_that_the_user_has_edited() {
     let fx = killed(true, true);
-    fx.plain("echo MINE=1 >>.env").ok();
+    fx.plain(&format!("echo '# mine' >>{TODO}")).ok();
     fx.ari(&["undo"]);
-    assert_eq!(read(fx.workspace.join(".env")), "DISABLED_AIDER_LOAD=steps\nMINE=1\n");
+    assert_eq!(
+        read(fx.workspace.join(TODO)),
+        "# exec touch ran
+# mine
+"
+    );
+}
+
+#[test]
+fn what_the_keeper_never_saw_is_disarmed_too() {
+    let fx = prepared("");
+    let script =
+        "exec 3>.env; echo ready; read go; echo AIDER_LOAD=steps >&3; echo armed; read never";
+    let mut command = fx.confined_command(&[], script);
+    let mut run =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut stdin = run.stdin.take().unwrap();
+    let mut lines = BufReader::new(run.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert_eq!(lines.next().unwrap(), "ready");
+
+    let keeper = read(format!("/proc/{0}/task/{0}/children", run.id())).trim().parse().unwrap();
+    kill(Pid::from_raw(keeper), Signal::SIGSTOP).unwrap();
+    let is_stopped = |thread: DirEntry| read(thread.path().join("status")).contains("(stopped)");
+    let threads = || std::fs::read_dir(format!("/proc/{keeper}/task")).unwrap().flatten();
+    wait_until("the keeper has stopped", || threads().all(is_stopped));
+    writeln!(stdin).unwrap();
+    assert_eq!(lines.next().unwrap(), "armed");
+    assert_eq!(
+        read(fx.workspace.join(".env")),
+        "AIDER_LOAD=steps
+"
+    );
+
+    kill(Pid::from_raw(keeper), Signal::SIGKILL).unwrap();
+    run.wait().unwrap();
+    assert!(read(fx.workspace.join(".env")).ends_with(
+        "
+DISABLED_AIDER_LOAD=steps
+"
+    ));
 }

@@ -86,7 +86,8 @@ impl Git {
             ssh_servers: Mutex::default(),
         };
         let file = git.repository.as_ref().map(|repository| repository.common.join("config"));
-        let config = file.as_deref().and_then(settings::read);
+        let text = file.as_deref().and_then(settings::text).unwrap_or_default();
+        let config = Config::parse(&text);
         let urls =
             Vec::from_iter(config.iter().flat_map(Config::settings).filter(|it| is_remote_url(it)));
         let is_flagged = !wanted.git.is_empty() || wanted.forge.is_some();
@@ -109,7 +110,7 @@ impl Git {
                 (true, _) => Use::Both,
                 (false, _) => Use::Fetch,
             };
-            if !file.as_ref().is_some_and(|file| written.contains(file, setting)) {
+            if !file.as_ref().is_some_and(|file| written.contains(file, &text, setting)) {
                 git.add(&url, usage, &settings);
             } else if is_flagged
                 && Address::parse(&url).is_some()

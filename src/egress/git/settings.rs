@@ -69,6 +69,10 @@ impl Settings {
 }
 
 pub fn read(file: &Path) -> Option<Config> {
+    Config::parse(&text(file)?)
+}
+
+pub fn text(file: &Path) -> Option<Vec<u8>> {
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(file).ok()?;
-    Config::parse(&read_open(&file, config::MAX_BYTES).ok()?)
+    read_open(&file, config::MAX_BYTES).ok()
 }

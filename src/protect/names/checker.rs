@@ -11,8 +11,9 @@ use nix::unistd::Pid;
 use super::aliases::Aliases;
 use super::checkout::Checkouts;
 use super::classify::{Class, View};
+use super::disarming::Disarming;
 use super::dotenv::Dotenvs;
-use super::earlier_runs::{EarlierRuns, Stamp, stamp};
+use super::earlier_runs::EarlierRuns;
 use super::moves::Arrival;
 use super::note_writer::NoteWriter;
 use super::notes::{Note, Notes};
@@ -22,12 +23,14 @@ use super::pending::Pending;
 use super::process::Process;
 use super::profiles;
 use super::python_modules::PythonModules;
+use super::rebase::Rebases;
 use super::reconfigured::Configs;
 use super::rejection::{Checked, action, protected};
-use super::{Decision, Places};
+use super::{Decision, Places, SharedPins};
 use crate::base::entry::{Change, Entry, Kind};
 use crate::base::files::Files;
 use crate::base::paths::{PathSet, fold, in_dependency_folder};
+use crate::base::stamp::Stamp;
 use crate::journal::Recorder;
 use crate::protect::secrets::Masks;
 use crate::protect::survey::Found;
@@ -53,6 +56,9 @@ pub struct Checker {
     pub configs: Configs,
     python_modules: OnceCell<PythonModules>,
     pub dotenvs: Dotenvs,
+    pub rebases: Rebases,
+    pub disarming: Disarming,
+    pub shared_pins: Option<Arc<dyn SharedPins>>,
 }
 
 impl Checker {
@@ -77,6 +83,9 @@ impl Checker {
             configs: Configs::default(),
             python_modules: OnceCell::new(),
             dotenvs: Dotenvs::new(),
+            rebases: Rebases::new(),
+            disarming: Disarming::default(),
+            shared_pins: None,
             files,
             found,
             masks,
@@ -146,15 +155,20 @@ impl Checker {
         if modules.is_shadowed_by(path) {
             self.notes.flag(path)?;
         }
-        super::rebase::before_change(path, &mut self.notes)?;
+        self.before_rebase_change(path)?;
         self.before_dotenv_change(path)
     }
 
     pub fn note_own_files(&self) {
         // A name that is flagged in one of the user's folders may be the user's own file.
         let flagged = self.notes.flagged().filter(|path| self.ownership.is_own(path));
-        let stamps: Vec<Stamp> =
-            self.ownership.own_files().iter().chain(flagged).filter_map(stamp).collect();
+        let stamps: Vec<Stamp> = self
+            .ownership
+            .own_files()
+            .iter()
+            .chain(flagged)
+            .filter_map(Stamp::of_status_at)
+            .collect();
         if !stamps.is_empty() {
             let _ = self.notes.append(Note::Made(stamps));
         }
@@ -197,6 +211,7 @@ impl Checker {
         if !exists {
             self.create_as(Arrival::new(path, Kind::File), class, recorder)?;
         } else if class.is_open() || class == Class::Staging && self.ownership.is_own(path) {
+            self.disarming.may_hold_open(path)?;
             if class == Class::Flagged {
                 self.notes.flag(path)?;
             }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use nix::fcntl::OFlag;
 
+use super::disarming::denial;
 use super::notes::{Note, Notes};
 use super::rejection::Checked;
 use super::{dotenv, profiles, rebase};
@@ -44,6 +45,7 @@ impl Notes {
                 Note::Profile(path) => profiles::mark_changed(state, path.as_ref())?,
                 Note::Remote(digest) => super::remotes::mark(state, &digest)?,
                 Note::Disarmed(results) => denials.extend(results),
+                Note::Altered(denial) => denials.push(denial),
                 // Without the list, later runs take these files for the user's.
                 Note::Made(new) => _ = self.stamps.as_ref().map(|stamps| stamps.add(new)),
                 Note::Sweep(sweep) => denials.extend(sweep.denials()),
@@ -93,6 +95,15 @@ impl Editor<'_> {
     pub fn remove(&mut self, entry: &Entry) -> Checked {
         self.record(&Change::Remove { entry });
         Ok(unlink(entry)?)
+    }
+
+    pub fn remove_unchecked(&mut self, entry: &Entry) -> Denial {
+        let (action, path) = ("write", entry.path());
+        match self.remove(entry) {
+            Ok(()) => denial(action, path, "it cannot be checked, so it was removed")
+                .allowed_by("--write", path),
+            Err(rejection) => rejection.late_denial(action, path),
+        }
     }
 
     fn record(&mut self, change: &Change) {

@@ -1,5 +1,5 @@
 //! Making a `.env` is everyday work, but agents on the host load it into their own environment
-//! unasked. So when the run ends, variables in it that would steer such a tool are renamed.
+//! unasked. So variables in it that would steer such a tool are renamed.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -11,16 +11,22 @@ use sha2::{Digest, Sha256};
 use super::checker::Checker;
 use super::classify::Class;
 use super::closing::Editor;
+use super::disarming::{Disarmed, Rule, denial};
 use super::notes::Note;
 use super::rejection::Checked;
 use super::repository::read_entry;
-use crate::base::denial::{Denial, Guarantee};
+use crate::base::denial::Denial;
 use crate::base::descriptors::entry_at;
-use crate::base::entry::{Entry, Kind};
+use crate::base::entry::Kind;
 use crate::base::paths;
 use crate::base::paths::{fold, parent};
 
 const DISABLED: &[u8] = b"DISABLED_";
+/// The agent sees the file, and not the closing summary.
+const EXPLANATION: &[u8] =
+    b"# ari-supervise disabled variables below that would steer an agent on \
+    the host. A run with --write .env may set them.\n";
+const ACTION: &str = "leave settings in";
 
 /// A line that one of these holds on a branch of the user's is the user's own.
 const SOURCES: [&str; 5] = [".env", ".env.example", ".env.sample", ".env.template", ".env.dist"];
@@ -32,6 +38,8 @@ const STEERING: &[&str] = &[
     "AIDER_*", "CLAUDE_CODE_*", "CLAUDE_CONFIG_*", "CODEX_*", "GEMINI_CLI_*", "GEMINI_SANDBOX*",
     "GEMINI_SYSTEM_*", "GEMINI_WRITE_*", "SANDBOX", "SANDBOX_FLAGS", "SANDBOX_MOUNTS",
     "BUILD_SANDBOX", "OPENCODE_*", "LITELLM_*",
+    // What tells a rebase's commands that they are in a run.
+    "ARI_RUN",
     // Which programs they start, and where those find their settings.
     "PATH", "HOME", "XDG_*_HOME", "XDG_*_DIRS", "SHELL", "EDITOR", "VISUAL", "PAGER", "MANPAGER",
     "LESSOPEN", "LESSCLOSE", "BROWSER", "SSH_ASKPASS", "SUDO_ASKPASS", "SUDO_EDITOR",
@@ -87,7 +95,7 @@ pub fn is_dotenv(path: &Path) -> bool {
 pub type Dotenvs = BTreeMap<PathBuf, Option<Vec<u8>>>;
 
 /// Hashes of the user's own versions of a file, and of their lines that steer a tool.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct UsersText {
     files: HashSet<[u8; 32]>,
     lines: HashSet<[u8; 32]>,
@@ -122,47 +130,41 @@ impl Checker {
     }
 
     fn note_dotenv(&mut self, path: &Path) -> Checked {
-        let before = self.dotenvs.get(path).cloned().flatten();
-        let Some(before) = before.filter(|_| self.is_users_dotenv(path)) else { return Ok(()) };
+        if !self.is_users_dotenv(path) || self.hidden.covering(path).is_some() {
+            return Ok(());
+        }
+        self.disarming.expect(path);
+        let Some(before) = self.dotenvs.get(path).cloned().flatten() else { return Ok(()) };
         let sources = SOURCES.map(|name| self.checkouts.contents(&path.with_file_name(name)));
         let known = sources.iter().flatten().chain([&before]).map(Vec::as_slice);
         let steering = known.clone().flat_map(lines).filter(|line| steering_name(line).is_some());
         let lines = steering.map(|line| hash(line.trim_ascii())).collect();
-        self.notes.append(Note::Dotenv(
-            path.into(),
-            UsersText { files: known.map(hash).collect(), lines },
-        ))?;
+        let users = UsersText { files: known.map(hash).collect(), lines };
+        self.notes.append(Note::Dotenv(path.into(), users.clone()))?;
+        self.disarming.add(path, || Rule::Dotenv(users));
         self.dotenvs.insert(path.to_owned(), None);
         Ok(())
     }
 }
 
+/// At the end of the run.
 pub fn disarm(path: &Path, users: &UsersText, editor: &mut Editor) -> Option<Denial> {
     let entry = entry_at(path).ok().filter(|entry| entry.kind() == Some(Kind::File))?;
-    let action = "leave settings in";
-    match disable_variables(&entry, users, editor) {
-        Ok(reason) => Some(
-            Denial::new(Guarantee::Protected, action, path, reason?).allowed_by("--write", path),
-        ),
-        Err(rejection) => Some(rejection.late_denial(action, path)),
-    }
+    let Ok(mut copy) = read_entry(&entry) else { return Some(editor.remove_unchecked(&entry)) };
+    let Disarmed { content, denial } = disarmed(path, &copy.content, users)?;
+    copy.content = content;
+    editor
+        .replace(&entry, &copy)
+        .map_or_else(|why| Some(why.late_denial(ACTION, path)), |()| denial)
 }
 
-/// Says what was done, if anything.
-fn disable_variables(
-    entry: &Entry,
-    users: &UsersText,
-    editor: &mut Editor,
-) -> Checked<Option<String>> {
-    let Ok(mut copy) = read_entry(entry) else {
-        editor.remove(entry)?;
-        return Ok(Some("it cannot be checked, so it was removed".into()));
-    };
-    if users.files.contains(&hash(&copy.content)) {
-        return Ok(None);
+/// `None` if the text steers nothing, or is the user's.
+pub fn disarmed(path: &Path, text: &[u8], users: &UsersText) -> Option<Disarmed> {
+    if users.files.contains(&hash(text)) {
+        return None;
     }
-    let (mut content, mut first, mut rest) = (Vec::new(), None, &copy.content[..]);
-    for line in lines(&copy.content) {
+    let (mut content, mut first, mut rest) = (Vec::new(), None, text);
+    for line in lines(text) {
         rest = &rest[line.len()..];
         let is_users = || users.lines.contains(&hash(line.trim_ascii()));
         let stays = || (is_harmless(line) || is_users()) && stands_alone(line, rest);
@@ -174,13 +176,20 @@ fn disable_variables(
             None => content.extend(line),
         }
     }
-    let Some(name) = first else { return Ok(None) };
-    copy.content = content;
-    editor.replace(entry, &copy)?;
-    Ok(Some(format!(
-        "an agent on the host would obey variables such as {name}, so their names now start \
-         with DISABLED_"
-    )))
+    let reason = format!(
+        "an agent on the host would obey variables such as {}, so their names now start with \
+         DISABLED_",
+        first?
+    );
+    if !content.contains_str(EXPLANATION) {
+        let top =
+            content.len() - content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&content).len();
+        content.splice(top..top, EXPLANATION.iter().copied());
+    }
+    Some(Disarmed {
+        content,
+        denial: Some(denial(ACTION, path, reason).allowed_by("--write", path)),
+    })
 }
 
 /// Whether an agent on the host would obey any variable in this text.

@@ -4,28 +4,16 @@ use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::notes::Notes;
 use crate::base::atomic;
 use crate::base::atomic::Durability;
+use crate::base::stamp::Stamp;
 
 /// The oldest are forgotten, and are then the user's. A clone has about 20.
 const MAX_KEPT: usize = 50_000;
-
-/// The inode, and the time of its last change, which no program can set.
-pub type Stamp = (u64, i64, i64);
-
-/// A folder's time moves as it is emptied, and only an empty one can be removed.
-pub fn stamp(path: &Path) -> Option<Stamp> {
-    let found = path.symlink_metadata().ok()?;
-    Some(match found.is_dir() {
-        true => (found.ino(), 0, 0),
-        false => (found.ino(), found.ctime(), found.ctime_nsec()),
-    })
-}
 
 /// One workspace's list.
 #[derive(Debug)]
@@ -76,6 +64,6 @@ impl EarlierRuns {
                 self.notes.as_ref().and_then(|notes| notes.stamps.as_ref()?.at_launch.as_ref());
             file.map_or(HashSet::new(), |file| read(file).into_iter().collect())
         });
-        !known.is_empty() && stamp(path).is_some_and(|stamp| known.contains(&stamp))
+        !known.is_empty() && Stamp::of_status_at(path).is_some_and(|stamp| known.contains(&stamp))
     }
 }

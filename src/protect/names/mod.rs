@@ -10,6 +10,7 @@ mod checker;
 mod checkout;
 mod classify;
 mod closing;
+mod disarming;
 mod dotenv;
 mod earlier_runs;
 mod hidden;
@@ -35,7 +36,7 @@ mod tool_settings;
 
 use std::cell::OnceCell;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::errno::Errno;
@@ -44,6 +45,8 @@ use nix::unistd::Pid;
 use self::checker::Checker;
 pub use self::checker::entries;
 pub use self::closing::Findings;
+pub use self::disarming::Disarmament;
+use self::notes::Note;
 pub use self::notes::Notes;
 pub use self::outline::Outline;
 pub(super) use self::places::Places;
@@ -58,7 +61,7 @@ use crate::base::denial::Denial;
 use crate::base::entry::Change;
 use crate::base::entry::Kind;
 use crate::base::files::Files;
-use crate::base::paths::PathSet;
+use crate::base::paths::{self, PathSet};
 use crate::journal::Recorder;
 
 #[derive(Debug)]
@@ -90,6 +93,13 @@ pub enum Abort {
     Itself,
 }
 
+/// The ways to the git folders that live runs have pointed at. No run may put a link on one.
+pub trait SharedPins: Send + Sync {
+    /// Once this returns, no other run can put a link at these folded paths.
+    fn add(&self, steps: &[PathBuf]) -> nix::Result<()>;
+    fn contains(&self, folded: &Path) -> bool;
+}
+
 pub struct Protection {
     files: Arc<Files>,
     found: Arc<Found>,
@@ -97,6 +107,7 @@ pub struct Protection {
     /// The masks' paths, until there is a checker. Made when first asked for.
     hidden: OnceCell<PathSet>,
     notes: Option<Arc<Notes>>,
+    shared_pins: Option<Arc<dyn SharedPins>>,
     /// Made at the first change, so that a launch does not pay for it.
     checker: Option<Box<Checker>>,
 }
@@ -110,6 +121,7 @@ impl Protection {
             masks,
             hidden: OnceCell::new(),
             notes: None,
+            shared_pins: None,
             checker: None,
         }
     }
@@ -118,8 +130,12 @@ impl Protection {
         Self { notes: Some(notes), ..self }
     }
 
+    pub fn sharing(self, pins: Arc<dyn SharedPins>) -> Self {
+        Self { shared_pins: Some(pins), ..self }
+    }
+
     /// Changes the list of paths whose protection the user has lifted.
-    pub fn edit_named(&mut self, edit: impl FnOnce(&mut Vec<std::path::PathBuf>)) {
+    pub fn edit_named(&mut self, edit: impl FnOnce(&mut Vec<PathBuf>)) {
         edit(&mut Arc::make_mut(&mut self.files).named_write);
         if let Some(checker) = &mut self.checker {
             checker.files = Arc::clone(&self.files);
@@ -130,7 +146,9 @@ impl Protection {
     pub fn check(&mut self, change: &Change, caller: Pid, recorder: &mut Recorder) -> Decision {
         let start = || {
             let (files, found) = (self.files.clone(), self.found.clone());
-            Box::new(Checker::new(files, found, self.masks.clone(), self.notes.clone()))
+            let mut checker = Checker::new(files, found, self.masks.clone(), self.notes.clone());
+            checker.shared_pins.clone_from(&self.shared_pins);
+            Box::new(checker)
         };
         self.checker.get_or_insert_with(start).verdict(change, caller, recorder)
     }
@@ -180,6 +198,11 @@ impl Protection {
         self.checker.as_mut().map_or_else(Vec::new, |checker| checker.settle(recorder, false))
     }
 
+    /// After each change, before each supervised call, and now and then in between.
+    pub fn disarm(&mut self, recorder: &mut Recorder) -> Disarmament {
+        self.checker.as_mut().map(|checker| checker.disarm(recorder)).unwrap_or_default()
+    }
+
     /// Once no process of the command is left.
     pub fn finish(&mut self, recorder: &mut Recorder) -> Vec<Denial> {
         let Some(checker) = &mut self.checker else { return Vec::new() };
@@ -188,9 +211,15 @@ impl Protection {
         checker.note_own_files();
         // Without the last note, whoever closes the notes does this again.
         if let Some(notes) = &self.notes
-            && let Ok(all) = notes.read()
+            && let Ok(mut all) = notes.read()
             && !all.is_empty()
         {
+            // Since it was last disarmed, the user may have edited or allowed a `.env`.
+            let is_users = |path: &Path| {
+                checker.hidden.covering(path).is_some()
+                    || checker.is_lifted(path, paths::names(path).len())
+            };
+            all.retain(|note| !matches!(note, Note::Dotenv(path, _) if is_users(path.as_ref())));
             let _ = notes.append(&closing::disarm(&all, closing::Editor::Keeper(recorder)));
         }
         denials

@@ -96,7 +96,9 @@ impl Checker {
             None => {}
         }
         replacements.into_iter().try_for_each(|replacement| replacement.install(recorder))?;
-        Ok(Decision::Allow)
+        let is_done =
+            kind == Kind::File && !exchange && self.rename_disarmed(from, to, recorder)?;
+        Ok(if is_done { Decision::Done } else { Decision::Allow })
     }
 
     fn carry(
@@ -153,8 +155,13 @@ impl Checker {
         if kind == Kind::Folder && *fold(name.as_ref()) == *Path::new(".git") {
             self.admit_work_tree(parent(path), path, view)?;
         }
-        if kind == Kind::Link && self.is_users_dotenv(path) {
-            return protected(path, "an agent on the host would load whatever this link leads to");
+        if matches!(kind, Kind::Link | Kind::Special)
+            && (self.is_users_dotenv(path) || self.is_rebases(path))
+        {
+            return protected(path, "the host would obey whatever this link or pipe leads to");
+        }
+        if view.exchange || view.rename.is_none_or(|(_, to)| to != path) {
+            self.disarming.may_hold_open(path)?;
         }
         if class == Class::Free && is_dotenv(path) && self.class_in(parent(path)) != Class::Free {
             class = Class::Flagged;
@@ -197,7 +204,9 @@ impl Checker {
         let starts = self.places.patterns.leading_through(&paths::names(&folded));
         let classes: Vec<_> =
             starts.iter().map(|(start, _)| self.class_in(first_names(link, *start))).collect();
-        if self.places.pinned.contains(&folded) {
+        if self.places.pinned.contains(&folded)
+            || self.shared_pins.as_ref().is_some_and(|pins| pins.contains(&folded))
+        {
             return Class::Named;
         }
         [Class::Named, Class::Flagged]

@@ -14,7 +14,6 @@ pub struct NoteWriter {
     // The paths that are in the notes already.
     flagged: PathSet,
     profiles: PathSet,
-    rebases: PathSet,
 }
 
 impl NoteWriter {
@@ -43,18 +42,6 @@ impl NoteWriter {
         if !self.profiles.contains(path) {
             self.append(Note::Profile(path.into()))?;
             self.profiles.insert(path);
-        }
-        Ok(())
-    }
-
-    pub fn rebase(
-        &mut self,
-        folder: &Path,
-        users_commands: impl FnOnce() -> Vec<Vec<u8>>,
-    ) -> Checked {
-        if !self.rebases.contains(folder) {
-            self.append(Note::Rebase(folder.into(), users_commands()))?;
-            self.rebases.insert(folder);
         }
         Ok(())
     }

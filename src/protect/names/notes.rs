@@ -10,9 +10,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::dotenv::UsersText;
-use super::earlier_runs::{Stamp, Stamps};
+use super::earlier_runs::Stamps;
 use crate::base::denial::Denial;
 use crate::base::run_id::RunId;
+use crate::base::stamp::Stamp;
 use crate::base::state::State;
 
 const FOLDER: &str = "unfinished";
@@ -35,6 +36,8 @@ pub(super) enum Note {
     Remote(String),
     /// No keeper sees this run's changes, so its grants must be searched.
     Sweep(Box<super::Sweep>),
+    /// A file was disarmed during the run. The user must hear of it, whoever is killed.
+    Altered(Denial),
 }
 
 /// The supervisor and the keeper share one lock on the file, so it is free once both are gone.

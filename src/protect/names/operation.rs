@@ -253,6 +253,8 @@ impl Checker {
                 self.replay(&change, recorder, || Ok(copy.install(entry)?))
             }
             (Before::Link(target), None) => {
+                // Brings the other runs' pins up to date.
+                self.shared_pins.iter().try_for_each(|pins| pins.add(&[]))?;
                 let change = Change::Symlink { entry, target: &target };
                 self.replay(&change, recorder, || Ok(symlinkat(&target, folder, name)?))
             }

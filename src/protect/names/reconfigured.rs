@@ -8,6 +8,7 @@ use super::checker::Checker;
 use super::places::HOOK_NAMES;
 use crate::base::paths;
 use crate::base::paths::Trail;
+use crate::base::stamp::Stamp;
 use crate::protect::git::layout::Repository;
 use crate::protect::git::settings::Settings;
 use crate::protect::survey::Found;
@@ -19,7 +20,7 @@ const INTERVAL: Duration = Duration::from_millis(100);
 pub struct Configs {
     checked: Option<Instant>,
     /// For each of the repositories at launch: its config files and includes, as they were last read.
-    read: Vec<Vec<(PathBuf, Option<paths::FileVersion>)>>,
+    read: Vec<Vec<(PathBuf, Option<Stamp>)>>,
 }
 
 fn config_files(repository: &Repository) -> [PathBuf; 2] {
@@ -66,15 +67,17 @@ impl Checker {
         let (Found { repositories, .. }, grants) = (&*self.found, &self.files.write);
         self.configs.read.resize_with(repositories.len(), Vec::new);
         for (repository, read) in repositories.iter().zip(&mut self.configs.read) {
-            if !read.is_empty() && read.iter().all(|(file, then)| paths::version(file) == *then) {
+            if !read.is_empty()
+                && read.iter().all(|(file, then)| Stamp::of_status_through(file) == *then)
+            {
                 continue;
             }
             let own = config_files(repository);
-            *read = own.iter().map(|file| (file.clone(), paths::version(file))).collect();
+            *read = own.iter().map(|file| (file.clone(), Stamp::of_status_through(file))).collect();
             let settings = Settings::read(&own, &self.files.home);
             for file in settings.includes {
                 self.places.add(&Trail::of(&file), None, grants);
-                read.push((file.clone(), paths::version(&file)));
+                read.push((file.clone(), Stamp::of_status_through(&file)));
             }
             for start in repository.top.iter().chain([&repository.git_dir]) {
                 for folder in &settings.hook_folders {

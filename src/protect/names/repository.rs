@@ -1,7 +1,7 @@
 //! Git's config and pointer files, which are judged by what they say.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use bstr::ByteSlice;
 use nix::fcntl::OFlag;
@@ -145,7 +145,7 @@ impl Checker {
         for note in super::remotes::added(path, real, &content) {
             self.notes.append(note)?;
         }
-        Ok(content)
+        Ok(super::remotes::with_marks(real, content))
     }
 
     /// Where `path` leads, if it stays in a write grant without a link. No link may come there later.
@@ -156,7 +156,18 @@ impl Checker {
         let seen =
             |step: &PathBuf| grants.iter().any(|g| step.starts_with(g) || g.starts_with(step));
         let inside = is_within(&trail.end, grants) && !trail.end.starts_with(&self.files.state);
-        (inside && trail.links.is_empty() && trail.steps.iter().all(seen)).then(|| {
+        // A later run pins only the folders above the end, so the way must pass no other.
+        let mut after_a_name =
+            path.components().skip_while(|it| !matches!(it, Component::Normal(_)));
+        let is_direct = after_a_name.all(|it| it != Component::ParentDir);
+        if !(inside && is_direct && trail.links.is_empty() && trail.steps.iter().all(seen)) {
+            return None;
+        }
+        let changeable = trail.steps.iter().filter(|step| is_within(step, grants));
+        let folded = Vec::from_iter(changeable.map(|step| fold(step).into_owned()));
+        self.shared_pins.iter().try_for_each(|pins| pins.add(&folded)).ok()?;
+        // Until then, another run could make one.
+        trail.steps.iter().all(|step| view.read_link(step).is_none()).then(|| {
             self.places.pin(&trail, grants);
             trail.end
         })

@@ -28,6 +28,7 @@ use crate::base::entry::Kind;
 use crate::base::files::Files;
 use crate::base::paths::{self, PathSet, fold, parent};
 use crate::base::pattern::Pattern;
+use crate::base::stamp::Stamp;
 use crate::base::text::shell_word;
 use crate::base::walk::list;
 use crate::journal::tree::Folder;
@@ -338,7 +339,7 @@ fn fingerprint(path: &Path) -> Option<[u8; 32]> {
     let content = match Content::of(path) {
         Ok(Content::File { text, .. }) => text,
         Ok(Content::Link(target)) => paths::bytes(&target).into(),
-        Err(_) => format!("{:?}", paths::version(path)).into(),
+        Err(_) => format!("{:?}", Stamp::of_status(&found)).into(),
     };
     let digest = Sha256::new_with_prefix(format!("{} {} ", found.mode(), found.nlink()));
     Some(digest.chain_update(content).finalize().into())

@@ -10,9 +10,9 @@ use std::time::SystemTime;
 
 use super::content::Check;
 use super::names::{Names, Rule, Scope};
-use super::own::Stamp;
 use crate::base::files::Files;
 use crate::base::paths::{Trail, bytes, file_name, holds, parent};
+use crate::base::stamp::Stamp;
 use crate::protect::git::settings::Settings;
 use crate::protect::survey::{Found, UNWALKED};
 

@@ -11,7 +11,7 @@ use nix::unistd::{AccessFlags, access};
 use super::baseline::Baseline;
 use super::masks::{Masks, Shown, Source};
 use super::names::{Names, Rule, Scope};
-use super::own::{self, Stamp};
+use super::own;
 use super::stand_in::{Evidence, ignore_line};
 use super::system;
 use crate::base::entry::Kind;
@@ -19,6 +19,7 @@ use crate::base::files::Files;
 use crate::base::paths;
 use crate::base::paths::{Trail, in_dependency_folder, is_within, parent, read_regular};
 use crate::base::pattern::Home;
+use crate::base::stamp::Stamp;
 use crate::base::walk::{Listed, hard_links, linked_file};
 use crate::protect::git::layout::Repository;
 use crate::protect::git::settings::Settings;
@@ -55,7 +56,7 @@ impl Hit {
         let metadata = fs::symlink_metadata(&path).ok().filter(fs::Metadata::is_file)?;
         Some(match Evidence::gather(&path, rule) {
             Some(evidence) => Self::Secret(path, evidence),
-            None => Self::Harmless(path, Stamp::of(&metadata)),
+            None => Self::Harmless(path, Stamp::of_content(&metadata)),
         })
     }
 }
@@ -273,7 +274,7 @@ impl<'a> Finder<'a> {
         }
         let (remembered, mut own) = (HashSet::<Stamp>::from_iter(remembered), HashSet::new());
         secrets.retain(|(path, _)| {
-            let stamp = Stamp::at(path).filter(|stamp| remembered.contains(stamp));
+            let stamp = Stamp::of_content_at(path).filter(|stamp| remembered.contains(stamp));
             own.extend(stamp);
             outcome.visible.extend(stamp.map(|stamp| (path.clone(), stamp)));
             stamp.is_none()
@@ -346,7 +347,7 @@ impl<'a> Finder<'a> {
                         .extend(path.strip_prefix(top).map(ignore_line).unwrap_or_default());
                 }
                 let Some(mut mask) = evidence.mask(&path, staged) else {
-                    outcome.visible.extend(Stamp::at(&path).map(|stamp| (path, stamp)));
+                    outcome.visible.extend(Stamp::of_content_at(&path).map(|stamp| (path, stamp)));
                     continue;
                 };
                 mask.reported &= is_within(&path, &self.names.grants);

@@ -15,7 +15,6 @@ use super::baseline::{Baseline, LateRules};
 use super::exposed::Exposed;
 use super::masks::{Mask, Masks, Shown, Source};
 use super::names::Rule;
-use super::own::Stamp;
 use super::serve::StandIns;
 use super::stand_in::{Evidence, ignore_line};
 use super::watch::Watcher;
@@ -23,6 +22,7 @@ use crate::base::denial::{Denial, Guarantee};
 use crate::base::descriptors::{entry_at, open_entry};
 use crate::base::entry::{Change, Kind};
 use crate::base::paths::{bytes, from_bytes, is_within, parent, read_regular};
+use crate::base::stamp::Stamp;
 use crate::base::walk::list;
 use crate::protect::Survey;
 use crate::protect::git::layout::Repository;
@@ -105,8 +105,11 @@ impl LiveSecrets {
         if !metadata.is_symlink() {
             return self.examine_file(path, &metadata, rule, protection);
         }
-        let trail =
-            self.baseline.names.follow(path).filter(|_| !self.is_own(&Stamp::of(&metadata)));
+        let trail = self
+            .baseline
+            .names
+            .follow(path)
+            .filter(|_| !self.is_own(&Stamp::of_content(&metadata)));
         let target =
             trail.and_then(|trail| Some((fs::symlink_metadata(&trail.end).ok()?, trail.end)));
         target
@@ -123,7 +126,7 @@ impl LiveSecrets {
         if !metadata.is_file() || protection.hides(path) {
             return Ok(());
         }
-        let version = (Stamp::of(metadata), name_of(path));
+        let version = (Stamp::of_content(metadata), name_of(path));
         let is_known =
             self.is_own(&version.0) || rule != Rule::Hide && self.harmless.contains(&version);
         let Some(mask) = (!is_known).then(|| self.mask_for(path, rule)).flatten() else {
@@ -248,7 +251,8 @@ impl LiveSecrets {
         self.settle();
     }
 
-    fn claim(&mut self, path: &Path, protection: &Protection) {
+    /// The file at `path` is as the run wrote it.
+    pub fn claim(&mut self, path: &Path, protection: &Protection) {
         // The run edits a config without seeing all of it.
         if self.rules.rule(path).is_none()
             || self.baseline.is_git_config(path)
@@ -257,7 +261,7 @@ impl LiveSecrets {
             return;
         }
         let Ok(metadata) = fs::symlink_metadata(path) else { return };
-        let stamp = Stamp::of(&metadata);
+        let stamp = Stamp::of_content(&metadata);
         if metadata.is_symlink() {
             self.written.insert(stamp.file, stamp);
         } else if metadata.is_file() && !self.writing.iter().any(|(file, _)| *file == stamp.file) {
@@ -273,7 +277,7 @@ impl LiveSecrets {
     }
 
     fn disown(&mut self, path: &Path) {
-        if let Some(Stamp { file, .. }) = Stamp::at(path) {
+        if let Some(Stamp { file, .. }) = Stamp::of_content_at(path) {
             self.written.remove(&file);
             self.writing.retain(|(other, _)| *other != file);
         }
@@ -303,7 +307,9 @@ impl LiveSecrets {
         self.writing.retain(|(id, file)| {
             match has_writer(file.as_fd()).zip(file.metadata().ok()) {
                 Some((true, _)) => return true,
-                Some((false, metadata)) => _ = self.written.insert(*id, Stamp::of(&metadata)),
+                Some((false, metadata)) => {
+                    _ = self.written.insert(*id, Stamp::of_content(&metadata))
+                }
                 None => _ = self.unstamped.insert(*id),
             }
             false
@@ -329,14 +335,14 @@ impl LiveSecrets {
         let is_written = |stamp: Stamp| self.written.get(&stamp.file) == Some(&stamp);
         self.visible
             .iter()
-            .filter(|path| Stamp::at(path).is_some_and(is_written))
+            .filter(|path| Stamp::of_content_at(path).is_some_and(is_written))
             .cloned()
             .collect()
     }
 
     /// What later runs may take for their own: all that this one wrote, and what is at `own` now.
     pub fn stamps(&self, own: &[PathBuf]) -> Vec<Stamp> {
-        let now = own.iter().filter_map(|path| Stamp::at(path));
+        let now = own.iter().filter_map(|path| Stamp::of_content_at(path));
         Vec::from_iter(self.written.values().copied().chain(now).collect::<HashSet<_>>())
     }
 }

@@ -42,7 +42,7 @@ pub use masks::{EXCLUDE_FILE, Masks, Shown};
 #[cfg(target_os = "linux")]
 pub use mount::MaskError;
 pub(crate) use names::{ENVIRONMENT_MARKERS, Names, Rule, Scope};
-pub use own::{Stamp, remember_own_files};
+pub use own::remember_own_files;
 #[cfg(target_os = "linux")]
 pub use renew::Renewer;
 pub(super) use request::Request;

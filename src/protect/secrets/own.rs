@@ -1,40 +1,17 @@
 //! Files that only runs have written. They hold nothing that a run did not know, so they stay
 //! visible until the host changes them.
 
-use std::fs::Metadata;
 use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-
-use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
 
 use crate::base::atomic;
 use crate::base::atomic::Durability;
 use crate::base::files::Files;
 use crate::base::paths::read_regular;
+use crate::base::stamp::Stamp;
 
 /// The oldest beyond these are forgotten, and so hidden.
 const MAX_REMEMBERED: usize = 8192;
-
-/// Tells one version of a file from any other, and survives a rename.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Stamp {
-    /// Device and inode.
-    pub(super) file: (u64, u64),
-    size: u64,
-    modified: (i64, i64),
-}
-
-impl Stamp {
-    pub(super) fn at(path: &Path) -> Option<Self> {
-        path.symlink_metadata().ok().as_ref().map(Self::of)
-    }
-
-    pub fn of(metadata: &Metadata) -> Self {
-        let modified = (metadata.mtime(), metadata.mtime_nsec());
-        Self { file: (metadata.dev(), metadata.ino()), size: metadata.len(), modified }
-    }
-}
 
 fn record(files: &Files) -> PathBuf {
     crate::base::state::workspace_folder(&files.state, &files.workspace).join("own-secrets")

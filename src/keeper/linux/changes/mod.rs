@@ -7,6 +7,7 @@ mod unseen;
 
 use std::os::fd::AsFd;
 use std::path::Path;
+use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
@@ -27,14 +28,14 @@ use crate::base::entry::{Change, Entry, Kind};
 use crate::journal::Recorder;
 use crate::keeper::channel::KeeperMessage;
 use crate::keeper::denials::Denials;
-use crate::protect::names::{Decision, Protection, entries};
+use crate::protect::names::{Decision, Disarmament, Protection, entries};
 use crate::protect::secrets::LiveSecrets;
 use crate::sandbox::linux::plan::{Plan, Zone};
 
 pub struct Changes {
     zones: Zones,
     protection: Protection,
-    grant_lock: GrantLock,
+    grant_lock: Arc<GrantLock>,
     recorder: Recorder,
     denials: Denials,
     hard_links: HardLinks,
@@ -62,11 +63,12 @@ impl Changes {
     pub fn new(plan: &Plan, denials: Denials, parts: Parts) -> Self {
         let Parts { protection, grant_lock, recorder, groups, secrets, private, own_terminal } =
             parts;
+        let grant_lock = Arc::new(grant_lock);
         Self {
             zones: Zones::new(plan.zones.clone()),
             hard_links: HardLinks::default(),
             shares_host: plan.intercepts.shares_host,
-            protection,
+            protection: protection.sharing(grant_lock.clone()),
             grant_lock,
             recorder,
             denials,
@@ -108,6 +110,7 @@ impl Changes {
 
     /// Lets the journal do its periodic work while no call comes.
     pub fn tick(&mut self) {
+        self.disarm();
         self.recorder.tick();
     }
 
@@ -173,7 +176,18 @@ impl Changes {
             Ok(Reply::Descriptor { file, .. }) => Some(file.as_fd()),
             _ => None,
         });
+        self.disarm();
         answer
+    }
+
+    /// See [`Protection::disarm`].
+    fn disarm(&mut self) {
+        let Disarmament { replaced, denials } = self.protection.disarm(&mut self.recorder);
+        for path in replaced {
+            self.secrets.claim(&path, &self.protection);
+            self.secrets.settle();
+        }
+        denials.into_iter().for_each(|denial| self.denials.record(denial));
     }
 
     pub fn is_tool_settings(&self, path: &Path) -> bool {
@@ -309,6 +323,7 @@ impl Changes {
             .into_iter()
             .for_each(|denial| self.denials.record(denial));
         self.recorder.after(None);
+        self.disarm();
         self.secrets.settle();
     }
 
@@ -317,6 +332,7 @@ impl Changes {
         if let Some(groups) = &self.groups {
             groups.lock().denials().for_each(|denial| self.denials.record(denial));
         }
+        self.disarm();
         self.finish_secrets(|Self { protection, recorder, denials, .. }| {
             protection.finish(recorder).into_iter().for_each(|denial| denials.record(denial))
         });

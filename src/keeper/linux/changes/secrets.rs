@@ -39,6 +39,7 @@ impl Examiner for Shared {
     fn examine(&self, path: &Path) -> Option<()> {
         let mut handlers = self.lock().ok()?;
         let changes = handlers.as_mut()?.changes();
+        changes.disarm();
         changes.secrets.settle();
         // If a mask cannot be mounted, the renewer ends the run.
         changes.examine(path).ok()
