@@ -5,6 +5,7 @@
 #
 # SOURCE is git's source, after `make t/helper/test-tool GIT-BUILD-OPTIONS; make -C templates`, at the
 # version of /usr/bin/git. Each FILE is a name in SOURCE/t. The outside results are kept in $RESULTS.
+# $SKIP names tests to skip inside, such as t5601.8, whose refusal would derail those after it. They count as differing.
 set -u
 source=$(realpath "$1") binaries=()
 shift
@@ -29,7 +30,7 @@ for file; do
     counts=
     for number in "${!binaries[@]}"; do
         suite "$results/$file.$number" "$file" "${binaries[number]}" run --read "$source/t" \
-            --read "$source/templates" --read "$source/GIT-BUILD-OPTIONS" --
+            --read "$source/templates" --read "$source/GIT-BUILD-OPTIONS" --env GIT_SKIP_TESTS="${SKIP:-}" --
         comm -23 <(outcomes "$results/$file") <(outcomes "$results/$file.$number") > "$results/$file.$number.differ"
         counts+=" $(wc -l < "$results/$file.$number.differ")"
     done

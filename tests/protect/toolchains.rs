@@ -8,6 +8,8 @@ const UNINITIALISED: &str = "git config --global protocol.file.allow always
 cases!(works {
     settings_that_run_nothing_new: [REPOSITORY],
         "git config blame.ignoreRevsFile .revs; git config maintenance.strategy incremental; git config clean.requireForce false
+         git config notes.rewrite.rebase true; git config format.useAutoBase true; git config status.relativePaths false
+         git config branch.main.mergeOptions '--no-ff --log'
          git config gc.pruneExpire never; git config filter.lfs.process 'git-lfs filter-process'", "cat .git/config";
 });
 

@@ -9,78 +9,7 @@ use bstr::ByteSlice;
 
 use super::config::{Config, Heading, Line, Section, Setting};
 use super::credentials::{visible, visible_heading};
-
-/// Settings that name no program and no file. `.*` stands for a subsection, `*` for every key.
-const HARMLESS: &[(&str, &str)] = &[
-    ("advice", "*"),
-    ("am", "threeway keepcr"),
-    ("apply", "whitespace ignorewhitespace"),
-    ("author", "name email"),
-    // The list is only read for the ids of commits.
-    ("blame", "ignorerevsfile markignoredlines markunblamablelines date showemail coloring"),
-    ("branch", "autosetupmerge autosetuprebase sort"),
-    ("branch.*", "remote pushremote merge rebase description vscode-merge-base gh-merge-base"),
-    ("checkout", "defaultremote guess workers"),
-    ("clean", "requireforce"),
-    ("color", "*"),
-    ("color.*", "*"),
-    ("column", "*"),
-    ("commit", "gpgsign verbose cleanup status"),
-    ("committer", "name email"),
-    (
-        "core",
-        "repositoryformatversion filemode bare logallrefupdates ignorecase precomposeunicode \
-         symlinks autocrlf eol safecrlf sparsecheckout sparsecheckoutcone quotepath longpaths \
-         untrackedcache commitgraph multipackindex compression whitespace abbrev preloadindex \
-         trustctime checkstat sharedrepository splitindex commentchar fscache \
-         bigfilethreshold fsync fsyncmethod ignorestat loosecompression warnambiguousrefs",
-    ),
-    (
-        "diff",
-        "algorithm renames renamelimit context colormoved colormovedws mnemonicprefix \
-         noprefix indentheuristic interhunkcontext relative submodule ignoresubmodules \
-         wserrorhighlight",
-    ),
-    ("extensions", "objectformat refstorage worktreeconfig relativeworktrees"),
-    ("feature", "manyfiles experimental"),
-    ("fetch", "all prune prunetags parallel recursesubmodules writecommitgraph"),
-    (
-        "gc",
-        "auto autodetach autopacklimit writecommitgraph pruneexpire reflogexpire \
-         reflogexpireunreachable worktreepruneexpire aggressivedepth aggressivewindow cruftpacks",
-    ),
-    ("grep", "linenumber column patterntype extendedregexp fullname threads"),
-    ("http", "postbuffer version lowspeedlimit lowspeedtime"),
-    ("i18n", "commitencoding logoutputencoding"),
-    ("index", "sparse version threads skiphash"),
-    ("init", "defaultbranch"),
-    ("lfs", "repositoryformatversion locksverify fetchinclude fetchexclude concurrenttransfers"),
-    ("lfs.*", "access locksverify"),
-    ("log", "date decorate follow abbrevcommit"),
-    ("maintenance", "auto autodetach strategy"),
-    ("maintenance.*", "enabled schedule auto"),
-    ("merge", "ff conflictstyle renames renamelimit log autostash stat renormalize"),
-    ("pack", "threads windowmemory packsizelimit depth window"),
-    ("pull", "rebase ff autostash"),
-    ("push", "default autosetupremote followtags useforceifincludes recursesubmodules"),
-    ("rebase", "autostash autosquash updaterefs stat abbreviatecommands missingcommitscheck"),
-    ("receive", "denynonfastforwards denycurrentbranch denydeletes"),
-    ("remote", "pushdefault"),
-    (
-        "remote.*",
-        "url pushurl fetch push tagopt mirror prune prunetags promisor partialclonefilter \
-         skipdefaultupdate followremotehead gh-resolved",
-    ),
-    ("rerere", "enabled autoupdate"),
-    ("stash", "showpatch showstat showincludeuntracked"),
-    ("status", "short branch showuntrackedfiles showstash submodulesummary aheadbehind renames"),
-    ("submodule", "active recurse"),
-    ("submodule.*", "url active branch update ignore shallow fetchrecursesubmodules"),
-    ("tag", "gpgsign sort"),
-    ("uploadpack", "allowfilter allowanysha1inwant"),
-    ("user", "name email useconfigonly"),
-    ("worktree", "guessremote userelativepaths"),
-];
+use super::harmless::{HARMLESS, MERGE_OPTIONS};
 
 /// What `git lfs install` sets. These start the host's own git-lfs, and no other value is accepted.
 const LFS_FILTER: [(&str, &str); 6] = [
@@ -118,6 +47,10 @@ pub fn is_harmless(setting: &Setting) -> bool {
         && match key.as_str() {
             "url" | "pushurl" | "remote" | "pushremote" | "pushdefault" => is_plain_address(value),
             "update" => !value.trim_ascii_start().starts_with(b"!"),
+            "mergeoptions" => value
+                .split(u8::is_ascii_whitespace)
+                .filter(|word| !word.is_empty())
+                .all(|word| MERGE_OPTIONS.split(' ').any(|it| it.as_bytes() == word)),
             _ => true,
         }
 }
@@ -280,6 +213,10 @@ mod tests {
             "[remote \"o\"]\nurl = ext::sh -c x",
             "[remote.o]\nurl = helper://x",
             "[submodule \"s\"]\nupdate = !x",
+            "[rebase]\ninstructionFormat = %s%nexec x",
+            "[diff \"x\"]\ntextconv = x",
+            "[branch \"b\"]\nmergeOptions = --no-ff -s x",
+            "[delta]\npager = x",
             "[includeIf \"gitdir:/\"]\npath = x",
             "[user]\nname = \"a\0b\"",
         ] {

@@ -3,6 +3,7 @@
 pub mod config;
 pub mod credentials;
 pub mod edit;
+mod harmless;
 pub(crate) mod history;
 pub(crate) mod index;
 pub(crate) mod layout;
