@@ -86,6 +86,26 @@ fn memory_outside_the_heap_counts_too() {
     }
 }
 
+/// Each round takes 1M or 2M, and no process has any of it mapped.
+#[test]
+fn system_v_objects_count_too() {
+    for fill in [
+        "at = c.c_void_p(libc.shmat(libc.shmget(0, 2 << 20, 0o600), None, 0)); c.memset(at, 1, 2 << 20); libc.shmdt(at)",
+        "assert libc.semget(0, 32000, 0o600) >= 0",
+        "[libc.msgsnd(queue, b'x' * 7 + bytes(8193), 8192, 0) for _ in range(64) for queue in [libc.msgget(0, 0o600)] * 2]",
+    ] {
+        let holder = |rounds, seconds| {
+            python(&format!(
+                "import ctypes as c, time; libc = c.CDLL(None); libc.shmat.restype = c.c_long
+for _ in range({rounds}): {fill}
+time.sleep({seconds})"
+            ))
+        };
+        Fixture::new().confined_with(&["--memory", "30M"], &holder(1, 0.1)).ok();
+        assert_hits(&["--memory", "30M"], &holder(40, 60.0), "memory", "of 30M");
+    }
+}
+
 #[test]
 fn files_in_memory_count_too() {
     let temporary = tempfile::tempdir_in("/dev/shm").unwrap();

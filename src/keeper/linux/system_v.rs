@@ -3,6 +3,7 @@
 //! The id is in a register, and cannot be swapped.
 
 use std::collections::HashMap;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use libc::*;
 use nix::errno::Errno;
@@ -16,15 +17,22 @@ use crate::sys::system_v::{Family, Object};
 /// Old C libraries add this to a command.
 const IPC_64: c_int = 0x100;
 
+/// Each with its key, and its size or number of semaphores.
+type Objects = HashMap<Object, (key_t, u64)>;
+
+/// What this keeper has made. The watch of the memory cap must not wait for the handlers' lock.
+pub fn own_objects() -> MutexGuard<'static, Objects> {
+    static OWN: LazyLock<Mutex<Objects>> = LazyLock::new(Mutex::default);
+    OWN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 pub struct SystemV {
-    /// Each with its key, and its size or number of semaphores.
-    own: HashMap<Object, (key_t, u64)>,
     denials: Denials,
 }
 
 impl SystemV {
     pub fn new(denials: Denials) -> Self {
-        Self { own: HashMap::new(), denials }
+        Self { denials }
     }
 
     #[allow(non_upper_case_globals)]
@@ -41,7 +49,8 @@ impl SystemV {
             SYS_semop | SYS_semtimedop => (Family::Semaphores, None),
             _ => (Family::Queue, None),
         };
-        let (key, _) = self.own.get_mut(&Object { family, id: int(0) }).ok_or(Errno::EINVAL)?;
+        let mut own = own_objects();
+        let (key, _) = own.get_mut(&Object { family, id: int(0) }).ok_or(Errno::EINVAL)?;
         match (family, command.map(|command| command & !IPC_64)) {
             // A removed segment can still be attached by its id.
             (_, Some(IPC_RMID)) => *key = IPC_PRIVATE,
@@ -55,8 +64,9 @@ impl SystemV {
     }
 
     fn get(&mut self, family: Family, key: key_t, size: u64, flags: c_int) -> Answer {
+        let mut own = own_objects();
         if key != IPC_PRIVATE {
-            let mut named = self.own.iter().filter(|(it, own)| (it.family, own.0) == (family, key));
+            let mut named = own.iter().filter(|(it, own)| (it.family, own.0) == (family, key));
             match named.find(|(object, _)| object.exists()) {
                 Some(_) if flags & IPC_CREAT != 0 && flags & IPC_EXCL != 0 => {
                     return Err(Errno::EEXIST);
@@ -68,21 +78,22 @@ impl SystemV {
             }
         }
         // Long before the kernel gives the id of a removed object to another, which may be the host's.
-        if self.own.len() == self.own.capacity() {
-            for (object, _) in self.own.extract_if(|object, _| !object.exists()) {
+        if own.len() == own.capacity() {
+            for (object, _) in own.extract_if(|object, _| !object.exists()) {
                 self.denials.tell(&KeeperMessage::SystemV { object, exists: false });
             }
-            self.own.reserve(self.own.len());
+            let count = own.len();
+            own.reserve(count);
         }
         let object = Object::make(family, size, flags)?;
         self.denials.tell(&KeeperMessage::SystemV { object, exists: true });
-        self.own.insert(object, (key, size));
+        own.insert(object, (key, size));
         Ok(Reply::Value(object.id.into()))
     }
 
     /// Once no process of the command is left. If the keeper is killed, the supervisor does this.
     pub fn finish(self) {
-        for object in self.own.into_keys() {
+        for (object, _) in own_objects().drain() {
             object.remove();
             self.denials.tell(&KeeperMessage::SystemV { object, exists: false });
         }

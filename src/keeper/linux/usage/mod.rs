@@ -1,5 +1,6 @@
 //! How much the whole tree uses, read from /proc.
 
+mod system_v;
 mod tmpfs;
 
 use std::collections::HashSet;
@@ -119,10 +120,11 @@ impl Members for Watched<'_> {
         }
         let on_hosts_tmpfs = self.root.map_or(0, tmpfs::at_most);
         let removed_from = self.root.filter(|_| on_hosts_tmpfs > 0);
+        let objects = system_v::usage(tree);
         let mut files = private.map_or(0, in_private_folders)
             + in_unnamed_files(&threads, removed_from)
-            + in_shared_segments(tree);
-        usage.memory += files + on_hosts_tmpfs;
+            + objects.segments;
+        usage.memory += files + on_hosts_tmpfs + objects.in_kernel;
         if usage.memory > cap {
             files += self.root.map_or(0, tmpfs::exactly);
             let (mut anonymous, mut shared) = (0, 0);
@@ -137,7 +139,7 @@ impl Members for Watched<'_> {
                 shared += field("Pss_Shmem").unwrap_or(0);
             }
             // Mapped shared memory is mostly those same files.
-            usage.memory = anonymous + files.max(shared);
+            usage.memory = anonymous + files.max(shared) + objects.in_kernel;
         }
         usage
     }
@@ -176,16 +178,4 @@ fn in_unnamed_files(threads: &[(Pid, u64)], root: Option<&Path>) -> u64 {
         .filter(|file| file.nlink() == 0 && seen.insert((file.dev(), file.ino())))
         .map(|file| file.blocks() * 512)
         .sum()
-}
-
-/// The run's System V segments: on the host, those that the keeper made. The fifth column is the
-/// maker, and the last two are the bytes that are resident and swapped.
-fn in_shared_segments(tree: &Tree) -> u64 {
-    let table = read_text(tree.processes(), "sysvipc/shm").unwrap_or_default();
-    let keeper = Pid::this().to_string();
-    let is_own =
-        |row: &&str| tree.has_namespace() || row.split_whitespace().nth(4) == Some(&keeper);
-    let rows = table.lines().skip(1).filter(is_own);
-    let sizes = rows.flat_map(|row| row.split_whitespace().rev().take(2));
-    sizes.filter_map(|bytes| bytes.parse::<u64>().ok()).sum()
 }
