@@ -70,6 +70,7 @@ pub fn find(text: &str, secrets: &mut Vec<Range<usize>>) {
     prefixed_keys(text, secrets);
     private_keys(text, secrets);
     url_passwords(text, secrets);
+    channel_tokens(text, secrets);
 }
 
 pub fn prefixed_keys(text: &str, secrets: &mut Vec<Range<usize>>) {
@@ -197,6 +198,21 @@ pub fn wrapped_string(text: &str, start: usize) -> Option<usize> {
         }
     }
     None
+}
+
+/// Conda's addresses start their path with `/t/TOKEN`. A forum's topic there is no long hex number.
+pub fn channel_tokens(text: &str, secrets: &mut Vec<Range<usize>>) {
+    for (found, separator) in text.match_indices("://") {
+        let path = run_end(text, found + separator.len(), |byte| byte > b' ' && byte != b'/');
+        if text[path..].starts_with("/t/") {
+            let token = path + 3..run_end(text, path + 3, |byte| is_word(byte) || byte == b'-');
+            let is_hex = |byte: u8| byte.is_ascii_hexdigit() || byte == b'-';
+            // The first two letters are those of its owner's name.
+            if token.len() >= 32 && text[token.clone()].bytes().skip(2).all(is_hex) {
+                secrets.push(token);
+            }
+        }
+    }
 }
 
 /// The path of a chat service's webhook is all that it takes to post there.

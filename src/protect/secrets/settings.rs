@@ -314,6 +314,7 @@ impl Scanner<'_> {
         let (text, mut keys, mut logins) = (self.text, Vec::new(), Vec::new());
         shapes::prefixed_keys(text, &mut keys);
         shapes::webhooks(text, &mut keys);
+        shapes::channel_tokens(text, &mut keys);
         shapes::url_passwords(text, &mut logins);
         keys.retain(|key| !is_placeholder(&text[key.clone()]));
         logins.retain(|password| {

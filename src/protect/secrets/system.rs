@@ -11,7 +11,8 @@ use super::names::Rule;
 use super::rules::RULES;
 use super::stand_in::Evidence;
 use crate::base::files::Files;
-use crate::base::paths::is_within;
+use crate::base::paths::{holds, is_within};
+use crate::base::pattern::paths_matching;
 
 /// What a package manager fills. It installs nothing private there.
 const PACKAGED: [&str; 13] = [
@@ -54,6 +55,7 @@ pub fn package_settings(files: &Files) -> Vec<(PathBuf, Evidence)> {
     let (prefixes, mut candidates) = (prefixes(), BTreeSet::new());
     for rule in &RULES.system {
         let paths = match rule.strip_prefix('$').and_then(|rule| rule.split_once('/')) {
+            _ if rule.contains('*') => matching(files, rule).unwrap_or_default(),
             Some(("PREFIX", rest)) => prefixes.iter().map(|prefix| prefix.join(rest)).collect(),
             Some((name, rest)) => {
                 Vec::from_iter(env::var_os(name).map(|at| Path::new(&at).join(rest)))
@@ -71,13 +73,35 @@ pub fn package_settings(files: &Files) -> Vec<(PathBuf, Evidence)> {
     suspects
         .filter(|path| path.is_file())
         .flat_map(fs::canonicalize)
-        .filter(|path| is_within(path, &files.tools) || is_within(path, &files.public))
+        .filter(|path| {
+            [&files.tools, &files.public, &files.caches].iter().any(|it| is_within(path, it))
+        })
         // What we cannot read there, the command cannot either.
         .filter_map(|path| match gather(&path)? {
             Evidence::Name => None,
             evidence => Some((path, evidence)),
         })
         .collect()
+}
+
+/// What a rule with wildcards may name. It costs no system call where the toolchain is missing.
+fn matching(files: &Files, rule: &str) -> Option<Vec<PathBuf>> {
+    let (first, last) = (rule.find("/*")?, rule.rfind('*')?);
+    let end = rule[last..].find('/').map_or(rule.len(), |slash| last + slash);
+    let start = match rule[..first].split_once('/')? {
+        ("~", rest) => files.on_host(&files.home.join(rest)),
+        ("", _) => PathBuf::from(&rule[..first]),
+        (variable, rest) => Path::new(&env::var_os(variable.strip_prefix('$')?)?).join(rest),
+    };
+    let spelled = files.aliases.iter().map(|(spelled, _)| spelled);
+    files.tools.iter().chain(&files.caches).chain(spelled).find(|it| holds(it, &start))?;
+    let found = paths_matching(&start, Path::new(&rule[first + 1..end]));
+    let whole = |below: &PathBuf| {
+        let mut path = start.join(below).into_os_string();
+        path.push(&rule[end..]);
+        PathBuf::from(path)
+    };
+    Some(found.iter().map(whole).collect())
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
