@@ -38,7 +38,7 @@ class Trial:
         self.variables |= {"HOME": str(self.home), "LANG": "C.UTF-8"}
         for variable in row.get("variables", "").split():
             name, value = variable.replace("~", str(self.home)).split("=", 1)
-            self.variables[name] = value
+            self.variables[name] = value.replace("ORIGIN", self.registry.origin)
 
     def run(self, step: str, flags: list[str] | None = None) -> bool:
         """With `flags`, in this column; otherwise on the host."""
@@ -46,6 +46,8 @@ class Trial:
         command = ["bash", "-ec", script.replace("ORIGIN", self.registry.origin)]
         if self.binary and flags is not None:
             command = [self.binary, "run", *flags, "--", *command]
+        if setup := self.row.get("as_root"):
+            command = ["unshare", "-rm", "sh", "-ec", f'{setup}; exec "$@"', "-", *command]
         # A file, since a daemon would hold a pipe open.
         with tempfile.TemporaryFile("w+", errors="replace") as log:
             code = subprocess.call(
@@ -93,6 +95,11 @@ def cell(row: dict[str, str], binary: str | None) -> str:
     return f"failed: {', '.join(failed)}" if failed else "ok"
 
 
+def with_inherited(rows: dict[str, dict[str, str]], name: str) -> dict[str, str]:
+    row = rows[name]
+    return with_inherited(rows, row["like"]) | row if "like" in row else row
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--outside", action="store_true")
@@ -107,13 +114,13 @@ def main() -> int:
     print(f"| | Steps | {' | '.join(columns)} |\n|---|---|{'---|' * len(columns)}")
     is_green = True
     for name in arguments.rows or rows:
-        row = rows.get(rows[name].get("like"), {}) | rows[name]
+        row = with_inherited(rows, name)
         if not shutil.which(row["needs"]):
             print(f"{name} is left out: there is no {row['needs']} on PATH", file=sys.stderr)
             is_green &= not arguments.rows
             continue
         cells = [cell(row, binary) for binary in columns.values()]
-        steps = ", ".join(step for step in STEPS if step in row)
+        steps = ", ".join(step for step in STEPS if row.get(step))
         print(f"| {name} | {steps} | {' | '.join(cells)} |", flush=True)
         is_green &= set(cells) == {"ok"}
     return int(not is_green)

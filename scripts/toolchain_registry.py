@@ -1,9 +1,15 @@
-"""A registry on loopback with two made-up packages, `alpha` and `beta`, for each ecosystem."""
+"""A registry on loopback with two made-up packages, `alpha` and `beta`, for each ecosystem.
+
+    scripts/toolchain_registry.py FOLDER
+
+also serves the real crates, npm packages and wheels in FOLDER, until its stdin closes.
+"""
 
 import base64
 import hashlib
 import io
 import json
+import sys
 import tarfile
 import threading
 import zipfile
@@ -74,7 +80,9 @@ class Registry:
             for publish in [*ecosystems, self.nuget, self.php]:
                 publish(name)
         # Maven 3.8 adds this to every plugin that does not name it, and Debian lacks it.
-        self.add("/maven/org/codehaus/plexus/plexus-utils/1.1/plexus-utils-1.1.jar", zipped({"a": ""}))
+        self.add(
+            "/maven/org/codehaus/plexus/plexus-utils/1.1/plexus-utils-1.1.jar", zipped({"a": ""})
+        )
         threading.Thread(target=server.serve_forever, daemon=True).start()
 
     @staticmethod
@@ -94,13 +102,17 @@ class Registry:
         about = {"name": name, "version": "1.0.0"}
         code = f"module.exports = '{name}'"
         content = tarball({"package/package.json": json.dumps(about), "package/index.js": code})
+        self.add_npm_package(name, "1.0.0", content)
+
+    def add_npm_package(self, name: str, version: str, content: bytes) -> None:
         dist = {
-            "tarball": self.add(f"/npm/{name}/-/{name}-1.0.0.tgz", content),
+            "tarball": self.add(f"/npm/{name}/-/{name}-{version}.tgz", content),
             "shasum": sha("sha1", content),
             "integrity": "sha512-" + base64.b64encode(hashlib.sha512(content).digest()).decode(),
         }
-        index = {"versions": {"1.0.0": about | {"dist": dist}}, "dist-tags": {"latest": "1.0.0"}}
-        self.add(f"/npm/{name}", index | {"name": name, "time": {"1.0.0": "2020-01-01T00:00:00Z"}})
+        about = {"name": name, "version": version, "dist": dist}
+        index = {"versions": {version: about}, "dist-tags": {"latest": version}}
+        self.add(f"/npm/{name}", index | {"name": name, "time": {version: "2020-01-01T00:00:00Z"}})
 
     def pypi(self, name: str) -> None:
         about, wheel = f"{name}-1.0.dist-info", f"{name}-1.0-py3-none-any.whl"
@@ -111,9 +123,11 @@ class Registry:
             f"{about}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
         }
         record = "".join(f"{path},,\n" for path in [*files, f"{about}/RECORD"])
-        content = zipped(files | {f"{about}/RECORD": record})
+        self.add_wheel(wheel, zipped(files | {f"{about}/RECORD": record}))
+
+    def add_wheel(self, wheel: str, content: bytes) -> None:
         url = f"{self.add(f'/{wheel}', content)}#sha256={sha('sha256', content)}"
-        self.add(f"/simple/{name}/", f'<a href="{url}">{wheel}</a>')
+        self.add(f"/simple/{wheel.split('-')[0]}/", f'<a href="{url}">{wheel}</a>')
 
     def conda(self, name: str) -> None:
         about = {"name": name, "version": "1.0", "build": "0", "build_number": 0, "depends": []}
@@ -131,9 +145,12 @@ class Registry:
         manifest = f"[package]\nname = '{name}'\nversion = '1.0.0'\nedition = '2021'\n"
         code = f'pub const NAME: &str = "{name}";'
         content = tarball({f"{name}-1.0.0/Cargo.toml": manifest, f"{name}-1.0.0/src/lib.rs": code})
+        self.add_crate(name, "1.0.0", content)
+
+    def add_crate(self, name: str, version: str, content: bytes) -> None:
         self.add(f"/{name}.crate", content)
         self.add("/cargo/config.json", {"dl": self.origin + "/{crate}.crate"})
-        entry = {"name": name, "vers": "1.0.0", "deps": [], "features": {}}
+        entry = {"name": name, "vers": version, "deps": [], "features": {}}
         self.add(f"/cargo/{name[:2]}/{name[2:4]}/{name}", entry | {"cksum": sha("sha256", content)})
 
     def go(self, name: str) -> None:
@@ -166,3 +183,22 @@ class Registry:
         about = {"name": f"test/{name}", "version": "1.0.0", "autoload": {"files": ["a.php"]}}
         self.php_packages[f"test/{name}"] = {"1.0.0": about | {"dist": dist}}
         self.add("/php/packages.json", {"packages": self.php_packages})
+
+
+def main() -> None:
+    folder = Path(sys.argv[1])
+    registry = Registry(folder)
+    for file in folder.iterdir():
+        name, _, version = file.stem.rpartition("-")
+        if file.suffix == ".crate":
+            registry.add_crate(name, version, file.read_bytes())
+        elif file.suffix == ".tgz":
+            registry.add_npm_package(name, version, file.read_bytes())
+        elif file.suffix == ".whl":
+            registry.add_wheel(file.name, file.read_bytes())
+    print("ready", registry.origin, sep="\n", flush=True)
+    sys.stdin.read()
+
+
+if __name__ == "__main__":
+    main()

@@ -6,10 +6,13 @@ use std::path::{Path, PathBuf};
 use super::environment::{Environment, expand};
 use super::files::Grants;
 use super::settings;
-use crate::base::pattern::paths_matching;
+use crate::base::paths::is_within;
+use crate::base::pattern::{literal_pattern, paths_matching};
 
 /// pnpm's own settings, its successor's, and npm's. The last to name a store decides.
 const PNPM_SETTINGS: [&str; 3] = [".config/pnpm/rc", ".config/pnpm/config.yaml", ".npmrc"];
+const YARN_SETTINGS: &str = ".yarnrc";
+const ROOTS_YARN_CACHE: &str = "/usr/local/share/.cache/yarn";
 /// It says which folder holds each hook's environment.
 const PRE_COMMIT_INDEX: &str = ".cache/pre-commit/db.db";
 
@@ -21,19 +24,54 @@ impl Grants<'_> {
             files.settings.contains(&path) || files.missing.contains(&path)
         };
         let (has_pnpm, has_pre_commit) = (is_listed(PNPM_SETTINGS[0]), is_listed(PRE_COMMIT_INDEX));
+        let has_yarn = is_listed(YARN_SETTINGS);
         // Their copies of settings need a private home folder at the usual path.
         let has_home = self.files.home.parent().is_some() && self.files.home.is_dir();
         if has_home && has_pnpm && cfg!(target_os = "linux") {
             self.add_pnpm_store(inside);
         }
+        if has_home && has_yarn && cfg!(target_os = "linux") && nix::unistd::geteuid().is_root() {
+            self.add_roots_yarn_cache();
+        }
         if has_home && has_pre_commit {
             self.add_pre_commit_environments();
         }
         // Conda records each package's address, with its login, all over its cache.
-        self.files.caches.retain(|cache| {
+        let has_login = |cache: &mut PathBuf| {
             let addresses = || std::fs::read(cache.join("urls.txt")).unwrap_or_default();
-            !cache.ends_with("pkgs") || !settings::has_address_with_login(&addresses())
-        });
+            cache.ends_with("pkgs") && settings::has_address_with_login(&addresses())
+        };
+        let files = &mut self.files;
+        let left_out = files.caches.extract_if(.., has_login);
+        // The base environment holds the cache.
+        let still_readable = left_out.filter(|cache| is_within(cache, &files.tools));
+        files.hide.extend(still_readable.map(|cache| literal_pattern(&cache)));
+    }
+
+    /// For root, Yarn 1 takes /usr/local/share for the home folder unless `XDG_CACHE_HOME` is set.
+    /// If the host has no cache there, a run could not make one, and is told to use the usual one.
+    fn add_roots_yarn_cache(&mut self) {
+        if self.files.workspace.ancestors().all(|it| !it.join("package.json").exists()) {
+            return;
+        }
+        let roots = Path::new(ROOTS_YARN_CACHE);
+        if !self.outside.contains_key(OsStr::new("XDG_CACHE_HOME")) && roots.is_dir() {
+            let _ = self.add_cache(roots);
+        } else {
+            let usual = self.files.home.join(".cache/yarn");
+            let line =
+                format!("preferred-cache-folder {}\n", serde_json::json!(usual.to_string_lossy()));
+            self.add_setting(YARN_SETTINGS, line);
+        }
+    }
+
+    /// Puts a line at the top of the run's copy of a settings file, which the host may lack.
+    fn add_setting(&mut self, name: &str, line: String) {
+        let path = self.files.home.join(name);
+        self.files.added_settings.insert(path.clone(), line);
+        if !self.files.settings.contains(&path) {
+            self.files.settings.push(path);
+        }
     }
 
     /// pnpm takes the first store that it can hard-link from, which inside is one in the workspace,
@@ -66,11 +104,7 @@ impl Grants<'_> {
             return;
         };
         let _ = self.add_cache(&store);
-        let own_settings = self.files.home.join(PNPM_SETTINGS[0]);
-        self.files.added_settings.insert(own_settings.clone(), format!("store-dir={text}\n"));
-        if !self.files.settings.contains(&own_settings) {
-            self.files.settings.push(own_settings);
-        }
+        self.add_setting(PNPM_SETTINGS[0], format!("store-dir={text}\n"));
         // From release 11 on, it reads no such file.
         inside.entry("pnpm_config_store_dir".into()).or_insert_with(|| text.into());
     }

@@ -20,7 +20,7 @@ fn each_need_is_one_answer(desk: &Desk, provider: &str, line: &str, landmark: &s
         return crate::support::skip("tmux is not installed");
     }
     let mut registry = fx.command("python3");
-    registry.args(["-c", include_str!("../sandbox/registry.py")]).arg(&fx.outside);
+    registry.args(["-c", include_str!("../../scripts/toolchain_registry.py")]).arg(&fx.outside);
     let mut registry = registry.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let origin = BufReader::new(registry.stdout.take().unwrap()).lines().nth(1).unwrap().unwrap();
     let errand = format!(

@@ -91,8 +91,10 @@ fn getting_started() {
 fn adding_a_dependency() {
     let Some(uv) = support::installed("uv") else { return };
     let (fx, packages) = (Fixture::new(), uv.ancestors().nth(2).unwrap().join("packages"));
-    let server =
-        support::write(fx.outside.join("registry.py"), include_str!("../sandbox/registry.py"));
+    let server = support::write(
+        fx.outside.join("registry.py"),
+        include_str!("../../scripts/toolchain_registry.py"),
+    );
     // The server ends when the shell closes its stdin.
     let setup = format!(
         r#"{PROJECT}; echo '{{}}' > package.json

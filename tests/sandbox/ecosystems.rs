@@ -11,6 +11,8 @@ fn listed(key: impl Fn(Profile) -> Vec<String>) -> Vec<String> {
     rules.filter_map(|rule| Some(rule.strip_prefix("~/")?.replace('*', "x"))).collect()
 }
 
+const CLONE: &str = "[remote \"origin\"]\n\turl = https://me:canary@mirror/a.git\n";
+
 /// Where each tool's own manual says that it keeps a secret, in that file's syntax. `mirror` must
 /// stay readable wherever it stands.
 #[rustfmt::skip]
@@ -48,6 +50,16 @@ const CREDENTIALS: &[(&str, &str)] = &[
     (".local/share/gem/credentials", "canary"),
     (".gemrc", ":sources:\n- https://mirror\n- https://canary@a\n"),
     (".bundle/config", "---\nBUNDLE_MIRROR__ALL: \"https://mirror\"\nBUNDLE_GEMS__EXAMPLE__COM: \"me:canary\"\n"),
+    (".bundle/cache/compact_index/gems.example.canary.443.0123/versions", "canary"),
+    (".bundle/cache/git/a-0123/config", "url = https://me:canary@a"),
+    (".gem/ruby/3.1.0/cache/bundler/git/a-0123/config", CLONE),
+    (".local/share/gem/ruby/3.1.0/cache/bundler/git/a-0123/config", CLONE),
+    (".rbenv/versions/3.1.2/lib/ruby/gems/3.1.0/cache/bundler/git/a-0123/config", CLONE),
+    (".cache/pypoetry/virtualenvs/a-py3.11/src/a/.git/config", CLONE),
+    (".cache/prek/repos/0123/.git/config", CLONE),
+    (".cache/prek/repos/0123/.prek-repo.json", "{\"repo\": \"https://me:canary@mirror/a\"}"),
+    (".cache/prek/hooks/python-0123/.prek-hook.json", "{\"dependencies\": [\"git+https://me:canary@mirror/a\"]}"),
+    (".cache/prek/prek.log", "Cloning https://me:canary@a"),
     (".composer/auth.json", "canary"),
     (".config/composer/auth.json", "canary"),
     (".cache/composer/vcs/a/config", "canary"),
@@ -75,25 +87,70 @@ fn no_entry_shows_a_credential_of_its_tool() {
     for folder in listed(|it| [it.files.tools, it.files.cache].concat()) {
         write(fx.home.join(folder).join("public"), "");
     }
-    for (name, content) in CREDENTIALS {
+    assert_hidden(&fx, CREDENTIALS, &[]);
+}
+
+/// The base environment is the one that most shells start in, and holds the others and the cache.
+#[test]
+fn condas_active_environment_shows_no_credential() {
+    const SCRIPT: &str =
+        "export DATA=/mirror\nexport MY_KEY='canary0a1b2c3d4e5f'\nexport DB_PASSWORD=canary\n";
+    const STATE: &str = r#"{"env_vars": {"DATA": "/mirror", "API_TOKEN": "canary"}}"#;
+    const CHANNEL: &str = "# cmd: conda install -c https://mirror/t/me-ca0a7100-0123-4567-89ab-0123456789ab/a b\n\
+        # cmd: conda install -c https://me:canary@mirror/a b\n";
+    let files = [
+        ("miniforge3/etc/conda/activate.d/env_vars.sh", SCRIPT),
+        ("miniforge3/conda-meta/state", STATE),
+        ("miniforge3/conda-meta/history", CHANNEL),
+        ("miniforge3/pkgs/urls.txt", "https://b/t/canary/c/a.conda"),
+        ("miniforge3/envs/a/etc/conda/activate.d/keys.sh", SCRIPT),
+        ("miniforge3/envs/a/conda-meta/state", STATE),
+        ("miniforge3/envs/a/conda-meta/history", CHANNEL),
+    ];
+    for (active, files) in [("miniforge3", &files[..]), ("miniforge3/envs/a", &files[4..])] {
+        let fx = Fixture::new();
+        let shown = assert_hidden(&fx, files, &[("CONDA_PREFIX", fx.home.join(active))]);
+        assert!(!shown.contains("ca0a7100"), "{shown}");
+    }
+}
+
+/// Writes the files into the home folder, and returns what a run sees of them.
+#[track_caller]
+fn assert_hidden(fx: &Fixture, files: &[(&str, &str)], variables: &[(&str, PathBuf)]) -> String {
+    for (name, content) in files {
         write(fx.home.join(name), content);
     }
     // By both spellings, and after a change that would have a cache's file copied.
     let look = |(name, _): &(&str, &str)| {
         format!("(: >> ~/{name}); cat ~/{name} {}/{name}; echo '<end>'", text(&fx.home))
     };
-    let script = format!(
-        "set +e; exec 2> /dev/null; {}",
-        Vec::from_iter(CREDENTIALS.iter().map(look)).join("\n")
-    );
-    let (outside, inside) = (fx.plain(&script).ok().stdout, fx.confined(&script).ok().stdout);
-    assert_eq!(inside.matches("<end>").count(), CREDENTIALS.len());
+    let script =
+        format!("set +e; exec 2> /dev/null; {}", Vec::from_iter(files.iter().map(look)).join("\n"));
+    let outside = fx.plain(&script).ok().stdout;
+    let inside = finish(fx.confined_command(&[], &script).envs(variables.to_vec())).ok().stdout;
+    assert_eq!(inside.matches("<end>").count(), files.len());
     for (((name, content), real), shown) in
-        CREDENTIALS.iter().zip(outside.split("<end>")).zip(inside.split("<end>"))
+        files.iter().zip(outside.split("<end>")).zip(inside.split("<end>"))
     {
         assert!(real.contains("canary") && !shown.contains("canary"), "{name}: {shown}");
         assert_eq!(shown.contains("mirror"), content.contains("mirror"), "{name}: {shown}");
     }
+    inside
+}
+
+/// sccache lists its cache in this way, once it has been executed.
+#[test]
+fn sccache_finds_the_hosts_entries_as_plain_files() {
+    let (fx, entry) = (Fixture::new(), format!(".cache/sccache/a/b/{}", "ab".repeat(32)));
+    let hosts = write(fx.home.join(&entry), "host ");
+    let program = "import os, sys
+print([it.is_file(follow_symlinks=False) for it in os.scandir(sys.argv[1])])";
+    let script = format!(
+        "ln -s /bin/true sccache; ./sccache; {PYTHON} -c '{program}' ~/.cache/sccache/a/b
+         echo run >> ~/{entry}; cat ~/{entry}"
+    );
+    assert_eq!(fx.confined(&script).ok().stdout, "[True]\nhost run\n");
+    assert_eq!(read(hosts), "host ");
 }
 
 #[test]
@@ -234,7 +291,8 @@ fn the_quick_rows_of_the_matrix() {
     let rows = [
         "pnpm, added to inside",
         "pnpm, first used inside",
-        "Yarn 1",
+        "Yarn 1, as root",
+        "Yarn 1, first used inside as root",
         "uv",
         "pre-commit",
         "Git LFS",

@@ -17,8 +17,9 @@ impl Project {
         let (fx, uv) = (Fixture::new(), installed("uv")?);
         let packages = uv.ancestors().nth(2)?.join("packages");
         let mut server = fx.command(PYTHON);
-        let mut registry =
-            Live::start(server.args(["-c", include_str!("registry.py")]).arg(packages));
+        let mut registry = Live::start(
+            server.args(["-c", include_str!("../../scripts/toolchain_registry.py")]).arg(packages),
+        );
         let origin = registry.line().trim_end().to_owned();
         let project = Self { fx, registry: Some(registry), origin };
         project.install(&uv, ".local/bin/uv");

@@ -107,6 +107,7 @@ pub fn enter(caller: &Caller, folder: &PathArgument) -> Answer {
 /// `execve`. The kernel would look for a script's interpreter on the host, so the scripts of a
 /// Python environment in /tmp are given to theirs as the kernel would.
 pub fn execute(caller: &Caller, program: &PathArgument) -> Answer {
+    super::sccache::copy_entries_for(program.path.as_ref(), caller.redirects);
     let Some(Private { entry, path }) = find_private(caller, program, true)? else {
         return Ok(Reply::Continue);
     };

@@ -31,6 +31,7 @@ mod processes;
 mod redirects;
 mod resolve;
 mod rewrite;
+mod sccache;
 mod setup;
 mod signals;
 mod sockets;

@@ -9,6 +9,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::SystemTime;
 
 use nix::errno::Errno;
@@ -44,6 +45,7 @@ pub struct Redirects {
     pub hidden: Vec<PathBuf>,
     /// A write grant is the real thing, wherever it lies.
     pub grants: Vec<PathBuf>,
+    pub copied_for_sccache: OnceLock<()>,
 }
 
 impl Redirects {

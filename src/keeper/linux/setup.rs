@@ -157,6 +157,7 @@ fn run_command(config: KeeperConfig<'_>, channel: &Arc<Channel>) -> Result<Endin
         spellings: plan.view.spellings.clone(),
         hidden: hidden.filter(|it| is_within(it, &config.files.caches)).map(Into::into).collect(),
         grants: config.files.write.clone(),
+        ..Redirects::default()
     };
     redirects.refresh_caches();
     umask(first_umask);
