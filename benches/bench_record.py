@@ -6,9 +6,11 @@ Usage: bench_record.py [cost] [flood]. `flood` starts $PROCESSES processes, a mi
 
 import json
 import os
+import shlex
 import statistics
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from bench_workspace import after_launch, write_c_library
 
 ROUNDS = int(os.environ.get("ROUNDS", "5"))
 COMMANDS = 2000
+FLOOD = Path(__file__).resolve().with_name("flood.c")
 COMPILER_LINE = " ".join(f"-Iinclude/part{number}" for number in range(20))
 
 
@@ -42,14 +45,16 @@ def cost(home: Path) -> None:
 
 
 def flood(home: Path) -> None:
-    shell("true", home / "flood")
+    shell(f"cc -O2 -static -o flood {shlex.quote(str(FLOOD))}", home / "flood")
     os.chdir(home / "flood")
-    count = int(os.environ.get("PROCESSES", "1000000"))
-    report = report_of("sh", "-c", f"seq {count} | xargs -n 1 -P 2 /bin/true")
+    half = int(os.environ.get("PROCESSES", "1000000")) // 2
+    report = report_of("sh", "-ec", f"./flood {half} & ./flood {half}; wait $!")
     size = (home / f".ari/runs/{report['run']}.jsonl").stat().st_size
-    programs, shown = report["programs"], timed([binary(), "show"])
-    print(f"{programs['total']} commands, {programs['leftOut']} only counted; {size / 1e6:.1f} MB; show takes {shown:.2f} s")
-    if programs["total"] != count + 2 or size > 8 << 20:
+    programs, began = report["programs"], time.perf_counter()
+    shown = subprocess.run([binary(), "show"], check=True, stdout=subprocess.PIPE, text=True).stdout
+    print(f"{programs['total']} commands in {report['durationMs'] / 1000:.0f} s, {programs['leftOut']} only counted")
+    print(f"the record has {size / 1e6:.1f} MB, and show takes {time.perf_counter() - began:.2f} s:\n{shown}")
+    if programs["total"] != 2 * half + 2 or size > 8 << 20:
         sys.exit("the count is wrong, or the record too large")
 
 
