@@ -98,7 +98,6 @@ fn a_question_of_a_live_run_is_announced_and_answered() {
     let file = write(fx.workspace.join(".envrc"), "old\n");
     let server = Server::start(&fx, CONFIG);
     let mut page = Browser::signed_in(&server);
-    page.go("#/approvals");
     // A headless browser has no desktop, and its tab always has the focus.
     page.evaluate(
         "document.hasFocus = () => false;
@@ -107,6 +106,7 @@ fn a_question_of_a_live_run_is_announced_and_answered() {
              constructor(title, {body}) { window.notified = body }
          }",
     );
+    page.go("#/approvals");
     page.click("button", "Notifications: off");
     page.wait_for("button", "Notifications: on");
 

@@ -6,7 +6,6 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
 use std::sync::mpsc::{Receiver, channel};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, killpg};
@@ -17,12 +16,22 @@ use crate::client::Server;
 use crate::firefox::Marionette;
 use crate::support::{self, Fixture};
 
+/// Chromium without its windows, menus and services. It starts in a tenth of the processor time.
+const CHROMIUM: &str = "chromium-headless-shell";
+
 /// It shows only our own pages, with loopback as its only network, so it needs no sandbox of its
 /// own. That would need a helper or a kind of namespace that not every machine has.
 const FLAGS: &str = "--headless --no-sandbox --remote-debugging-pipe --disable-gpu --disable-quic \
     --no-first-run --disable-background-networking --disable-component-update --disable-sync \
     --disable-dev-shm-usage --disable-crash-reporter --password-store=basic \
     --window-size=1280,900";
+
+/// The page asks for news each second, which is what a test would mostly wait for. The tests in
+/// Firefox keep that pace.
+const QUICKER_POLLS: &str = "{
+    const real = setTimeout;
+    setTimeout = (action, delay, ...rest) => real(action, delay === 1000 ? 250 : delay, ...rest);
+}";
 
 /// Only ends a hung test. `ARI_TEST_PATIENCE`, in seconds, ends one that is expected to fail sooner.
 pub fn patience() -> Duration {
@@ -43,17 +52,14 @@ pub struct Browser {
 
 /// Whether to go on. If not, the test was skipped, or has passed where loopback is the only network.
 pub fn is_at_hand() -> bool {
-    has("chromium")
+    has(CHROMIUM)
 }
 
 pub fn has(program: &str) -> bool {
-    // A browser is many processes, so there is one at a time.
-    static TURN: Mutex<()> = Mutex::new(());
     if Fixture::new().plain(&format!("command -v {program}")).code != 0 {
         support::skip(&format!("{program} is not on PATH"));
         return false;
     }
-    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     support::in_loopback_only_network()
 }
 
@@ -61,7 +67,7 @@ impl Browser {
     pub fn start(fx: &Fixture) -> Self {
         let log = fx.outside.join("chromium.log");
         let mut command = fx.command("sh");
-        command.args(["-c", r#"exec chromium "$@" 3<&0 4>&1 </dev/null >&2"#, "sh"]);
+        command.args(["-c", r#"exec "$@" 3<&0 4>&1 </dev/null >&2"#, "sh", CHROMIUM]);
         command.args(FLAGS.split(' '));
         command.arg(format!("--user-data-dir={}", fx.outside.join("chromium").display()));
         command.env("TMPDIR", &fx.outside).current_dir(&fx.outside).process_group(0);
@@ -80,6 +86,8 @@ impl Browser {
         browser.session = browser.ask("Target.attachToTarget", tab)["sessionId"].take();
         browser.ask("Runtime.enable", json!({}));
         browser.ask("Log.enable", json!({}));
+        browser.ask("Page.enable", json!({}));
+        browser.ask("Page.addScriptToEvaluateOnNewDocument", json!({"source": QUICKER_POLLS}));
         browser.ask("Emulation.setFocusEmulationEnabled", json!({"enabled": true}));
         browser
     }
@@ -92,15 +100,16 @@ impl Browser {
     }
 
     pub fn signed_in(server: &Server) -> Self {
-        Self::start(server.fx).sign_in(server)
+        let mut browser = Self::start(server.fx);
+        browser.sign_in(server);
+        browser
     }
 
     /// At the list of runs, through the sign-in form.
-    pub fn sign_in(mut self, server: &Server) -> Self {
+    pub fn sign_in(&mut self, server: &Server) {
         self.open(server.operator.port, "/ui");
         self.enter("#token", &server.operator.token);
         self.wait_for("h1", "Runs");
-        self
     }
 
     pub fn set_width(&mut self, width: u32) {

@@ -24,6 +24,7 @@ mod support;
 mod tmux;
 mod usage;
 
+use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
 
 use ari_supervise::audit::{Chain, Event};
@@ -42,7 +43,12 @@ struct Background(Child);
 impl Background {
     fn start(fx: &Fixture, flags: &[&str], script: &str) -> Self {
         let mut command = fx.confined_command(flags, &format!("{script}; exec sleep 900"));
-        Self(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
+        Self(command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap())
+    }
+
+    /// Waits for the script to print a line.
+    fn line(&mut self) -> String {
+        BufReader::new(self.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap()
     }
 }
 

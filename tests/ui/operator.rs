@@ -12,21 +12,30 @@ use crate::support::{Fixture, finish, read, wait_until, write};
 use crate::{Background, CONFIG};
 
 macro_rules! in_both_browsers {
-    ($($test:ident),*) => {$(
-        mod $test {
-            use super::{Browser, browser};
+    ($($test:ident),*) => {
+        $(mod $test {
+            use super::{Browser, Fixture, browser};
 
             #[test]
             fn in_chromium() {
-                browser::has("chromium").then(|| super::$test(Browser::start));
+                if browser::is_at_hand() {
+                    let files = Fixture::new();
+                    super::$test(&mut Browser::start(&files));
+                }
             }
+        })*
 
-            #[test]
-            fn in_firefox() {
-                browser::has("firefox-esr").then(|| super::$test(Browser::firefox));
+        /// Firefox takes long to start, so one serves all. Each gateway has an origin of its own.
+        #[test]
+        #[ignore = "slow"]
+        fn the_main_paths_work_in_firefox() {
+            if browser::has("firefox-esr") {
+                let files = Fixture::new();
+                let mut page = Browser::firefox(&files);
+                $($test(&mut page);)*
             }
         }
-    )*};
+    };
 }
 
 in_both_browsers!(
@@ -36,11 +45,11 @@ in_both_browsers!(
     charts_budgets_profiles_and_the_manual_are_shown
 );
 
-fn a_run_appears_and_is_killed_and_undone(start: fn(&Fixture) -> Browser) {
+fn a_run_appears_and_is_killed_and_undone(page: &mut Browser) {
     let fx = Fixture::new();
     let notes = write(fx.workspace.join("notes"), "kept\n");
     let server = Server::start(&fx, CONFIG);
-    let mut page = start(&fx).sign_in(&server);
+    page.sign_in(&server);
     page.wait_for(".empty", "No runs to show");
 
     let outside = fx.outside.join("file");
@@ -83,13 +92,12 @@ fn a_run_appears_and_is_killed_and_undone(start: fn(&Fixture) -> Browser) {
     page.assert_no_complaint();
 }
 
-fn one_call_is_approved_and_another_denied_and_the_kill_switch_stops_the_rest(
-    start: fn(&Fixture) -> Browser,
-) {
+fn one_call_is_approved_and_another_denied_and_the_kill_switch_stops_the_rest(page: &mut Browser) {
     let fx = Fixture::new();
     let [old, needed] = ["old", "needed"].map(|name| write(fx.workspace.join(name), "x"));
     let server = Server::start(&fx, CONFIG);
-    let (agent, mut page) = (server.client(&["--agent", "tidy"]), start(&fx).sign_in(&server));
+    let agent = server.client(&["--agent", "tidy"]);
+    page.sign_in(&server);
     page.press("2");
     page.wait_for(".empty", "Nothing waits");
 
@@ -117,7 +125,7 @@ fn one_call_is_approved_and_another_denied_and_the_kill_switch_stops_the_rest(
     page.assert_no_complaint();
 }
 
-fn the_chain_is_searched_paged_and_verified(start: fn(&Fixture) -> Browser) {
+fn the_chain_is_searched_paged_and_verified(page: &mut Browser) {
     let fx = Fixture::new();
     let server = Server::start(&fx, &format!("{NO_RATE_LIMITS}ui = true"));
     let acme = server.client(&["--tenant", "acme"]);
@@ -125,7 +133,7 @@ fn the_chain_is_searched_paged_and_verified(start: fn(&Fixture) -> Browser) {
     for _ in 0..60 {
         server.operator.send("POST /message", json!({"content": "hello"})).ok();
     }
-    let mut page = start(&fx).sign_in(&server);
+    page.sign_in(&server);
     page.click("nav a", "Audit");
     page.wait_for(".badge", "verified");
     page.wait_for_count("summary", 50);
@@ -155,7 +163,7 @@ fn the_chain_is_searched_paged_and_verified(start: fn(&Fixture) -> Browser) {
     page.assert_no_complaint();
 }
 
-fn charts_budgets_profiles_and_the_manual_are_shown(start: fn(&Fixture) -> Browser) {
+fn charts_budgets_profiles_and_the_manual_are_shown(page: &mut Browser) {
     let (fx, model) = (Fixture::new(), MockModel::start());
     let config = format!("{CONFIG}[agent.tenants.acme]\nruns_per_hour = 1");
     let server = Server::start(&fx, &config);
@@ -167,7 +175,7 @@ fn charts_budgets_profiles_and_the_manual_are_shown(start: fn(&Fixture) -> Brows
     acme.send("POST /agent/run-once", &step).ok();
     acme.send("POST /agent/run-once", &step).refused(429, "budget");
 
-    let mut page = start(&fx).sign_in(&server);
+    page.sign_in(&server);
     page.wait_for("td.number", "120");
     page.wait_for("tr", "refused");
     page.click("nav a", "Usage");

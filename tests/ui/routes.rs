@@ -241,6 +241,7 @@ fn the_manual_comes_from_the_binary_and_never_from_a_workspace() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn schemathesis_finds_no_server_error_and_no_undescribed_reply() {
     let Some(python) = installed("python") else { return };
     let fx = Fixture::new();

@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::browser::{self, Browser};
 use crate::client::Server;
-use crate::support::{Fixture, read, wait_until, write};
+use crate::support::{Fixture, read, write};
 use crate::{Background, CONFIG, id_of, newest_run, page_of_run};
 
 fn confirm_undo(page: &mut Browser, outcome: &str) {
@@ -78,6 +78,9 @@ fn packages_are_folded_and_a_deleted_branch_shows() {
     for edit in ["src/a", "src/b", "src/c"] {
         page.wait_for("summary", edit);
     }
+    page.click(".head button", "Undo");
+    page.wait_for("dialog pre div:nth-child(3)", "src/c");
+    page.click("dialog button", "Cancel");
     page.click("summary", "node_modules/");
     page.click("button", "Show more");
     page.click("button", "Show more");
@@ -165,6 +168,12 @@ fn no_denial_does_not_read_as_no_change() {
     page.wait_for("summary", "made");
     assert!(!page.text("main").contains("No change"));
     page.wait_for("p", "Nothing that it tried to write or reach was denied");
+    page.wait_for(".head button", "Undo");
+
+    fx.confined("true").ok();
+    page.go(&format!("#/runs/{}", id_of(&newest_run(&server, |_| true))));
+    page.wait_for(".changed", "None.");
+    assert_eq!(page.count(".head button"), 0);
 }
 
 #[test]
@@ -176,12 +185,13 @@ fn a_turn_of_a_live_run_and_then_one_file_are_undone() {
     let server = Server::start(&fx, CONFIG);
     let go = fx.outside.join("go");
     let script = format!(
-        "touch kept spare; until [ -e {} ]; do sleep 0.05; done; cp /etc/passwd second",
+        "touch kept spare; echo touched; until [ -e {} ]; do sleep 0.05; done; cp /etc/passwd second",
         go.display()
     );
-    let _run = Background::start(&fx, &["--read", fx.outside.to_str().unwrap()], &script);
+    let mut run = Background::start(&fx, &["--read", fx.outside.to_str().unwrap()], &script);
     let exists = |name| fx.workspace.join(name).exists();
-    wait_until("the first turn is done", || exists("spare"));
+    // A file is there before `touch` has set its time.
+    assert_eq!(run.line(), "touched");
     fx.ari(&["mark", "copying"]).ok();
     write(go, "");
     let mut page = Browser::signed_in(&server);

@@ -61,12 +61,12 @@ fn a_day_begins_at_local_midnight_and_the_pages_own_requests_are_no_blocks() {
     server.operator.call("list_dir", json!({})).output();
     let mut page = Browser::start(&fx);
     page.ask("Emulation.setTimezoneOverride", json!({"timezoneId": "Asia/Kolkata"}));
-    let mut page = page.sign_in(&server);
+    page.sign_in(&server);
     // What a restart does to an open page.
     page.evaluate("localStorage.session = 'from-before-the-restart'");
     page.wait_for(".problem", "You are signed out");
     assert!(!events(&fx, "request_refused").is_empty());
-    let mut page = page.sign_in(&server);
+    page.sign_in(&server);
     page.go("#/usage?range=week");
     page.wait_for(".runs strong", "1");
     let today = page.evaluate("document.querySelector('.runs g:last-child title').textContent");

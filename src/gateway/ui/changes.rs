@@ -90,6 +90,11 @@ fn path_of(key: &str) -> Result<String, Failure> {
     path.ok_or_else(|| Failure::new(400, "invalid_query", "key must be from the diff"))
 }
 
+/// Such paths come last in a list, so that they never crowd out the user's own files.
+fn is_installed(path: &str) -> bool {
+    undo::is_in_dependency_folder(path.as_ref())
+}
+
 fn unlisted() -> Failure {
     Failure::new(404, "not_kept", "the run's diff does not list that path")
 }
@@ -106,7 +111,7 @@ fn diff(ui: &Ui, _: &Gateway, call: &Call) -> Answer {
     // Whatever is cut off, it is not the edits to the user's own files, or a change to a branch.
     lines.sort_by_cached_key(|line| match line {
         Line::Path { item, .. } if item.git => 2 + u8::from(item.path.contains("/objects/")),
-        Line::Path { item, .. } => 2 * u8::from(undo::is_in_dependency_folder(item.path.as_ref())),
+        Line::Path { item, .. } => 2 * u8::from(is_installed(&item.path)),
         _ => 1,
     });
     let keyed = |line: &Line| {
@@ -164,6 +169,7 @@ fn undo(ui: &Ui, _: &Gateway, call: &Call) -> Answer {
         "conclusion": undone.conclusion(),
         "caveats": undone.caveats(),
     });
+    undone.restored.sort_by_cached_key(|path| is_installed(path));
     undone.restored.truncate(PATHS);
     undone.left.truncate(PATHS);
     let mut reply = json!(undone);
@@ -186,7 +192,10 @@ pub fn standing(ui: &Ui, row: &Row) -> Option<Standing> {
         Err(JournalError::Busy(_)) => return None,
         other => other.ok().flatten(),
     };
-    standing.iter_mut().for_each(|standing| standing.left.truncate(PATHS));
+    if let Some(Standing { left, .. }) = &mut standing {
+        left.sort_by_cached_key(|it| is_installed(&it.path));
+        left.truncate(PATHS);
+    }
     known().insert(row.request_id.clone(), (row.last_event, standing.clone()));
     standing
 }

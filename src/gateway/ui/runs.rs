@@ -16,6 +16,7 @@ use crate::gateway::route::{list_of, object, typed};
 use crate::gateway::{Access, Answer, Call, Failure, Gateway, Route, log};
 use crate::records::Run;
 use crate::tools::timestamp;
+use crate::undo;
 
 /// In the state folder: the time up to which the view was cleared.
 const CLEARED: &str = "ui-cleared";
@@ -124,6 +125,8 @@ fn one(ui: &Ui, _: &Gateway, call: &Call) -> Answer {
         if let Some(report) = history.report {
             reply["hosts"] = report["network"]["hosts"].clone();
             reply["report"] = json!({
+                "changedNothing": !undo::exists(&ui.state, &run.start.run)
+                    && report["changes"].as_object().is_some_and(|it| it.values().all(|n| n == 0)),
                 "limitsHit": report["limitsHit"],
                 "moreDenials": report["moreDenials"],
                 "models": report["network"]["models"],

@@ -30,15 +30,15 @@ function explainer(name) {
     answer);
 }
 
-// A row for each key and the profile that set it.
-function ruleTable(rules) {
+// A row for each key and the profile that set it. The profile's own come before those that it inherits.
+function ruleTable(rules, name) {
   const groups = [];
   for (const { key, from, value } of rules) {
     if (groups.at(-1)?.key !== key || groups.at(-1).from !== from) groups.push({ key, from, values: [] });
     groups.at(-1).values.push(typeof value === "string" && value ? value : JSON.stringify(value));
   }
   const rank = ({ key }) => ORDER.indexOf(key.split(".")[0]);
-  groups.sort((a, b) => rank(a) - rank(b));
+  groups.sort((a, b) => (b.from === name) - (a.from === name) || rank(a) - rank(b));
   const row = ({ key, from, values }) => h("tr", h("td.mono.key", key), h("td.values", values.map((value) => [h("code", value), " "])), h("td.faint.from", from));
   return h("div.stacked", table(["Key", "Rules", "From"], groups.map(row)));
 }
@@ -54,13 +54,15 @@ export function profilesPage(main, { query: { name = "default" }, status: { canA
     const all = await get("/ui/profiles");
     const from = all.find((each) => each.name === name)?.from;
     const profile = from ? await get("/ui/profile", { name }) : { problem: ["No profile has that name."] };
+    const isFirst = !names.children.length;
     sync(names, all, (each) => each.name, link);
+    if (isFirst) names.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
     show(heading, [from], () => h("div.bar", h("h1", "Profile ", h("span.mono", name)), h("span.faint.grow", from), h("a", { href: "#/manual/profiles" }, "What the keys mean")));
     show(body, profile, ({ rules, problem: lines }) => {
       // An answer was for the rules as they were.
       if (form && hasShownRules) form.dispatchEvent(new Event("input"));
       hasShownRules = true;
-      return lines ? h("pre.problem", { role: "alert" }, lines.join("\n")) : ruleTable(rules);
+      return lines ? h("pre.problem", { role: "alert" }, lines.join("\n")) : ruleTable(rules, name);
     });
     if (form) form.hidden = Boolean(profile.problem);
   };

@@ -46,7 +46,7 @@ function denial({ attempts, reason, remedy }) {
     h("td.mono", action, " ", h("bdi", target),
       rest.length > 0 && h("details.attempts", h("summary.faint", `and ${count(rest.length)} more`), h("pre", rest.map((attempt) => attempt.join(" ")).join("\n")))),
     h("td", reason),
-    h("td", remedy ? h("code.whole", remedy) : h("span.faint", "no flag allows it")));
+    h("td", remedy ? h("code.whole", remedy) : h("span.faint", "no flag is advised")));
 }
 
 function denialList() {
@@ -79,12 +79,12 @@ export function runPage(main, { path: id, status: { canAct } }) {
       run.arguments = call.events[0]?.arguments;
     }
     const [isLive, hasNews] = [run.status === "running", lastEvent !== run.lastEvent];
-    show(head, [run.status, run.undone, run.partlyUndone, run.hasRecord], () => h("div.bar",
+    show(head, [run.status, run.undone, run.partlyUndone, run.hasRecord, run.report?.changedNothing], () => h("div.bar",
       h("h1", h("a", { href: "#/runs" }, "Runs"), " / ", run.isStep ? "agent step " : "", h("span.mono", run.requestId)),
       statusBadge(run),
       undoBadge(run),
       h("span.grow"),
-      canAct && (isLive ? killButton(run) : run.hasRecord && !run.undone && undoButton(run))));
+      canAct && (isLive ? killButton(run) : run.hasRecord && !run.undone && !run.report?.changedNothing && undoButton(run))));
     show(about, { ...run, denials: null, denied: null, lastEvent: null }, describe);
     if (run.hasRecord) {
       if (wasLive !== isLive) {
