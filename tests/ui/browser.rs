@@ -16,8 +16,8 @@ use crate::client::Server;
 use crate::firefox::Marionette;
 use crate::support::{self, Fixture};
 
-/// Chromium without its windows, menus and services. It starts in a tenth of the processor time.
-const CHROMIUM: &str = "chromium-headless-shell";
+/// Chromium's headless shell has no windows or services, and starts in a tenth of the processor time.
+const START: &str = r#"exec "$(command -v chromium-headless-shell || echo chromium)" "$@" 3<&0 4>&1 </dev/null >&2"#;
 
 /// It shows only our own pages, with loopback as its only network, so it needs no sandbox of its
 /// own. That would need a helper or a kind of namespace that not every machine has.
@@ -52,7 +52,7 @@ pub struct Browser {
 
 /// Whether to go on. If not, the test was skipped, or has passed where loopback is the only network.
 pub fn is_at_hand() -> bool {
-    has(CHROMIUM)
+    has("chromium")
 }
 
 pub fn has(program: &str) -> bool {
@@ -67,7 +67,7 @@ impl Browser {
     pub fn start(fx: &Fixture) -> Self {
         let log = fx.outside.join("chromium.log");
         let mut command = fx.command("sh");
-        command.args(["-c", r#"exec "$@" 3<&0 4>&1 </dev/null >&2"#, "sh", CHROMIUM]);
+        command.args(["-c", START, "sh"]);
         command.args(FLAGS.split(' '));
         command.arg(format!("--user-data-dir={}", fx.outside.join("chromium").display()));
         command.env("TMPDIR", &fx.outside).current_dir(&fx.outside).process_group(0);
