@@ -212,6 +212,7 @@ impl<'a> Plan<'a> {
                 || tree::file(path).is_ok_and(|file| has_writer(file.as_fd()) == Some(true));
             if step.verdict == Treatment::Restore
                 && !self.force
+                && step.now.as_ref().is_some_and(Node::is_file)
                 && !members.contains(path)
                 && is_written()
             {
@@ -323,19 +324,27 @@ impl<'a> Plan<'a> {
 
     /// Holds back what depends on something that is held. True if there was any.
     fn spread_holds(&mut self) -> bool {
+        // Most often nothing is in the way, which one pass shows.
+        if self.steps.iter().all(|(&path, step)| self.hold_due_to(path, step).is_none()) {
+            return false;
+        }
         let mut held = false;
         let paths: Vec<_> = self.steps.keys().copied().collect();
         // Down for missing folders, up for those that cannot be emptied.
         for &path in paths.iter().chain(paths.iter().rev()) {
-            let step = &self.steps[path];
-            let holds = match step.verdict {
-                Treatment::Restore => self.obstacle(path, step).map(|hold| (path, hold)),
-                Treatment::Hold(_) => step.source.map(|source| (source, Hold::OnlyCopy)),
-                _ => None,
-            };
+            let holds = self.hold_due_to(path, &self.steps[path]);
             held |= holds.is_some_and(|(path, hold)| self.hold_back(path, hold));
         }
         held
+    }
+
+    /// The path that must stay for this step's sake, which may be its own.
+    fn hold_due_to(&self, path: &'a Path, step: &Step<'a>) -> Option<(&'a Path, Hold)> {
+        match step.verdict {
+            Treatment::Restore => self.obstacle(path, step).map(|hold| (path, hold)),
+            Treatment::Hold(_) => step.source.map(|source| (source, Hold::OnlyCopy)),
+            _ => None,
+        }
     }
 
     /// True if the path was to be restored until now.

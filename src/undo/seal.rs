@@ -249,15 +249,7 @@ fn survey(history: &History) -> io::Result<BTreeMap<OsString, Node>> {
             || history.earlier.iter().chain([history]).any(|turn| turn.before(path).is_some());
         if is_old { folder.node(name) } else { folder.glance(name) }
     };
-    let mut nodes = BTreeMap::new();
-    for top in history.whole.iter().map(Path::new).filter(|top| !is_below(&history.whole, top)) {
-        tree::walk(top, Closed::Skip, |folder, name, path| {
-            let Some(node) = look(folder, name, path)? else { return Ok(false) };
-            let enter = node.is_folder();
-            nodes.insert(path.into(), node);
-            Ok(enter)
-        })?;
-    }
+    let mut nodes = BTreeMap::<OsString, Node>::new();
     let recorded = history.before.keys().chain(history.folder_times.keys()).map(Path::new);
     let mut recorded = Vec::from_iter(recorded.map(|path| (bytes(parent(path)), path)));
     recorded.sort_unstable_by_key(|(folder, _)| *folder);
@@ -267,6 +259,19 @@ fn survey(history: &History) -> io::Result<BTreeMap<OsString, Node>> {
             let Some(name) = path.file_name() else { continue };
             nodes.extend(look(&folder, name, path)?.map(|node| (path.into(), node)));
         }
+    }
+    for top in history.whole.iter().map(Path::new).filter(|top| !is_below(&history.whole, top)) {
+        // Most are single files, which the look at the recorded paths has settled.
+        let is_folder = nodes.get(top.as_os_str()).is_some_and(Node::is_folder);
+        if !is_folder && history.before.contains_key(top.as_os_str()) {
+            continue;
+        }
+        tree::walk(top, Closed::Skip, |folder, name, path| {
+            let Some(node) = look(folder, name, path)? else { return Ok(false) };
+            let enter = node.is_folder();
+            nodes.insert(path.into(), node);
+            Ok(enter)
+        })?;
     }
     Ok(nodes)
 }
