@@ -20,6 +20,8 @@ from bench_workspace import after_launch, write_c_library
 ROUNDS = int(os.environ.get("ROUNDS", "5"))
 COMMANDS = 2000
 FLOOD = Path(__file__).resolve().with_name("flood.c")
+# Starting the C library would take most of each process's time.
+NOTHING = "void _exit(int); void _start(void) { _exit(0); }"
 COMPILER_LINE = " ".join(f"-Iinclude/part{number}" for number in range(20))
 
 
@@ -45,10 +47,11 @@ def cost(home: Path) -> None:
 
 
 def flood(home: Path) -> None:
-    shell(f"cc -O2 -static -o flood {shlex.quote(str(FLOOD))}", home / "flood")
+    shell(f"cc -O2 -o flood {shlex.quote(str(FLOOD))}", home / "flood")
+    shell(f"echo '{NOTHING}' | cc -O2 -static -nostartfiles -o nothing -x c -", home / "flood")
     os.chdir(home / "flood")
     half = int(os.environ.get("PROCESSES", "1000000")) // 2
-    report = report_of("sh", "-ec", f"./flood {half} & ./flood {half}; wait $!")
+    report = report_of("sh", "-ec", f"./flood {half} ./nothing & ./flood {half} ./nothing; wait $!")
     size = (home / f".ari/runs/{report['run']}.jsonl").stat().st_size
     programs, began = report["programs"], time.perf_counter()
     shown = subprocess.run([binary(), "show"], check=True, stdout=subprocess.PIPE, text=True).stdout
