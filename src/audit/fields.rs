@@ -46,11 +46,7 @@ struct Lossy<'a>(#[serde(borrow, deserialize_with = "lossy")] Cow<'a, str>);
 impl<'a> Fields<'a> {
     pub(super) fn parse(line: &'a [u8]) -> Result<Self, Problem> {
         let is_whole = |fields: &Self| {
-            serde_json::from_str::<IgnoredAny>(fields.details).is_ok()
-                && fields.details != "null"
-                && [fields.previous_hash, fields.hash]
-                    .iter()
-                    .all(|hash| memchr::memchr2(b'"', b'\\', hash.as_bytes()).is_none())
+            serde_json::from_str::<IgnoredAny>(fields.details).is_ok() && fields.details != "null"
         };
         line::usual_layout(line).filter(is_whole).map_or_else(|| Self::parse_any(line), Ok)
     }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use serde::{Deserialize, Serialize};
 
-use super::ascii::{equal, has, push_escaped, push_number, unprintable};
+use super::ascii::{has, is_unprintable, push_escaped, push_number};
 use super::{Fault, Fields, Stored, otlp};
 use crate::base::text::printable;
 
@@ -35,10 +35,13 @@ impl Format {
 
     pub(super) fn write(self, out: &mut Vec<u8>, event: Stored) -> io::Result<()> {
         let fields = || event.fields_unchecked().map_err(io::Error::other);
+        // With no escape in the line, no string in it holds a quote. Most need only this one look.
+        let is_odd = |byte| is_unprintable(byte) | (byte == b'\\') | (byte == b';');
+        let is_plain = || !has(event.line, is_odd);
         match self {
             Self::Jsonl => out.write_all(event.line).and_then(|()| out.write_all(b"\n")),
-            Self::Otlp => otlp::write(out, event.index, &fields()?),
-            Self::Csv => write_csv(out, event.index, &fields()?),
+            Self::Otlp => otlp::write(out, event.index, &fields()?, is_plain()),
+            Self::Csv => write_csv(out, event.index, &fields()?, is_plain()),
         }
     }
 }
@@ -54,7 +57,7 @@ pub fn write_row(out: &mut Vec<u8>, event: Stored) -> Result<(), Fault> {
         out.resize(out.len() + width.saturating_sub(cell.len()), b' ');
     }
     out.truncate(start + out[start..].trim_ascii_end().len());
-    if has(&out[start..], unprintable) {
+    if has(&out[start..], is_unprintable) {
         let row = printable(&*String::from_utf8_lossy(&out[start..]));
         out.splice(start.., row.into_bytes());
     }
@@ -62,19 +65,19 @@ pub fn write_row(out: &mut Vec<u8>, event: Stored) -> Result<(), Fault> {
     Ok(())
 }
 
-fn write_csv(out: &mut Vec<u8>, index: u64, event: &Fields) -> io::Result<()> {
+fn write_csv(out: &mut Vec<u8>, index: u64, event: &Fields, is_plain: bool) -> io::Result<()> {
     let Fields { id, timestamp, action, actor, trust_level, details, previous_hash, hash } = event;
-    let quote = |word| equal(word, b'"');
-    let risky = |word| unprintable(word) | equal(word, b';');
+    let cells = [&**id, timestamp, action, actor, trust_level, details, previous_hash, hash];
     push_number(out, index);
-    for cell in [&**id, timestamp, action, actor, trust_level, details, previous_hash, hash] {
+    for cell in cells {
         out.extend_from_slice(b",\"");
         let bytes = cell.as_bytes();
         let starts_well = bytes.first().is_some_and(|it| it.is_ascii_alphanumeric() || *it == b'{');
-        if starts_well && !has(bytes, |word| risky(word) | quote(word)) {
+        // Details that start with a letter or digit are a number, `true` or `false`.
+        if is_plain && bytes.first().is_some_and(u8::is_ascii_alphanumeric) {
             out.extend_from_slice(bytes);
-        } else if starts_well && !has(bytes, risky) {
-            push_escaped(out, bytes, quote, b'"');
+        } else if starts_well && !has(bytes, |byte| is_unprintable(byte) | (byte == b';')) {
+            push_escaped(out, bytes, |byte| byte == b'"', b'"');
         } else {
             out.extend_from_slice(spreadsheet_text(cell).as_bytes());
         }

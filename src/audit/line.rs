@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use super::ascii::{find_quote_or_backslash, has, is_quote_or_backslash};
 use super::{AuditError, Event, Fields, Problem, canonical};
 
 pub const MAX_BYTES: usize = 4 << 20;
@@ -76,17 +77,18 @@ fn split_hash<'a>(text: &'a [u8], key: &[u8]) -> Option<(&'a [u8], &'a Hash)> {
 /// not looked at. `None` leaves the line to the parser.
 pub fn usual_layout(line: &[u8]) -> Option<Fields<'_>> {
     let text = str::from_utf8(line).ok()?;
-    let (fields, _) = split_hash(line.strip_suffix(b"}")?, HASH_KEY)?;
-    let end = split_hash(fields, PREVIOUS_KEY)?.0.len();
-    let (mut texts, mut at) = ([""; 5], 0);
-    for (key, value) in TEXT_KEYS.into_iter().zip(&mut texts) {
-        let rest = line.get(at..end)?.strip_prefix(key)?.strip_prefix(b"\"")?;
-        let (start, length) = (end - rest.len(), memchr::memchr2(b'"', b'\\', rest)?);
-        *value = text.get(start..start + length).filter(|_| rest[length] == b'"')?;
-        at = start + length + 1;
+    let (fields, hash) = split_hash(line.strip_suffix(b"}")?, HASH_KEY)?;
+    let (before, previous) = split_hash(fields, PREVIOUS_KEY)?;
+    if has(hash, is_quote_or_backslash) || has(previous, is_quote_or_backslash) {
+        return None;
     }
-    let details = line.get(at..end)?.strip_prefix(DETAILS_KEY)?;
-    let [id, timestamp, action, actor, trust_level] = texts.map(Cow::Borrowed);
+    let mut rest = text.get(..before.len())?;
+    let id = take_text(&mut rest, TEXT_KEYS[0])?;
+    let timestamp = take_text(&mut rest, TEXT_KEYS[1])?;
+    let action = take_text(&mut rest, TEXT_KEYS[2])?;
+    let actor = take_text(&mut rest, TEXT_KEYS[3])?;
+    let trust_level = take_text(&mut rest, TEXT_KEYS[4])?;
+    let details = rest.as_bytes().starts_with(DETAILS_KEY).then(|| &rest[DETAILS_KEY.len()..])?;
     let hash_at = |start: usize| text.get(start..start + size_of::<Hash>());
     Some(Fields {
         id,
@@ -94,10 +96,19 @@ pub fn usual_layout(line: &[u8]) -> Option<Fields<'_>> {
         action,
         actor,
         trust_level,
-        details: text.get(end - details.len()..end)?,
-        previous_hash: hash_at(end + PREVIOUS_KEY.len())?,
+        details,
+        previous_hash: hash_at(before.len() + PREVIOUS_KEY.len())?,
         hash: hash_at(fields.len() + HASH_KEY.len())?,
     })
+}
+
+/// A field whose value is a string with no escape. Inlined, the key is compared with no call.
+#[inline(always)]
+fn take_text<'a>(rest: &mut &'a str, key: &[u8]) -> Option<Cow<'a, str>> {
+    let value = rest.as_bytes().starts_with(key).then(|| &rest[key.len()..])?.strip_prefix('"')?;
+    let (text, after) = value.split_at(find_quote_or_backslash(value.as_bytes())?);
+    *rest = after.strip_prefix('"')?;
+    Some(text.into())
 }
 
 fn intact_link(line: &[u8]) -> Option<Link> {

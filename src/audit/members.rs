@@ -1,7 +1,7 @@
 //! Splits JSON text into its members, for text that is known to be JSON. Any other gives pieces
 //! that mean nothing.
 
-use super::ascii::{equal, find};
+use super::ascii::find_quote_or_backslash;
 
 /// The items of an array, or the fields of an object with their names, each as it is spelled. A
 /// name comes without its quotes. Any other JSON has no members.
@@ -21,7 +21,7 @@ pub fn unquoted(json: &str) -> Option<&str> {
     json.strip_prefix('"')?.strip_suffix('"')
 }
 
-#[inline]
+#[inline(always)]
 fn take_value<'a>(rest: &mut &'a str) -> Option<&'a str> {
     let is_between = |byte: &u8| matches!(byte, b',' | b':' | ..=b' ');
     let text = &rest[rest.as_bytes().iter().position(|byte| !is_between(byte))?..];
@@ -38,10 +38,10 @@ fn take_value<'a>(rest: &mut &'a str) -> Option<&'a str> {
 }
 
 /// Past the closing quote of the string whose content starts at `at`.
-#[inline]
+#[inline(always)]
 fn end_of_string(json: &[u8], mut at: usize) -> Option<usize> {
     loop {
-        at += find(json.get(at..)?, |word| equal(word, b'"') | equal(word, b'\\'))?;
+        at += find_quote_or_backslash(json.get(at..)?)?;
         if json[at] == b'"' {
             return Some(at + 1);
         }
