@@ -83,6 +83,8 @@ pub struct Recorder {
     has_changed: bool,
     /// The supervisor died at the end of a turn, so there is no telling what is on record.
     is_cut_off: bool,
+    /// The journal may not cover the latest grant yet.
+    has_new_grant: bool,
 }
 
 impl AsFd for Recorder {
@@ -123,6 +125,7 @@ impl Recorder {
             indexes: Vec::new(),
             has_changed: false,
             is_cut_off: false,
+            has_new_grant: false,
         }
     }
 
@@ -131,6 +134,11 @@ impl Recorder {
     pub fn keep_everything(&mut self) -> io::Result<()> {
         let kept = self.begin().map(drop).and_then(|()| self.ask(&Request::Snapshot, None));
         kept.map(drop).map_err(|failure| io::Error::other(failure.reason))
+    }
+
+    pub fn add_grant(&mut self, path: &Path) {
+        self.scope.add_grant(path);
+        self.has_new_grant = true;
     }
 
     /// Call this just before each change inside a write grant, and [`Self::after`] after it.
@@ -250,6 +258,10 @@ impl Recorder {
     fn record(&mut self, change: &Change) -> Result<(), Failure> {
         if self.is_cut_off {
             return Err(io::Error::from(Errno::EPIPE).into());
+        }
+        if self.has_new_grant {
+            self.ask(&Request::Grants, None)?;
+            self.has_new_grant = false;
         }
         match *change {
             Change::Open { entry, .. } if entry.stat.is_some() => {

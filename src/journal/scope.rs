@@ -33,6 +33,12 @@ impl Scope {
         }
     }
 
+    /// For a folder that the user has named during the run.
+    pub fn add_grant(&mut self, path: &Path) {
+        self.grants.push(path.into());
+        self.named.push(path.into());
+    }
+
     pub fn workspace(&self) -> &Path {
         self.workspace.as_ref()
     }

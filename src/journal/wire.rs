@@ -16,6 +16,8 @@ use crate::sys::message;
 pub enum Request {
     /// Make the journal. The reply brings the log, to append to.
     Begin,
+    /// Only a reply is wanted, which tells that the journal covers the grants added so far.
+    Grants,
     /// Comes with the folder that holds the path.
     Keep {
         path: OsString,

@@ -48,8 +48,8 @@ pub enum Widening {
     Publish,
     /// As `--write` does for a protected name.
     Unprotect(PathBuf),
-    /// Needs a file with the masks for the secrets there.
-    Show(PathBuf),
+    /// A file or folder of the host's. Needs a file with what its survey found.
+    Add,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -39,7 +39,7 @@ pub struct Survey {
     reads_lfs: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Found {
     /// The folders of the write grants, dependency folders aside.
     pub folders: Vec<PathBuf>,

@@ -1,11 +1,16 @@
 //! Adds to what a live run may do, and saves that for later runs.
 
+use std::cell::RefCell;
+use std::sync::PoisonError;
+
 use serde_json::json;
 
 use super::LaunchError;
 use super::platform::Sandbox;
 use crate::approvals::{Answer, StoreError};
 use crate::audit::{AuditError, Chain, Event};
+use crate::base::files::Files;
+use crate::base::paths::is_within;
 use crate::base::run_id::RunId;
 use crate::base::state::State;
 use crate::egress::{Egress, EgressError};
@@ -14,6 +19,7 @@ use crate::policy::grant::Grant;
 use crate::policy::saved::{Saved, SavedError};
 use crate::policy::{Policy, PolicyError};
 use crate::screen::Trust;
+use crate::undo::AddedGrants;
 
 #[derive(Debug, thiserror::Error)]
 pub enum GrantError {
@@ -55,6 +61,9 @@ pub(super) struct Grants<'a> {
     pub context: Context<'a>,
     pub channel: std::sync::Arc<Channel>,
     pub egress: Egress,
+    /// The policy's, with what has been added since.
+    pub files: RefCell<Files>,
+    pub for_undo: AddedGrants,
 }
 
 impl Grants<'_> {
@@ -71,7 +80,7 @@ impl Grants<'_> {
     pub fn obstacle(&self, grant: &Grant) -> Option<&'static str> {
         match grant {
             Grant::Host(_) => None,
-            _ => self.context.sandbox.obstacle(grant, &self.context.policy.files),
+            _ => self.context.sandbox.obstacle(grant, &self.files.borrow()),
         }
     }
 
@@ -90,10 +99,14 @@ impl Grants<'_> {
             Trust::System,
             details,
         )])?;
-        if let Grant::Write(path) = grant {
+        let mut files = self.files.borrow_mut();
+        if let Grant::Write(path) = grant
+            && !is_within(path, &files.write)
+        {
             self.egress.credentials().programs.distrust(path);
+            self.for_undo.lock().unwrap_or_else(PoisonError::into_inner).push(path.clone());
         }
-        self.context.sandbox.widen(grant, &self.context.policy.files, &self.channel)
+        self.context.sandbox.widen(grant, &mut files, &self.channel)
     }
 
     /// Does nothing for an answer that ends with the run.

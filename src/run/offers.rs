@@ -51,11 +51,17 @@ pub(super) fn about_file(
     proposed: Option<&[u8]>,
     grants: &Grants,
 ) -> Option<Question> {
-    let (files, grant) = (&grants.context.policy.files, Grant::from_flag(&denial.flag)?);
+    let (files, mut grant) = (&*grants.files.borrow(), Grant::from_flag(&denial.flag)?);
     let target = Path::new(&denial.target);
     let question = |detail: String| Question::new(&denial.action, &denial.target, detail);
     // The command chose the name, and a link on the host could make it mean another.
     let is_real = |path: &Path| path.canonicalize().is_ok_and(|real| real == path);
+    if let (Guarantee::Files, Grant::Write(path)) = (denial.guarantee, &grant)
+        && is_real(path)
+        && !is_within(path, &files.write)
+    {
+        grant = folder_to_change(path, grants).unwrap_or(grant);
+    }
     let question = match (denial.guarantee, &grant) {
         _ if is_masked(files, target) => return None,
         (Guarantee::Protected, Grant::Write(path)) if is_within(path, &files.write) => {
@@ -89,7 +95,8 @@ pub(super) fn about_file(
             if is_real(path) && !path.starts_with(&files.workspace) =>
         {
             let detail = format!(
-                "It is outside the write grants. A yes lets the command change {}.",
+                "It is outside the write grants. A yes lets the command change {}.\n\
+                 Secret files in it stay hidden, protected names protected, and `undo` covers it.",
                 printable(path)
             );
             question(detail).granting(grant.clone()).without(&[Answer::Once])
@@ -107,6 +114,17 @@ pub(super) fn about_file(
             ..question.without(&[Answer::Once])
         },
     })
+}
+
+/// So that one answer serves for the work there: the repository that holds `path`, else its nearest
+/// folder. `None` if this run can get neither, or should not.
+fn folder_to_change(path: &Path, grants: &Grants) -> Option<Grant> {
+    let nearest = path.ancestors().find(|above| above.is_dir())?;
+    let repository = nearest.ancestors().find(|above| above.join(".git").exists());
+    let is_safe = |folder: &&Path| risks::of_write(folder, grants.context.policy).is_none();
+    let safe = repository.into_iter().chain([nearest]).filter(is_safe);
+    safe.map(|folder| Grant::Write(folder.into()))
+        .find(|grant| grants.check(grant).is_ok() && grants.obstacle(grant).is_none())
 }
 
 pub(super) fn about_server(port: u16) -> Question {

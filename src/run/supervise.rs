@@ -95,7 +95,13 @@ impl<'a> Supervision<'a> {
             let _ = to_keeper.upgrade().map(|it| activity::start_turn(&it));
         });
         Self {
-            grants: Grants { context, channel, egress },
+            grants: Grants {
+                context,
+                channel,
+                egress,
+                files: context.policy.files.clone().into(),
+                for_undo: Arc::clone(&journal.added_grants),
+            },
             ended_turns: Arc::clone(&journal.ended_turns),
             prompts: Vec::new(),
             saw_prompt,

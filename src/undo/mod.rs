@@ -48,7 +48,7 @@ pub use quota::Settings;
 pub use report::{Item, Line, Omissions, Report, diff};
 pub use seal::close_notes;
 pub use selection::Selection;
-pub use server::{Answered, EndedTurns, Journal};
+pub use server::{AddedGrants, Answered, EndedTurns, Journal};
 pub use standing::{Standing, standing};
 pub use turns::{TurnChoice, TurnName, TurnState, list as turns};
 pub use versions::{KeptVersion, write_version};
@@ -113,6 +113,7 @@ pub fn open(
         header,
         caches: files.caches.clone(),
         ended_turns: EndedTurns::default(),
+        added_grants: AddedGrants::default(),
     };
     Ok((journal, Recorder::new(keeper_end, scope)))
 }

@@ -39,10 +39,14 @@ pub struct Journal {
     /// The host's package caches.
     pub(super) caches: Vec<PathBuf>,
     pub ended_turns: EndedTurns,
+    pub added_grants: AddedGrants,
 }
 
 /// Those that the run's record has yet to get.
 pub type EndedTurns = Arc<Mutex<Vec<EndedTurn>>>;
+
+/// The folders that have become writable during the run. Only the supervisor adds to them.
+pub type AddedGrants = Arc<Mutex<Vec<PathBuf>>>;
 
 /// A journal whose keeper has gone.
 pub struct Answered(Option<JournalWriter>);
@@ -102,13 +106,15 @@ impl Journal {
         let (request, folder) = wire::receive(&self.socket)?;
         let mut reply = Reply::default();
         if let Request::Link { from, to, seen } = &request {
-            let (scope, from, to) = (&self.header.scope, from.as_ref(), to.as_ref());
+            let header = writer.as_ref().map_or(&self.header, |writer| &writer.store.header);
+            let (scope, from, to) = (&header.scope, from.as_ref(), to.as_ref());
             let linked = cache_links::link(scope, &self.caches, from, to, seen);
             reply.failure = linked.err().map(|error| (errno_of(&error) as i32, String::new()));
             return wire::send(&self.socket, &reply, None);
         }
         let result = self
             .begin(writer)
+            .and_then(|writer| self.cover_added_grants(writer).map(|()| writer))
             .and_then(|writer| act(writer, &request, folder, &mut reply, &self.ended_turns));
         let handed = result.unwrap_or_else(|error| {
             reply.failure = Some((errno_of(&error) as i32, error.to_string()));
@@ -120,6 +126,15 @@ impl Journal {
             (reply.news, reply.companions) = (take(&mut writer.news), take(&mut writer.noted));
         }
         wire::send(&self.socket, &reply, handed.as_ref().map(AsFd::as_fd))
+    }
+
+    fn cover_added_grants(&self, writer: &mut JournalWriter) -> io::Result<()> {
+        let mut added = self.added_grants.lock().unwrap_or_else(PoisonError::into_inner);
+        while let Some(grant) = added.last() {
+            writer.add_grant(grant)?;
+            added.pop();
+        }
+        Ok(())
     }
 
     fn begin<'a>(&self, slot: &'a mut Option<JournalWriter>) -> io::Result<&'a mut JournalWriter> {
@@ -171,7 +186,7 @@ fn act(
             }
         }
         Request::Snapshot => snapshot::take(writer).map(|()| writer.noted.clear())?,
-        Request::Link { .. } => {}
+        Request::Link { .. } | Request::Grants => {}
         Request::Pack if handles::sees_more_than_a_sandbox() => {}
         Request::Pack => {
             reply.room = writer.allot();

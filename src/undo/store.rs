@@ -22,7 +22,6 @@ use crate::base::run_id::RunId;
 use crate::base::state::{State, make_private_folder};
 use crate::base::text::tell;
 use crate::journal::history::History;
-use crate::journal::log;
 use crate::journal::log::{Log, Record};
 use crate::journal::node::Time;
 use crate::journal::scope::Scope;
@@ -50,14 +49,22 @@ pub struct Header {
 }
 
 impl Header {
+    /// With the grants that were added during the run.
     pub fn read(folder: &Path) -> io::Result<Self> {
-        Self::decode(&read_all(File::open(folder.join(HEADER))?)?)
+        let bytes = read_all(File::open(folder.join(HEADER))?)?;
+        let (mut header, mut rest): (Self, _) = Self::decode(&bytes)?;
+        while let Ok((grant, after)) = postcard::take_from_bytes::<std::ffi::OsString>(rest) {
+            header.scope.add_grant(grant.as_ref());
+            rest = after;
+        }
+        Ok(header)
     }
 
-    /// The header, or a tuple of its first fields.
-    fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
+    /// The header, or a tuple of its first fields, and what follows that.
+    fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<(T, &[u8])> {
         let unknown = || io::Error::other("it is damaged, or a later release wrote it");
-        log::decode(bytes.strip_prefix(FORMAT).ok_or_else(unknown)?)
+        let decoded = postcard::take_from_bytes(bytes.strip_prefix(FORMAT).ok_or_else(unknown)?);
+        decoded.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
     }
 
     /// Every readable journal, oldest first.
@@ -76,7 +83,7 @@ pub struct UndoOf {
 impl UndoOf {
     /// Of every undo that has a readable journal, oldest first.
     pub fn all(state: &State) -> Vec<Self> {
-        // A header never changes, and the web page asks several times for each run that it shows.
+        // A header's start never changes, and the web page asks several times for each run that it shows.
         static READ: LazyLock<Mutex<HashMap<OsString, Option<UndoOf>>>> =
             LazyLock::new(Mutex::default);
         let mut known = READ.lock().unwrap_or_else(PoisonError::into_inner);
@@ -95,7 +102,7 @@ impl UndoOf {
     fn read(folder: &Path) -> io::Result<Option<Self>> {
         let mut start = [0; 128];
         let length = File::open(folder.join(HEADER))?.read(&mut start)?;
-        let (undo, undoes): (RunId, Option<RunId>) = Header::decode(&start[..length])?;
+        let (undo, undoes): (RunId, Option<RunId>) = Header::decode(&start[..length])?.0;
         Ok(undoes.map(|undoes| Self { undo, undoes }))
     }
 }
@@ -174,6 +181,15 @@ impl Store {
         let (history, log) = (History::default(), Log::new(log));
         let (busy, reserve, span) = Default::default();
         Ok(Self { state, folder, header, history, contents, log, lock, busy, reserve, span })
+    }
+
+    /// It goes after the header, so that no reader meets half of a new one.
+    pub fn add_grant(&mut self, grant: &Path) -> io::Result<()> {
+        let bytes = postcard::to_stdvec(grant.as_os_str()).map_err(io::Error::other)?;
+        let length = self.lock.metadata()?.len();
+        self.lock.write_all(&bytes).inspect_err(|_| drop(self.lock.set_len(length)))?;
+        self.header.scope.add_grant(grant);
+        Ok(())
     }
 
     /// Reads what the keeper has appended.

@@ -297,6 +297,11 @@ impl JournalWriter {
         }
     }
 
+    pub fn add_grant(&mut self, grant: &Path) -> io::Result<()> {
+        self.aliases = None;
+        self.store.add_grant(grant)
+    }
+
     /// A change through one name shows under the others, and undo must link them again.
     fn note_aliases(&mut self, inode: Inode) -> io::Result<()> {
         if self.aliases.is_none() {

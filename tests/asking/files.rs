@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::{Fixture, has_namespaces, read, write};
 use crate::{Live, UNTIL_GO, answer, events, next_question, wait_for_file};
 
-fn with_sibling() -> Fixture {
+pub fn with_sibling() -> Fixture {
     let fx = Fixture::new();
     fx.plain("mkdir -p ../sibling/src; cd ../sibling; git init -q; echo text > src/a; echo K=CANARY > .env")
         .ok();
@@ -129,7 +129,7 @@ fn once_saves_the_draft_that_was_shown_while_its_name_is_swapped() {
 #[test]
 fn a_sibling_project_is_read_after_one_answer_without_its_secrets() {
     let fx = with_sibling();
-    let reads = "ls ../sibling/src; cat ../sibling/src/a ../sibling/.env; ! touch ../sibling/new";
+    let reads = "ls ../sibling/src; cat ../sibling/src/a ../sibling/.env";
     if has_namespaces() {
         let run = Live::asking(&fx, reads);
         assert_eq!(answer(&fx, "here")["kind"], "read");
@@ -149,14 +149,17 @@ fn a_sibling_project_is_read_after_one_answer_without_its_secrets() {
     let done = fx.confined_with(&["--ask"], reads).ok();
     assert!(done.stdout.starts_with("a\ntext\n# ") && !done.stdout.contains("CANARY"), "{done:#?}");
     assert_eq!(events(&fx, "question_asked").iter().filter(|it| it["kind"] == "read").count(), 1);
-    assert!(fx.plain(reads.split("; !").next().unwrap()).stdout.contains("CANARY"));
+    fx.confined("! touch ../sibling/new").ok();
+    assert!(fx.plain(reads).stdout.contains("CANARY"));
 }
 
 #[test]
 fn a_folder_that_was_added_live_keeps_its_masks_and_ends_with_the_run() {
     let fx = with_sibling();
     let masked = "until grep -q '^# ' ../sibling/.env; do sleep 0.02; done";
-    let script = format!("touch up; {UNTIL_GO}; cat ../sibling/src/a; {masked}; echo x > .envrc");
+    let script = format!(
+        "touch up; {UNTIL_GO}; cat ../sibling/src/a; ! touch ../sibling/new; {masked}; echo x > .envrc"
+    );
     let run = Live::start(&fx, &[], &script);
     wait_for_file(&fx, "up");
     let allowed = fx.ari(&["allow", "--read", "../sibling"]);
@@ -217,14 +220,15 @@ fn a_run_that_asks_leaves_stat_to_the_kernel() {
 }
 
 #[test]
-fn a_write_outside_is_offered_for_the_next_run() {
-    let fx = with_sibling();
-    let run = Live::asking(&fx, &format!("! echo x > ../sibling/src/a; {UNTIL_GO}"));
+fn a_write_that_this_run_cannot_get_is_offered_for_the_next() {
+    let fx = Fixture::new();
+    let file = write(fx.outside.join("far/a"), "text\n");
+    let run = Live::asking(&fx, &format!("! echo x > {}; {UNTIL_GO}", file.display()));
     assert_eq!(answer(&fx, "here")["answers"], json!(["here", "always", "no"]));
     write(fx.workspace.join("go"), "");
     run.finish().ok();
-    fx.confined("echo new > ../sibling/src/a").ok();
-    assert_eq!(read(fx.home.join("sibling/src/a")), "new\n");
+    fx.confined(&format!("echo new > {}", file.display())).ok();
+    assert_eq!(read(file), "new\n");
 }
 
 #[test]

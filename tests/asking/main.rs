@@ -8,6 +8,7 @@ mod support;
 #[path = "../support/tmux.rs"]
 mod tmux;
 
+mod added;
 mod explaining;
 mod files;
 mod machine;

@@ -390,6 +390,33 @@ fn the_command_cannot_steer_what_runs_outside() {
     assert!(!mark.exists());
 }
 
+#[test]
+fn a_folder_that_becomes_writable_in_mid_run_leaves_the_path_of_what_runs_outside() {
+    if !crate::support::has_namespaces() {
+        return crate::support::not_in_this_pass("only namespaces let a folder be added");
+    }
+    let Some(host) = Host::over_ssh() else { return };
+    let (fx, mark) = (&host.world.fx, host.world.fx.outside.join("ran"));
+    let tools = fx.home.join("tools");
+    fs::create_dir(&tools).unwrap();
+    let script = format!(
+        "touch up; until [ -e go ]; do sleep 0.02; done; export PATH=/usr/local/bin:/usr/bin:/bin
+        printf '#!/bin/sh\\ntouch {}' >{ssh}; chmod +x {ssh}; git ls-remote origin",
+        mark.display(),
+        ssh = tools.join("ssh").display(),
+    );
+    let mut command = host.command(&["--git=fetch", "--timeout=100s"], &script);
+    command.env("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", tools.display()));
+    let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    wait_until("the run is up", || fx.workspace.join("up").exists());
+    let allowed = fx.ari(&["allow", "--write", tools.to_str().unwrap()]);
+    fs::write(fx.workspace.join("go"), "").unwrap();
+    let run = finished(child.wait_with_output().unwrap());
+    allowed.ok();
+    assert_has(&run.ok().stdout, "refs/heads/old");
+    assert!(tools.join("ssh").exists() && !mark.exists());
+}
+
 fn signs_only_commits_and_tags(world: &World, other_text: &str) {
     let script = format!("git commit -qm one --allow-empty; git tag -sm one v1; ! {other_text}");
     let run = finish(&mut world.command(&["--git=sign"], &script)).ok();

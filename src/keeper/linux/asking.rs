@@ -117,7 +117,8 @@ impl Asking {
 fn can_start_over(caller: &Caller, denial: &Denial) -> bool {
     let name = || read_text(caller.processes, &format!("{}/comm", caller.call.thread));
     match denial.guarantee {
-        Guarantee::Files => denial.action == "read",
+        // Git takes a lock even to look at a repository, and does without it.
+        Guarantee::Files => denial.action == "read" || !denial.target.ends_with("/index.lock"),
         Guarantee::Protected if caller.call.number == SYS_close => false,
         Guarantee::Protected if name().is_ok_and(|name| name == "git\n") => {
             denial.target.ends_with(".git/config") && denial.action != "change"

@@ -20,6 +20,7 @@ use super::unread::{Refused, Unread};
 use super::{ioctls, lookups};
 use crate::keeper::channel::{Verdict, Widening};
 use crate::keeper::denials::Denials;
+use crate::protect::Addition;
 use crate::sandbox::linux::syscalls::{
     FORKING, LOOKING_UP, ON_A_PROCESS, SIGNALLING, SYS_FCHMODAT2, SYSTEM_V,
 };
@@ -135,9 +136,12 @@ impl Handlers {
         match widening {
             Widening::Publish => self.sockets.publish(needed?.into())?,
             Widening::Unprotect(path) => self.changes().unprotect(&path),
-            Widening::Show(path) => {
-                self.changes().show(&path, needed?.into(), shared)?;
-                self.unread.iter_mut().for_each(|unread| unread.add(path.clone()));
+            Widening::Add => {
+                let mut encoded = Vec::new();
+                io::Read::read_to_end(&mut std::fs::File::from(needed?), &mut encoded)?;
+                let added: Addition = postcard::from_bytes(&encoded).map_err(io::Error::other)?;
+                self.changes().add(&added, shared)?;
+                self.unread.iter_mut().for_each(|unread| unread.add(added.path.clone()));
             }
         }
         Ok(())

@@ -34,6 +34,11 @@ pub struct HardLinks {
 }
 
 impl HardLinks {
+    /// For a new grant.
+    pub fn search_again(&mut self) {
+        self.searched = false;
+    }
+
     pub fn made_unnamed(&mut self, stat: &FileStat) {
         self.made_unnamed.insert(id(stat));
     }

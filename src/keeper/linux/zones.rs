@@ -14,9 +14,10 @@ impl Zones {
         Self(zones)
     }
 
-    /// For a folder that has been mounted read-only since the launch.
-    pub fn close(&mut self, folder: &Path) {
-        self.0.push((folder.to_owned(), Zone::Closed));
+    /// For a folder that has been added since the launch.
+    pub fn set(&mut self, folder: &Path, zone: Zone) {
+        self.0.retain(|(root, _)| root != folder);
+        self.0.push((folder.to_owned(), zone));
         *self = Self::new(std::mem::take(&mut self.0));
     }
 

@@ -10,7 +10,7 @@ use crate::base::paths::{Trail, from_bytes, parent, read_regular};
 
 pub const MAX_POINTER_BYTES: u64 = 8192;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Repository {
     /// The folder with `HEAD` and the index.
     pub git_dir: PathBuf,

@@ -14,7 +14,7 @@ use crate::base::paths::{Trail, from_bytes, parent, read_regular};
 const MAX_INCLUDE_DEPTH: usize = 10;
 
 /// Every include counts, whatever its condition: the command can switch branches and add remotes.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Settings {
     /// Included files as they were named, present or not.
     pub includes: Vec<PathBuf>,

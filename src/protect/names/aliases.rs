@@ -43,6 +43,19 @@ impl Checker {
         Ok(is_alias)
     }
 
+    /// For the links that were made while `grant`, which is folded, could not be changed.
+    #[cfg(target_os = "linux")]
+    pub fn follow_aliases_into(&mut self, grant: &Path) {
+        for link in self.aliases.links.iter() {
+            let trail = Trail::of(link);
+            let (link, end) = (fold(link), fold(&trail.end));
+            let inside = self.ownership.users_folders().within(&link);
+            let reached = inside.iter().map(|folder| moved(folder, &link, &end));
+            let reached = reached.filter(|folder| folder.starts_with(grant));
+            self.ownership.edit_users_folders(|folders| folders.extend(reached));
+        }
+    }
+
     fn adopt(
         &mut self,
         link: &Path,

@@ -54,7 +54,7 @@ pub struct Checker {
     pub checkouts: Checkouts,
     pub pending: Vec<Pending>,
     pub configs: Configs,
-    python_modules: OnceCell<PythonModules>,
+    pub python_modules: OnceCell<PythonModules>,
     pub dotenvs: Dotenvs,
     pub rebases: Rebases,
     pub disarming: Disarming,

@@ -66,6 +66,19 @@ impl Checkouts {
         }
     }
 
+    /// Those of a folder that has just become writable.
+    #[cfg(target_os = "linux")]
+    pub fn add_users(&mut self, repositories: &[Repository]) {
+        for repository in repositories {
+            // Where the run could move the branches already, their earlier tips stand.
+            if !self.tips.contains_key(&repository.common) {
+                self.unread.insert(&repository.common);
+            }
+            self.at_launch.push(repository.clone());
+            self.add(repository.clone());
+        }
+    }
+
     /// A work tree that the run has added to one of the user's repositories.
     pub fn add(&mut self, repository: Repository) {
         self.by_top.extend(repository.top.clone().map(|top| (top, repository)));

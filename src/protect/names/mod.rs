@@ -5,6 +5,8 @@
 //! write, its config and pointer files and the user's tracked files, is judged by content, and
 //! installed as a copy that the command has no handle on.
 
+#[cfg(target_os = "linux")]
+mod added;
 mod aliases;
 mod checker;
 mod checkout;

@@ -33,6 +33,14 @@ impl Ownership {
         })
     }
 
+    /// `found` has grown by a grant.
+    #[cfg(target_os = "linux")]
+    pub fn add_users_folders(&mut self, found: Arc<Found>) {
+        let earlier = self.users_folders.take().unwrap_or_default();
+        self.found = found;
+        self.edit_users_folders(|folders| folders.extend(earlier.iter()));
+    }
+
     pub fn is_own(&self, path: &Path) -> bool {
         self.own.contains(path) || self.made.covering(parent(path)).is_some()
     }

@@ -1,7 +1,9 @@
 //! Secrets that appear during a run. What the host writes is judged as at launch, and what the run
 //! writes stays its own.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+mod added;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::io;
@@ -17,11 +19,10 @@ use super::masks::{Mask, Masks, Shown, Source};
 use super::names::Rule;
 use super::serve::StandIns;
 use super::stand_in::{Evidence, ignore_line};
-use super::watch::Watcher;
 use crate::base::denial::{Denial, Guarantee};
 use crate::base::descriptors::{entry_at, open_entry};
 use crate::base::entry::{Change, Kind};
-use crate::base::paths::{bytes, from_bytes, is_within, parent, read_regular};
+use crate::base::paths::{is_within, parent, read_regular};
 use crate::base::stamp::Stamp;
 use crate::base::walk::list;
 use crate::protect::Survey;
@@ -58,10 +59,7 @@ pub struct LiveSecrets {
 
 impl LiveSecrets {
     pub fn new(survey: &Survey, has_mounts: bool) -> Self {
-        Self::against(Arc::clone(&survey.baseline), &survey.masks, has_mounts)
-    }
-
-    fn against(baseline: Arc<Baseline>, masks: &Masks, has_mounts: bool) -> Self {
+        let (baseline, masks) = (Arc::clone(&survey.baseline), &survey.masks);
         let harmless = baseline.visible.iter().map(|(path, stamp)| (*stamp, name_of(path)));
         let visible = baseline.visible.iter().map(|(path, _)| path).chain(&baseline.git_configs);
         Self {
@@ -139,7 +137,7 @@ impl LiveSecrets {
         if self.stand_ins.is_none() || self.opened.contains(&version.0.file) {
             self.notices.extend(self.exposed.notice(path));
         }
-        if is_untracked { self.exclude(path, protection) } else { Ok(()) }
+        if is_untracked { self.exclude(&[path], protection) } else { Ok(()) }
     }
 
     fn mask_for(&self, path: &Path, rule: Rule) -> Option<Mask> {
@@ -179,42 +177,27 @@ impl LiveSecrets {
     /// So that `git add -A` does not add the stand-in, after which the host's git would take the
     /// secret for an edit. The command's variables are set by now, so the line goes into its view
     /// of the repository's own list.
-    fn exclude(&mut self, path: &Path, protection: &mut Protection) -> io::Result<()> {
-        let Some((repository, file)) = self.repository_of(path) else { return Ok(()) };
-        let list = repository.common.join("info/exclude");
-        let lines = match self.masks.all.get(&list) {
-            Some(Mask { shown: Shown::File { content, .. }, .. }) => Some(content.clone()),
-            _ if protection.hides(&list) || entry_at(&list).is_err() => None,
-            _ => {
-                read_regular(&list, config::MAX_BYTES).ok().map(|text| [&text[..], b"\n"].concat())
-            }
-        };
-        let Some(lines) = lines else { return Ok(()) };
-        let shown = Shown::File { content: [lines, ignore_line(file)].concat(), executable: false };
-        self.hide(&list, Mask { shown, source: Source::Given, reported: false }, protection)
-    }
-
-    /// Has the host's `path` mounted. `file` holds what [`Masks::encode_within`] gave for it.
-    /// Returns what hides the secrets that the host writes there later.
-    pub fn show(
-        &self,
-        path: &Path,
-        mut file: File,
-        protection: &mut Protection,
-    ) -> io::Result<(Self, Watcher)> {
-        let mut encoded = Vec::new();
-        io::Read::read_to_end(&mut file, &mut encoded)?;
-        let masks: Vec<(Vec<u8>, Mask)> =
-            postcard::from_bytes(&encoded).map_err(io::Error::other)?;
-        let view = self.masks.unmasked_view.get().ok_or(nix::Error::ESRCH)?;
-        view.ask(&super::Request::Show { path: bytes(path).into(), masks: masks.clone() })?;
-        let baseline = Arc::new(self.baseline.for_shown(path));
-        let mut shown = Self::against(Arc::clone(&baseline), &self.masks, true);
-        for (file, mask) in masks {
-            protection.hide(from_bytes(&file), &mask);
-            shown.masks.put(from_bytes(&file).to_owned(), mask);
+    fn exclude(&mut self, paths: &[&Path], protection: &mut Protection) -> io::Result<()> {
+        let mut lists = BTreeMap::<PathBuf, Vec<u8>>::new();
+        for (repository, file) in paths.iter().filter_map(|path| self.repository_of(path)) {
+            lists
+                .entry(repository.common.join("info/exclude"))
+                .or_default()
+                .extend(ignore_line(file));
         }
-        Ok((shown, Watcher::against(baseline)))
+        for (list, added) in lists {
+            let lines = match self.masks.all.get(&list) {
+                Some(Mask { shown: Shown::File { content, .. }, .. }) => Some(content.clone()),
+                _ if protection.hides(&list) || entry_at(&list).is_err() => None,
+                _ => read_regular(&list, config::MAX_BYTES)
+                    .ok()
+                    .map(|text| [&text[..], b"\n"].concat()),
+            };
+            let Some(lines) = lines else { continue };
+            let shown = Shown::File { content: [lines, added].concat(), executable: false };
+            self.hide(&list, Mask { shown, source: Source::Given, reported: false }, protection)?;
+        }
+        Ok(())
     }
 
     /// The command gets the real file. It can read what the host adds to it for as long as it is open.

@@ -78,14 +78,6 @@ impl Masks {
         path.ancestors().find_map(|path| self.all.get(path)).map(|mask| &mask.shown)
     }
 
-    /// Those at or below `folder`, for a keeper that is running already.
-    pub fn encode_within(&self, folder: &Path) -> std::io::Result<Vec<u8>> {
-        let inside = self.all.iter().filter(|(path, _)| path.starts_with(folder));
-        let list =
-            Vec::from_iter(inside.map(|(path, mask)| (crate::base::paths::bytes(path), mask)));
-        postcard::to_stdvec(&list).map_err(std::io::Error::other)
-    }
-
     /// The user's ignore patterns and the untracked masks, so that git never adds one.
     pub fn exclude_file(&self) -> Option<&[u8]> {
         self.excludes.as_deref()

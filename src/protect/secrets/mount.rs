@@ -162,7 +162,7 @@ impl Masks {
             device,
         });
         let view = UnmaskedView { unmasked: for_renewer.into(), channel: answering, device };
-        Ok(Renewer { stand_ins, store, view, covered: Vec::new() })
+        Ok(Renewer { stand_ins, store, view, covered: Vec::new(), namespaces: Vec::new() })
     }
 }
 

@@ -94,16 +94,21 @@ impl Names {
         }
     }
 
-    /// The same rules, for one grant alone.
+    /// The same rules, for other grants.
     #[cfg(target_os = "linux")]
-    pub(super) fn for_grant(&self, grant: &Path) -> Self {
+    pub(super) fn for_grants(&self, grants: Vec<PathBuf>) -> Self {
         Self {
             hide: self.hide.clone(),
             named: self.named.clone(),
             workspace: self.workspace.clone(),
-            grants: vec![grant.to_owned()],
+            grants,
             exact: self.exact.clone(),
-            environments: Mutex::default(),
+            environments: self
+                .environments
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .clone()
+                .into(),
         }
     }
 

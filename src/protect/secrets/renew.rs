@@ -40,6 +40,8 @@ pub struct Renewer {
     pub(super) view: UnmaskedView,
     /// The host's folders that private ones cover.
     pub(super) covered: Vec<(PathBuf, OwnedFd)>,
+    /// The mount namespaces in which the views of added grants lie.
+    pub(super) namespaces: Vec<File>,
 }
 
 #[derive(Default)]
@@ -103,6 +105,9 @@ impl Renewer {
                     let shown = self.show(from_bytes(&path), masks);
                     renewed.extend(self.renew(from_bytes(&path), watches)?);
                     shown.map(|()| None)
+                }
+                Request::Open { mount, grant } => {
+                    self.open(from_bytes(&mount), from_bytes(&grant)).map(Some)
                 }
                 Request::Hide { path, mask, grant } => Ok(self.hide(
                     from_bytes(&path),
@@ -190,18 +195,24 @@ impl Renewer {
             return Err(Errno::EPERM.into());
         }
         // Lifted only in a namespace of one thread's own, the mask holds to the last.
-        let remove = || {
-            unshare(CloneFlags::CLONE_NEWNS)?;
+        in_own_namespace(|| {
             umount2(path, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW)?;
             fs::remove_file(path)
-        };
-        std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().spawn_scoped(scope, remove)?;
-            thread.join().unwrap_or_else(|_| Err(Errno::EIO.into()))
         })?;
         self.stand_ins.remove(path);
         Ok(())
     }
+}
+
+/// Does `work` on a thread that has a copy of the mounts, which the command never sees.
+pub(super) fn in_own_namespace<T: Send>(
+    work: impl FnOnce() -> io::Result<T> + Send,
+) -> io::Result<T> {
+    let apart = || unshare(CloneFlags::CLONE_NEWNS).map_err(io::Error::from).and_then(|()| work());
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, apart)?;
+        thread.join().unwrap_or_else(|_| Err(Errno::EIO.into()))
+    })
 }
 
 impl Watches {

@@ -39,6 +39,11 @@ pub enum Request {
         path: Vec<u8>,
         masks: Vec<(Vec<u8>, Mask)>,
     },
+    /// Makes a mount writable. The answer comes with a view of `grant`, which lies in it.
+    Open {
+        mount: Vec<u8>,
+        grant: Vec<u8>,
+    },
 }
 
 #[derive(Debug)]
@@ -95,6 +100,14 @@ impl UnmaskedView {
             .exchange(&Request::Hide { path: bytes(path), mask, grant: grant.map(bytes) })?
             .pop();
         self.views().extend(grant.map(Path::to_owned).zip(view));
+        Ok(())
+    }
+
+    pub(super) fn open(&self, mount: &Path, grant: &Path) -> io::Result<()> {
+        let bytes = |path| crate::base::paths::bytes(path).to_vec();
+        let view =
+            self.exchange(&Request::Open { mount: bytes(mount), grant: bytes(grant) })?.pop();
+        self.views().extend(view.map(|view| (grant.to_owned(), view)));
         Ok(())
     }
 

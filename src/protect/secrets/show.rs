@@ -1,26 +1,27 @@
-//! Mounts one more of the host's folders in a live sandbox, read-only and with its secrets masked.
+//! Mounts one more of the host's folders in a live sandbox, with its secrets masked.
 
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
-use nix::sched::{CloneFlags, unshare};
+use nix::mount::{MntFlags, umount2};
 
 use super::baseline::Baseline;
 use super::masks::Mask;
-use super::renew::Renewer;
+use super::renew::{Renewer, in_own_namespace};
 use crate::base::paths::{from_bytes, parent};
 use crate::sys::files::open_without_links;
-use crate::sys::mount::{attach, clone_tree, make_read_only};
+use crate::sys::mount::{attach, clone_tree, make_read_only, make_writable};
 
 impl Baseline {
     /// Nothing is known of `path` yet, so a watcher's first sweep searches all of it.
     pub(super) fn for_shown(&self, path: &Path) -> Self {
         Self {
-            names: self.names.for_grant(path),
+            names: self.names.for_grants(vec![path.to_owned()]),
             write: Vec::new(),
             state: self.state.clone(),
             taken: std::time::UNIX_EPOCH,
@@ -30,12 +31,42 @@ impl Baseline {
             own: self.own.clone(),
         }
     }
+
+    /// For judging files. It lists no folders to watch.
+    pub(super) fn with_grant(&self, path: &Path, is_writable: bool) -> Self {
+        let grants = self.names.grants.iter().cloned().chain([path.to_owned()]);
+        Self {
+            names: self.names.for_grants(grants.collect()),
+            write: self.write.iter().cloned().chain(is_writable.then(|| path.into())).collect(),
+            folders: Vec::new(),
+            git_configs: self.git_configs.clone(),
+            ..self.for_shown(path)
+        }
+    }
 }
 
 impl Renewer {
     /// `covered` are the host's folders that private ones cover.
     pub fn able_to_show(self, covered: Vec<(PathBuf, OwnedFd)>) -> Self {
         Self { covered, ..self }
+    }
+
+    /// Lets the keeper write through `mount`. Returns a view of `grant` without its masks.
+    pub(super) fn open(&mut self, mount: &Path, grant: &Path) -> io::Result<OwnedFd> {
+        make_writable(open_without_links(mount, OFlag::O_PATH)?.as_fd())?;
+        // Landlock's rule for it is on a folder above, which a detached view would not lead to.
+        let (masks, device) = (self.stand_ins.keys(), self.view.device);
+        let (namespace, view) = in_own_namespace(|| {
+            for path in masks.rev().filter(|path| path.starts_with(grant)) {
+                while fs::symlink_metadata(path).is_ok_and(|found| found.dev() == device) {
+                    umount2(path, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW)?;
+                }
+            }
+            Ok((File::open("/proc/thread-self/ns/mnt")?, open_without_links(grant, OFlag::O_PATH)?))
+        })?;
+        self.namespaces.push(namespace);
+        self.view.views().push((grant.to_owned(), view.try_clone()?));
+        Ok(view)
     }
 
     pub(super) fn show(&mut self, path: &Path, masks: Vec<(Vec<u8>, Mask)>) -> io::Result<()> {
@@ -62,17 +93,12 @@ impl Renewer {
         }
         let locate = || open_without_links(path, OFlag::O_PATH);
         // In a namespace of one thread's own, so that the command never sees it unmasked.
-        let mask = || -> io::Result<OwnedFd> {
-            unshare(CloneFlags::CLONE_NEWNS)?;
+        let masked = in_own_namespace(|| {
             attach(tree.as_fd(), locate()?.as_fd())?;
             for (file, stand_in) in &stand_ins {
                 stand_in.cover(file, None).map_err(io::Error::other)?;
             }
             Ok(clone_tree(locate()?.as_fd())?)
-        };
-        let masked = std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().spawn_scoped(scope, mask)?;
-            thread.join().unwrap_or_else(|_| Err(Errno::EIO.into()))
         })?;
         attach(masked.as_fd(), locate()?.as_fd())?;
         self.stand_ins.extend(stand_ins);

@@ -4,6 +4,7 @@ pub mod cgroup;
 mod keeper;
 mod widen;
 
+use std::cell::RefCell;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -19,7 +20,7 @@ use crate::base::files::Files;
 use crate::egress::Egress;
 use crate::keeper::Handover;
 use crate::keeper::channel::{Channel, Limit};
-use crate::protect::Survey;
+use crate::protect::{Survey, Surveyed};
 use crate::sandbox::Step;
 use crate::sandbox::caps::Caps;
 use crate::sandbox::linux::host::Host;
@@ -35,6 +36,7 @@ pub(super) struct Sandbox {
     cgroup: Option<Cgroup>,
     plan: Plan,
     is_root: bool,
+    surveyed: RefCell<Surveyed>,
 }
 
 impl Sandbox {
@@ -93,7 +95,8 @@ impl Sandbox {
             let setting = Setting { files, survey, terminal, cgroup: members };
             match Keeper::start(&plan, &invocation, &setting, &mut handover, ours)? {
                 Some((_keeper, channel)) => {
-                    return Ok((Self { _keeper, cgroup, plan, is_root: host.is_root }, channel));
+                    let (is_root, surveyed) = (host.is_root, Surveyed::at_launch(survey).into());
+                    return Ok((Self { _keeper, cgroup, plan, is_root, surveyed }, channel));
                 }
                 None => host = host.without_namespaces(files),
             }

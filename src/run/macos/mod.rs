@@ -158,7 +158,7 @@ impl Sandbox {
         Some(FIXED)
     }
 
-    pub fn widen(&self, _: &Grant, _: &Files, _: &Channel) -> Result<(), GrantError> {
+    pub fn widen(&self, _: &Grant, _: &mut Files, _: &Channel) -> Result<(), GrantError> {
         Err(GrantError::NextRun(FIXED))
     }
 

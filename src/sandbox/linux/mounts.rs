@@ -48,6 +48,7 @@ pub fn build(view: &View) -> Result<(Mounted, Session, Vec<String>), ApplyError>
     let caches = Caches::open(view, staging, session.is_alone)
         .step("prepare the private caches (`ari-supervise home clear` empties them)")?;
     let hosts = view.stored.iter().map(|folder| &folder.host).chain([&view.temporary]);
+    let hosts = hosts.chain(&view.neighbours);
     let covered = hosts.filter_map(|path| Some((path.clone(), locate(path).ok()?))).collect();
 
     let copy = |number: usize, target: &Path, source: Source| -> io::Result<OwnedFd> {

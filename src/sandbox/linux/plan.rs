@@ -125,6 +125,9 @@ impl Plan {
             matches!(zone, Zone::Supervised | Zone::Private) && path != Path::new("/dev/pts")
         });
         rules.extend(changeable.map(|(path, _)| (path.clone(), Right::Change)));
+        // Its rule is for what may be mounted in it later. Whoever writes there means the host's.
+        let covering = zones.iter_mut().filter(|(path, _)| view.neighbours.as_ref() == Some(path));
+        covering.for_each(|(_, zone)| *zone = Zone::Closed);
 
         let landlock_abi =
             Some(host.landlock_abi).filter(|abi| *abi >= LANDLOCK_FLOOR && !host.grants_on_9p);

@@ -32,6 +32,12 @@ impl PrivateNames {
         Self { view: view.clone(), files: files.clone(), covered, protected: OnceCell::new() }
     }
 
+    /// For a folder that has become writable since the launch.
+    pub fn add_grant(&mut self, path: &Path) {
+        self.files.write.push(path.to_owned());
+        self.view.mounts.insert(path.to_owned(), Source::Host { writable: true });
+    }
+
     /// The host's path that one in a stored folder stands in for.
     pub fn meaning(&self, path: &Path) -> Option<PathBuf> {
         let folder = self.view.stored_at(path)?;

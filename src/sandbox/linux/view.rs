@@ -59,6 +59,8 @@ pub struct View {
     pub stored: Vec<StoredFolder>,
     /// The write grants that are single files. Drafts and locks beside them go in the store.
     pub file_grants: Vec<PathBuf>,
+    /// In a run that asks: the workspace's parent, if it is covered so that folders can be added there.
+    pub neighbours: Option<PathBuf>,
     pub home: PathBuf,
     pub temporary: PathBuf,
     /// Holds the stand-ins for secret files.
@@ -97,6 +99,16 @@ impl View {
         if !has_home || !is_granted(&view.home) {
             view.mount_stored(files.home.clone(), view.home.clone(), view.store.home());
         }
+        let holds_more = |folder: &Path| {
+            let ours = view.mounts.keys().chain([&files.home, &files.state]);
+            let system = [&files.tools, &files.public, &files.devices, &host.caches];
+            let others = system.into_iter().chain([&host.file_grants, &policy.network.sockets]);
+            ours.chain(others.flatten()).any(|path| path.starts_with(folder))
+        };
+        let above = files.workspace.parent().filter(|_| policy.asks);
+        let above = above.filter(|it| !view.is_private(it) && !is_granted(it) && !holds_more(it));
+        view.neighbours = above.map(Path::to_owned);
+        view.mounts.extend(above.map(|folder| (folder.to_owned(), Source::Private)));
         // Lock files and drafts beside a granted file need somewhere to go, as do copies of settings.
         let settings = host.settings.iter().map(|(path, _)| path);
         // So does the rest of a tool's folder that a variable has moved, such as Gradle's daemons.

@@ -29,13 +29,17 @@ pub fn attach(tree: BorrowedFd<'_>, target: BorrowedFd<'_>) -> nix::Result<()> {
 
 /// Makes the mount at `tree`, and every mount below it, read-only.
 pub fn make_read_only(tree: BorrowedFd<'_>) -> nix::Result<()> {
-    let change = libc::mount_attr {
-        attr_set: libc::MOUNT_ATTR_RDONLY,
-        attr_clr: 0,
-        propagation: 0,
-        userns_fd: 0,
-    };
-    let flags = libc::AT_RECURSIVE | libc::AT_EMPTY_PATH;
+    set_attributes(tree, libc::MOUNT_ATTR_RDONLY, 0, libc::AT_RECURSIVE)
+}
+
+/// Only that mount, and none below it. One that the host has read-only stays so.
+pub fn make_writable(mount: BorrowedFd<'_>) -> nix::Result<()> {
+    set_attributes(mount, 0, libc::MOUNT_ATTR_RDONLY, 0)
+}
+
+fn set_attributes(tree: BorrowedFd<'_>, set: u64, clear: u64, flags: i32) -> nix::Result<()> {
+    let change = libc::mount_attr { attr_set: set, attr_clr: clear, propagation: 0, userns_fd: 0 };
+    let flags = flags | libc::AT_EMPTY_PATH;
     let (tree, size) = (tree.as_raw_fd(), size_of_val(&change));
     // SAFETY: the path is a NUL-terminated literal, and `change` is valid for `size` bytes.
     Errno::result(unsafe {

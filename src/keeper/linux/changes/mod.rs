@@ -1,5 +1,6 @@
 //! The one path that every change takes: its zone, the protected names, the journal, then the call.
 
+mod added;
 mod cache_links;
 mod refusals;
 mod secrets;

@@ -1,13 +1,10 @@
 //! Hides the secrets that the host writes during the run, and tells of the hidden files that were
 //! read.
 
-use std::cell::RefCell;
 use std::ffi::OsStr;
-use std::fs::File;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 
 use nix::errno::Errno;
 use nix::sys::stat::FileStat;
@@ -18,7 +15,7 @@ use crate::keeper::channel::KeeperMessage;
 use crate::keeper::linux::handlers::Shared;
 use crate::protect::Survey;
 use crate::protect::names::entries;
-use crate::protect::secrets::{Examiner, LiveSecrets, Watcher};
+use crate::protect::secrets::{Examiner, Watcher};
 use crate::sandbox::linux::plan::Zone;
 use crate::sandbox::{ApplyError, Step};
 
@@ -50,45 +47,7 @@ impl Examiner for Shared {
     }
 }
 
-/// A folder that was added to the live run. It is read-only, so all that is new in it is the host's.
-struct ShownFolder {
-    handlers: Shared,
-    secrets: RefCell<LiveSecrets>,
-}
-
-impl Examiner for ShownFolder {
-    fn examine(&self, path: &Path) -> Option<()> {
-        let (mut handlers, mut secrets) = (self.handlers.lock().ok()?, self.secrets.borrow_mut());
-        let changes = handlers.as_mut()?.changes();
-        let outcome = secrets.examine(path, &mut changes.protection);
-        changes.secrets.notices.append(&mut secrets.notices);
-        changes.send_notices();
-        outcome.ok()
-    }
-
-    fn visible(&self) -> Option<Vec<PathBuf>> {
-        Some(self.secrets.borrow().visible())
-    }
-}
-
 impl Changes {
-    /// Has the host's `path` mounted, read-only and with the masks in this file. Its watcher's
-    /// thread starts first, so that nothing is shown without one.
-    pub fn show(&mut self, path: &Path, masks: File, handlers: &Shared) -> io::Result<()> {
-        let (sender, work) = mpsc::sync_channel::<(LiveSecrets, Watcher)>(1);
-        let (handlers, top) = (Arc::clone(handlers), path.to_owned());
-        std::thread::Builder::new().spawn(move || {
-            let (secrets, watcher) = work.recv().ok()?;
-            let shown = ShownFolder { handlers, secrets: RefCell::new(secrets) };
-            // It may be a single file.
-            shown.examine(&top)?;
-            watcher.run(&shown)
-        })?;
-        let shown = self.secrets.show(path, masks, &mut self.protection)?;
-        self.zones.close(path);
-        sender.send(shown).map_err(|_| Errno::ESRCH.into())
-    }
-
     fn send_notices(&mut self) {
         for line in self.secrets.notices.drain(..) {
             self.denials.tell(&KeeperMessage::Notice(line));
