@@ -3,9 +3,10 @@
 use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::json;
 
 use crate::mock_model::server::{Server, respond, send_chunk, start_stream};
-use crate::support::{Finished, Fixture, finish, installed, write};
+use crate::support::{Finished, Fixture, finish, installed, skip, write};
 use crate::world::{World, assert_has, chain, events, python, tls_before};
 
 pub const SECRET: &str = "canary-7f3a/9c1e+5b2d";
@@ -322,4 +323,55 @@ fn go_downloads_from_a_private_module_proxy() {
     assert_has(&run.stdout, "v1.2.3");
     let login = format!("Basic {}", BASE64_STANDARD.encode(format!("me:{SECRET}")));
     assert_eq!(world.web.requests()[0].header("authorization"), Some(&*login));
+}
+
+#[test]
+fn cargo_downloads_with_the_token_in_its_settings() {
+    let cargo = std::path::Path::new(env!("CARGO"));
+    let Some(tools) = cargo.parent().filter(|_| cargo.exists()) else {
+        return skip("this account cannot reach the cargo that built the tests");
+    };
+    let world = World::new();
+    let (home, site, port) = (&world.fx.home, world.site.display(), world.tls_port);
+    let packed = world.plain(&format!(
+        "mkdir -p {site}/dl/greeting/1.0.0 greeting-1.0.0/src src; touch src/lib.rs
+        printf '[package]\nname = \"greeting\"\nversion = \"1.0.0\"\n' > greeting-1.0.0/Cargo.toml
+        echo '// hello' > greeting-1.0.0/src/lib.rs
+        tar czf - greeting-1.0.0 | tee {site}/dl/greeting/1.0.0/download | sha256sum; rm -r greeting-1.0.0"
+    ));
+    let (sum, url) = (&packed.stdout[..64], format!("https://allowed.test:{port}"));
+    let entry =
+        json!({"name": "greeting", "vers": "1.0.0", "deps": [], "features": {}, "cksum": sum});
+    write(world.site.join("index/gr/ee/greeting"), entry.to_string());
+    let config = json!({"dl": format!("{url}/dl"), "api": url, "auth-required": true});
+    write(world.site.join("index/config.json"), config.to_string());
+    write(
+        home.join(".cargo/config.toml"),
+        format!(
+            "registry.global-credential-providers = ['cargo:token']\n\
+             [registries.my-team]\nindex = 'sparse+{url}/index/'\n"
+        ),
+    );
+    let stored = format!("[registries.my-team]\r\ntoken = 'Bearer {SECRET}'\r\n");
+    write(home.join(".cargo/credentials.toml"), stored);
+    write(
+        world.fx.workspace.join("Cargo.toml"),
+        "[package]\nname = 'app'\nedition = '2021'\n\
+         [dependencies]\ngreeting = { version = '1', registry = 'my-team' }\n",
+    );
+    let script = format!(
+        r#"PATH={}:$PATH; cargo fetch; cat ~/.cargo/registry/src/*/greeting-1.0.0/src/lib.rs
+        ! cargo yank --registry my-team greeting@1.0.0; env; cat ~/.cargo/*.toml"#,
+        tools.display()
+    );
+    let flags = ["--registries", "--read", tools.parent().unwrap().to_str().unwrap()];
+    let mut command = world.command(&flags, &script);
+    let run = finish(command.env("SSL_CERT_FILE", world.fx.outside.join("ca.pem"))).ok();
+    assert_has(&run.stdout, "// hello");
+    assert_has(&run.stderr, "is not among the `requests`");
+    let seen = world.web.requests();
+    let download = seen.iter().find(|it| it.target.ends_with("/download")).unwrap();
+    assert_eq!(download.header("authorization"), Some(&*format!("Bearer {SECRET}")));
+    assert!(seen.iter().all(|it| it.method == "GET"));
+    assert_kept_out(&world, &run, SECRET);
 }

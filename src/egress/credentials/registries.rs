@@ -108,6 +108,10 @@ fn add(all: &mut Credentials, Login { origin, value, sent }: Login) -> Result<()
         }
         Sent::From(variable) => {
             let token = format!("{scheme} {}", secret.placeholder);
+            // Cargo insists on being told where its token is, and the copy of its settings lacks that.
+            let provider =
+                variable.strip_suffix("TOKEN").map(|it| format!("{it}CREDENTIAL_PROVIDER"));
+            all.settings.extend(provider.map(|name| (name, "cargo:token".into())));
             all.settings.push((variable, token.trim_start().into()));
         }
     }
