@@ -80,7 +80,7 @@ impl Scope {
     /// From the workspace if it is inside, and else absolute.
     pub fn shorten<'a>(&self, path: &'a Path) -> &'a Path {
         if let Some([b'/', rest @ ..]) = bytes(path).strip_prefix(bytes(self.workspace()))
-            && rest.first().is_some_and(|first| !b"./".contains(first))
+            && !matches!(rest, [] | [b'/', ..] | [b'.'] | [b'.', b'/', ..])
         {
             return from_bytes(rest);
         }

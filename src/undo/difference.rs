@@ -130,7 +130,6 @@ impl<'a> Differences<'a> {
             .collect();
         let mut differences = Self { store, all };
         differences.find_moves();
-        differences.follow_moved_folders();
         differences
     }
 
@@ -172,7 +171,10 @@ impl<'a> Differences<'a> {
                 moves.push((from, to));
             }
         }
-        self.pair(moves);
+        if !moves.is_empty() {
+            self.pair(moves);
+            self.follow_moved_folders();
+        }
     }
 
     /// A file that was rewritten after its folder moved has still moved.
@@ -214,17 +216,16 @@ impl<'a> Differences<'a> {
 
     /// Leaves tool state out.
     pub fn summary(&self) -> Summary {
-        let paths = self.all.keys().copied();
-        self.count(paths.filter(|path| !self.store.header.scope.is_tool_state(path)))
+        self.count(|path| !self.store.header.scope.is_tool_state(path))
     }
 
-    pub fn count(&self, paths: impl IntoIterator<Item = &'a Path>) -> Summary {
+    pub fn count(&self, is_chosen: impl Fn(&Path) -> bool) -> Summary {
         let not_kept = self.store.history.rebuildable.len();
         let kept = super::versions::replaced(&self.store.history);
         let kept = kept.filter(|(_, version)| !is_in_git(version.path.as_ref())).count();
         let mut summary = Summary { not_kept, kept, ..Summary::default() };
-        for path in paths {
-            *match self.all[path].verb() {
+        for (path, difference) in self.all.iter().filter(|(path, _)| is_chosen(path)) {
+            *match difference.verb() {
                 None => continue,
                 _ if is_in_git(path) => &mut summary.git,
                 Some(Verb::Created) => &mut summary.created,

@@ -15,6 +15,7 @@ use super::store::{Header, Store};
 use super::{index, markers, seal, turns, versions};
 use crate::base::atomic;
 use crate::base::atomic::Durability;
+use crate::base::paths::bytes;
 use crate::base::state::State;
 use crate::journal::log::{Content, FileId, Record};
 use crate::journal::node::Time;
@@ -108,12 +109,14 @@ fn last_change(differences: &Differences, review: &Review) -> Option<Time> {
 }
 
 pub fn is_refreshed_index(differences: &Differences, path: &Path) -> bool {
+    if !bytes(path).ends_with(b"/index") {
+        return false;
+    }
     let difference = differences.all[path];
     let old = difference.before.and_then(|before| differences.kept(before));
     let ends = old.zip(difference.after.and_then(|after| after.copy));
     let read = |content| differences.store.contents.read(content);
-    path.ends_with("index")
-        && ends.is_some_and(|(old, new)| index::stages_the_same(read(old), read(new)))
+    ends.is_some_and(|(old, new)| index::stages_the_same(read(old), read(new)))
 }
 
 pub fn drop_needless_copies(differences: &Differences) {

@@ -175,7 +175,7 @@ pub fn diff(
             patch,
         });
     }
-    report.summary = differences.count(chosen);
+    report.summary = differences.count(|path| chosen.contains(path));
     report.review = match &store.span {
         None => Outcome::of(&differences).review,
         Some(span) => {
