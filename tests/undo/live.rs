@@ -1,6 +1,7 @@
 //! A run that does what the test tells it, a script at a time, so that the host can act in between.
 
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdout, Stdio};
 
 use nix::sys::signal::{Signal, kill};
@@ -21,7 +22,8 @@ impl Live {
     pub fn with(fx: &Fixture, flags: &[&str]) -> Self {
         let mut command = fx.ari_command(&[&["run"], flags, &["--", "sh"]].concat());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut supervisor = command.spawn().unwrap();
+        // As a shell starts a job. The kernel drops SIGTSTP for a group with no parent in its session.
+        let mut supervisor = command.process_group(0).spawn().unwrap();
         let answers = BufReader::new(supervisor.stdout.take().unwrap());
         Self { supervisor, answers }
     }
