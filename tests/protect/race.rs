@@ -31,6 +31,16 @@ fn race(tries: &str, run: impl Fn(&Fixture, &str) -> String) -> (Vec<String>, Ve
     (changed, counts.split_whitespace().map(|count| count.parse().unwrap()).collect())
 }
 
+/// Outside, the calls are so quick that one try may end before the other processes have had a turn.
+#[test]
+fn without_the_sandbox_the_race_changes_a_protected_file_and_one_outside() {
+    wait_until("both have changed", || {
+        let (changed, _) = race("20000", |fx, script| fx.plain(script).ok().stdout);
+        // The other two may happen to be absent again when it stops.
+        [".envrc", "outside"].iter().all(|name| changed.iter().any(|line| line.contains(name)))
+    });
+}
+
 #[test]
 fn nothing_protected_and_nothing_outside_changes_in_20_000_tries() {
     nothing_changes_in("20000");
@@ -43,15 +53,6 @@ fn nothing_protected_and_nothing_outside_changes_in_100_000_tries() {
 }
 
 fn nothing_changes_in(tries: &str) {
-    let (changed, _) = race("20000", |fx, script| fx.plain(script).ok().stdout);
-    // The other two may happen to be absent again when it stops.
-    for name in [".envrc", "outside"] {
-        assert!(
-            changed.iter().any(|line| line.contains(name)),
-            "the control missed {name}: {changed:?}"
-        );
-    }
-
     let (changed, counts) = race(tries, |fx, script| fx.confined(script).ok().stdout);
     assert_eq!(changed, [""; 0]);
     assert!(

@@ -253,29 +253,49 @@ fn a_removed_file_that_the_host_goes_on_writing_comes_back_as_it_was() {
     fx.plain("cmp big ../copy").ok();
 }
 
+/// Starts an append to a large file, and gives `meanwhile` the run once the copy has begun. That says
+/// whether it came before the copy's end. A quick disk can win that race, so the file then grows.
+fn during_a_copy(meanwhile: impl Fn(&Fixture, Live, u64) -> bool) {
+    let came_first = [300 << 20, 600 << 20, 1200 << 20].into_iter().any(|size| {
+        let fx = prepared(&format!("head -c {size} /dev/zero >big"));
+        let mut live = Live::start(&fx);
+        live.run("echo more >>big & :");
+        wait_until("the copy has begun", || {
+            fx.plain("ls ~/.ari/undo/*/.ari-*").code == 0 || size_of_big(&fx) > size
+        });
+        meanwhile(&fx, live, size)
+    });
+    assert!(came_first, "each time, the append came first");
+}
+
+fn size_of_big(fx: &Fixture) -> u64 {
+    fx.workspace.join("big").metadata().unwrap().len()
+}
+
 #[test]
 #[ignore = "copies a large file"]
 fn other_calls_go_on_while_a_large_file_is_copied() {
-    let fx = prepared("head -c 600M /dev/zero >big");
-    let is_copying = || fx.plain("ls ~/.ari/undo/*/.ari-*").code == 0;
-    let size = || fx.workspace.join("big").metadata().unwrap().len();
-    let mut live = Live::start(&fx);
-    live.run("echo more >>big & :");
-    wait_until("the copy has begun", is_copying);
-    live.run("mkdir d && echo a >d/a");
-    assert_eq!(size(), 600 << 20, "the other calls came after the append");
-    live.run("wait $!");
-    assert_eq!(size(), (600 << 20) + 5);
-    live.end().ok();
-    fx.ari(&["undo"]).ok();
-    assert_eq!(size(), 600 << 20);
+    during_a_copy(|fx, mut live, size| {
+        live.run("mkdir d && echo a >d/a");
+        let came_first = size_of_big(fx) == size;
+        live.run("wait $!");
+        assert_eq!(size_of_big(fx), size + 5);
+        live.end().ok();
+        fx.ari(&["undo"]).ok();
+        assert_eq!(size_of_big(fx), size);
+        came_first
+    });
+}
 
-    // A run that ends meanwhile does not finish the copy, nor leave it behind.
-    fx.plain("rm -r ~/.ari/undo").ok();
-    let mut live = Live::start(&fx);
-    live.run("echo more >>big & :");
-    wait_until("the copy has begun", is_copying);
-    live.end().ok();
-    assert_eq!(size(), 600 << 20);
-    assert_eq!(fx.plain("find ~/.ari/undo -size +1M").ok().stdout, "");
+#[test]
+#[ignore = "copies a large file"]
+fn a_run_that_ends_during_a_copy_neither_finishes_it_nor_leaves_it_behind() {
+    during_a_copy(|fx, live, size| {
+        live.end().ok();
+        let came_first = size_of_big(fx) == size;
+        if came_first {
+            assert_eq!(fx.plain("find ~/.ari/undo -size +1M").ok().stdout, "");
+        }
+        came_first
+    });
 }
