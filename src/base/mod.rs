@@ -12,6 +12,8 @@ pub mod pattern;
 pub mod progress;
 pub mod redact;
 pub mod run_id;
+#[cfg(target_os = "linux")]
+pub mod sock_diag;
 pub mod stamp;
 pub mod state;
 pub mod strict_json;

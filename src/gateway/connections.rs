@@ -2,6 +2,7 @@
 //! that clients which send nothing, or half a request, cannot keep an operator out.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::Notify;
@@ -21,7 +22,7 @@ struct Table {
 }
 
 pub struct Connection {
-    pub their_port: u16,
+    pub client: SocketAddr,
     all: Connections,
     /// Its latest key in `idle`.
     key: Mutex<u64>,
@@ -40,7 +41,7 @@ impl Table {
 }
 
 impl Connections {
-    pub fn open(&self, their_port: u16, limit: usize) -> Connection {
+    pub fn open(&self, client: SocketAddr, limit: usize) -> Connection {
         let (mut table, evicted) = (lock(&self.0), Arc::default());
         while table.idle.len() + table.busy >= limit + RESERVE
             && let Some((_, oldest)) = table.idle.pop_first()
@@ -48,7 +49,7 @@ impl Connections {
             oldest.notify_one();
         }
         let key = Mutex::new(table.add_idle(&evicted));
-        Connection { their_port, all: self.clone(), key, evicted }
+        Connection { client, all: self.clone(), key, evicted }
     }
 
     pub fn count(&self) -> usize {

@@ -1,5 +1,6 @@
 //! What every request passes, in order: Host and Origin, route, token, scope, rate limit, body.
 
+use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
@@ -97,14 +98,14 @@ async fn pass(
                 .ok_or_else(overfull)?,
         );
     }
-    let (caller, their_port) = (seen.caller.clone().unwrap_or_else(nobody), connection.their_port);
+    let (caller, client) = (seen.caller.clone().unwrap_or_else(nobody), connection.client);
     let (body, _room) = gateway.bodies.read(body, route.size, &caller.tenant, settings).await?;
     // Or a sandbox that was given our port would see every other run's files.
     if route.access == Access::Person || (is_open && seen.caller.is_none()) {
-        require_outside(gateway, their_port).await?;
+        require_outside(gateway, client).await?;
     }
     check_deadline(&head.headers)?;
-    (route.handler)(gateway.clone(), Call { caller, head, parameter, body, their_port }).await
+    (route.handler)(gateway.clone(), Call { caller, head, parameter, body, client }).await
 }
 
 /// A request waits in the kernel while the gateway is suspended. If its sender has told a person
@@ -253,11 +254,11 @@ impl Gateway {
     }
 }
 
-pub(super) async fn require_outside(gateway: &Gateway, their_port: u16) -> Result<(), Failure> {
+pub(super) async fn require_outside(gateway: &Gateway, client: SocketAddr) -> Result<(), Failure> {
     let (state, our_port) = (gateway.gate.state.clone(), gateway.port);
     // A run that ends during the search, or a table of sockets that changes, leaves it untold.
     let check = move || {
-        let once = || peer::is_sandboxed(&state, their_port, our_port);
+        let once = || peer::is_sandboxed(&state, client, our_port);
         once().or_else(|_| once()).or_else(|_| once())
     };
     let why = match tokio::task::spawn_blocking(check).await.unwrap_or_else(|e| Err(e.into())) {

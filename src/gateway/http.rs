@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::error::Error;
+use std::net::SocketAddr;
 
 use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
@@ -27,7 +28,7 @@ pub struct Call {
     /// What stands where the route's path has `{…}`.
     pub parameter: String,
     pub body: Bytes,
-    pub(super) their_port: u16,
+    pub(super) client: SocketAddr,
 }
 
 impl Call {

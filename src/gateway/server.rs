@@ -243,7 +243,7 @@ fn admit(
     let settings = &rules.config.gateway;
     while connections.try_join_next().is_some() {}
     let limit = settings.max_connections.get() as usize;
-    let place = Arc::new(gateway.connections.open(peer.port(), limit));
+    let place = Arc::new(gateway.connections.open(peer, limit));
     let patience = settings.client_timeout.0;
     let _ = stream.set_nodelay(true);
     // Ends a client that stops reading its replies.

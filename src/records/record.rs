@@ -1,8 +1,11 @@
 //! `$ARI_HOME/runs/ID.jsonl`: one run's record, locked by its supervisor while it lives.
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
@@ -185,6 +188,22 @@ impl Run {
         Ok(runs)
     }
 
+    /// For a process that asks often. A run that has ended stays so, and its record is not read again.
+    pub fn all_live(state: &State) -> Result<Vec<Self>, RunError> {
+        static ENDED: Mutex<BTreeSet<OsString>> = Mutex::new(BTreeSet::new());
+        let paths = Self::paths(state)?;
+        let mut ended = ENDED.lock().unwrap_or_else(PoisonError::into_inner);
+        let (known, mut live) = (std::mem::take(&mut *ended), Vec::new());
+        for path in paths {
+            match (!known.contains(path.as_os_str())).then(|| Self::read(&path)) {
+                Some(None) => {}
+                Some(Some(run)) if run.live => live.push(run),
+                _ => _ = ended.insert(path.into()),
+            }
+        }
+        Ok(live)
+    }
+
     /// Reads that record alone.
     pub fn find(state: &State, id: &str) -> Option<Self> {
         hex::decode(id).ok()?;
@@ -264,7 +283,7 @@ impl Run {
         };
         let mut paths: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
         paths.retain(|path| path.extension().is_some_and(|extension| extension == "jsonl"));
-        paths.sort();
+        paths.sort_unstable_by(|one, other| one.as_os_str().cmp(other.as_os_str()));
         Ok(paths)
     }
 
@@ -286,8 +305,9 @@ impl Run {
     /// `None` for a record that is being made or pruned at this moment.
     pub fn read(path: &Path) -> Option<Self> {
         let file = File::open(path).ok()?;
+        let first = BufReader::new(&file).lines().next()?.ok()?;
+        // Second, as the lock comes before that line: a run that is starting never counts as ended.
         let live = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
-        let first = BufReader::new(file).lines().next()?.ok()?;
         let Opening { start, moment } = serde_json::from_str(&first).ok()?;
         Some(Self { start, live, path: path.to_owned(), moment })
     }

@@ -4,16 +4,17 @@
 use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::path::PathBuf;
 
+use crate::base::sock_diag;
 use crate::base::state::State;
 use crate::records::Run;
 
 /// An error means that it cannot be told.
-pub fn is_sandboxed(state: &State, their_port: u16, our_port: u16) -> io::Result<bool> {
-    let runs = Run::all(state).map_err(io::Error::other)?;
-    let live: Vec<u32> =
-        runs.iter().filter(|run| run.live).map(|run| run.start.supervisor).collect();
+pub fn is_sandboxed(state: &State, client: SocketAddr, our_port: u16) -> io::Result<bool> {
+    let runs = Run::all_live(state).map_err(io::Error::other)?;
+    let live: Vec<u32> = runs.iter().map(|run| run.start.supervisor).collect();
     let mut held = HashSet::new();
     for process in supervised(&live)? {
         match fs::read_dir(format!("/proc/{process}/fd")) {
@@ -26,7 +27,7 @@ pub fn is_sandboxed(state: &State, their_port: u16, our_port: u16) -> io::Result
         }
     }
     // Second, so that a socket which was closed during the search shows as closed.
-    let sockets = open_sockets(their_port, our_port)?;
+    let sockets = open_sockets(client, our_port)?;
     if sockets.is_empty() {
         return Err(io::Error::other("the client has closed its socket"));
     }
@@ -59,10 +60,16 @@ fn supervised(live: &[u32]) -> io::Result<Vec<u32>> {
 }
 
 /// As a descriptor's link names them.
-fn open_sockets(from: u16, to: u16) -> io::Result<Vec<PathBuf>> {
+fn open_sockets(from: SocketAddr, to: u16) -> io::Result<Vec<PathBuf>> {
+    if let SocketAddr::V4(from) = from
+        && let Some(socket) = sock_diag::connected(from, SocketAddrV4::new(Ipv4Addr::LOCALHOST, to))
+        && socket.inode != 0
+    {
+        return Ok(vec![format!("socket:[{}]", socket.inode).into()]);
+    }
     let tables = fs::read_to_string("/proc/net/tcp")?
         + &fs::read_to_string("/proc/net/tcp6").unwrap_or_default();
-    let (from, to) = (format!(":{from:04X}"), format!(":{to:04X}"));
+    let (from, to) = (format!(":{:04X}", from.port()), format!(":{to:04X}"));
     let socket = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [_, local, remote, _, _, _, _, _, _, inode, ..]
             if local.ends_with(&from) && remote.ends_with(&to) && inode != "0" =>

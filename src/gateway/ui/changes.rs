@@ -133,7 +133,7 @@ fn diff(ui: &Ui, _: &Gateway, call: &Call) -> Answer {
 fn patch(ui: &Ui, gateway: &Gateway, call: &Call) -> Answer {
     // These are files of any workspace, which no token gives a sandbox. Others were checked already.
     if call.caller.is_operator() {
-        let outside = front::require_outside(gateway, call.their_port);
+        let outside = front::require_outside(gateway, call.client);
         tokio::runtime::Handle::current().block_on(outside)?;
     }
     let path = path_of(&call.query("key").unwrap_or_default())?;

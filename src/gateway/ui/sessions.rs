@@ -126,7 +126,7 @@ async fn with_link(ui: Arc<Ui>, gateway: Arc<Gateway>, call: Call) -> Answer {
     let code = body.get("code").and_then(Value::as_str);
     let token = ui.sessions.use_link(code.ok_or_else(|| Failure::invalid("code", "must be text"))?);
     if token.is_some() {
-        front::require_outside(&gateway, call.their_port).await?;
+        front::require_outside(&gateway, call.client).await?;
     }
     sign_in(&ui, &gateway, token, "link").await
 }

@@ -78,7 +78,7 @@ fn exact(_: &Ui, gateway: &Gateway, call: &Call) -> Answer {
             Ok(json_reply(&json!({"lines": text.lines().map(printable).collect::<Value>()})))
         }
         Waiting::Question(Asked { question, .. }) => {
-            runtime.block_on(front::require_outside(gateway, call.their_port))?;
+            runtime.block_on(front::require_outside(gateway, call.client))?;
             let mut redactor = Redactor::new(&question.subject);
             let show = |line: &str| if is_operator { line.to_owned() } else { redactor.line(line) };
             Ok(json_reply(&patch::lines(&question.diff.unwrap_or_default(), show)))
