@@ -164,11 +164,13 @@ fn its_interface_asks_nothing_saves_a_model_and_resumes() {
         );
 
         tmux.enter(&format!("{run} resume --last remember-the-otter"));
-        wait_until("it has resumed", || last_call().to_string().contains("remember-the-otter"));
-        assert!(mock.requests().iter().any(|seen| {
-            let body = seen.json().to_string();
-            body.contains("remember-the-otter") && body.contains("remember-the-walrus")
-        }));
+        // A call for the session's title may come before or after the turn's.
+        wait_until("it has resumed with its history", || {
+            mock.requests().iter().any(|seen| {
+                let body = seen.json().to_string();
+                body.contains("remember-the-otter") && body.contains("remember-the-walrus")
+            })
+        });
         quit();
         assert_eq!(mock.keys().pop().unwrap(), *KEY);
     });

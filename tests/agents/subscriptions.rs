@@ -95,6 +95,11 @@ impl<'a> Providers<'a> {
     /// One turn under a cap, in which the agent's shell looks for the tokens.
     #[track_caller]
     fn turn(&self, line: &str) -> Finished {
+        let metered = || {
+            let calls = self.desk.fx.plain("grep -hs model_call ~/.ari/audit/*.jsonl").stdout;
+            calls.lines().filter(|call| call.contains(r#""total":120"#)).count()
+        };
+        let before = metered();
         let done = finish(&mut self.join(self.desk.run(&["--max-tokens=10M"], line)));
         assert!(done.stdout.contains(REPLY), "{done:#?}\n{:#?}", self.targets());
         assert!(
@@ -108,8 +113,8 @@ impl<'a> Providers<'a> {
             ("", "done\n")
         );
         self.desk.fx.plain("rm made.txt").ok();
-        let calls = self.desk.fx.plain("grep -h model_call ~/.ari/audit/*.jsonl | tail -1").json();
-        assert!(calls["details"].to_string().contains(r#""total":120"#), "{calls:#}");
+        // The command and the reply. The agent's exit may cut off a later call, as for a title.
+        assert!(metered() >= before + 2, "{done:#?}");
         done.ok()
     }
 

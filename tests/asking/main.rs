@@ -17,7 +17,6 @@ mod project;
 mod saved;
 mod terminal;
 
-use std::net::TcpListener;
 use std::process::{Child, Stdio};
 
 use serde_json::Value;
@@ -86,13 +85,4 @@ fn events(fx: &Fixture, action: &str) -> Vec<Value> {
 #[track_caller]
 fn wait_for_file(fx: &Fixture, name: &str) {
     wait_until(&format!("{name} exists"), || fx.workspace.join(name).exists());
-}
-
-/// Below those that the kernel hands out, where servers of users are.
-fn free_port() -> u16 {
-    static NEXT: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
-    let next = || NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
-    let mut ports =
-        std::iter::repeat_with(|| 20_000 + ((std::process::id() * 16 + next()) % 12_000) as u16);
-    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }

@@ -5,8 +5,8 @@ use std::net::TcpStream;
 use serde_json::json;
 
 use crate::mock_model::MockModel;
-use crate::support::{Fixture, has_namespaces, wait_until, write};
-use crate::{Live, UNTIL_GO, answer, events, free_port, next_question, wait_for_file, waiting};
+use crate::support::{Fixture, free_port, has_namespaces, wait_until, write};
+use crate::{Live, UNTIL_GO, answer, events, next_question, wait_for_file, waiting};
 
 fn fetch(server: &MockModel) -> String {
     format!("curl -fsS -o /dev/null {}/v1/models", server.url())

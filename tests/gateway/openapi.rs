@@ -20,6 +20,8 @@ fn schemathesis_finds_nothing() {
     // With the kill switch on, no tool would be reached, so that route goes last.
     for selection in ["--exclude-path", "--include-path"] {
         let mut command = fx.command(&python);
+        // The order of Python's sets steers the inputs too.
+        command.env("PYTHONHASHSEED", "0");
         command.args(["-c", "from schemathesis.cli import schemathesis; schemathesis()", "run"]);
         command.arg(format!("http://127.0.0.1:{}/openapi.json", server.operator.port));
         command.args(["-H", &format!("Authorization: Bearer {}", server.operator.token)]);

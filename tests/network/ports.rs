@@ -8,15 +8,11 @@ use std::process::Stdio;
 use ari_supervise::keeper::linux::GATEWAY;
 
 use crate::mock_model::server::{Server, respond};
-use crate::support::{Fixture, finish, finished, has_namespaces, wait_until};
+use crate::support::{Fixture, finish, finished, free_port, has_namespaces, wait_until};
 use crate::world::{World, assert_has, chain, events, python};
 
 fn hello_server() -> Server {
     Server::start(|_, stream| respond(stream, 200, "", "hello"))
-}
-
-fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 #[test]

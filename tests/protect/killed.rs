@@ -1,6 +1,6 @@
 //! What the end of a run must do is done also after `kill -9`.
 
-use std::fs::DirEntry;
+use std::fs::{self, DirEntry};
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
@@ -23,6 +23,16 @@ fn is_armed(fx: &Fixture) -> [bool; 2] {
     [starts(".env", "AIDER_LOAD"), starts(TODO, "exec")]
 }
 
+/// Each thread stops in its own time.
+fn stop(process: Pid) {
+    kill(process, Signal::SIGSTOP).unwrap();
+    let threads = || fs::read_dir(format!("/proc/{process}/task")).unwrap().flatten();
+    let is_stopped = |thread: DirEntry| {
+        fs::read_to_string(thread.path().join("status")).is_ok_and(|it| it.contains("(stopped)"))
+    };
+    wait_until("every thread has stopped", || threads().all(is_stopped));
+}
+
 fn killed(supervisor: bool, keeper: bool) -> Fixture {
     let fx = prepared(&format!("{REPOSITORY} echo two >file; git commit -qam two"));
     let mut command = fx.confined_command(&[], ARM);
@@ -33,12 +43,11 @@ fn killed(supervisor: bool, keeper: bool) -> Fixture {
     assert_eq!((&*line, is_armed(&fx)), ("ready\n", LIVE));
 
     let child = read(format!("/proc/{0}/task/{0}/children", run.id())).trim().parse().unwrap();
-    let victims = [(supervisor, run.id() as i32), (keeper, child)];
+    let victims = [(keeper, child), (supervisor, run.id() as i32)];
     let victims = victims.iter().filter(|victim| victim.0).map(|victim| Pid::from_raw(victim.1));
     // Stopped first, so that neither outlives the other.
-    for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
-        victims.clone().for_each(|victim| _ = kill(victim, signal));
-    }
+    victims.clone().for_each(stop);
+    victims.for_each(|victim| _ = kill(victim, Signal::SIGKILL));
     run.wait().unwrap();
     fx
 }
@@ -49,7 +58,7 @@ fn is_finished(fx: &Fixture) {
     assert_eq!(is_armed(fx), [false; 2]);
     assert_eq!(denials(fx).len(), 2);
     assert_eq!(fx.confined_with(&["--profile", "agent.toml"], "true").code, 125);
-    assert_eq!(std::fs::read_dir(fx.state().join("unfinished")).unwrap().count(), 0);
+    assert_eq!(fs::read_dir(fx.state().join("unfinished")).unwrap().count(), 0);
 }
 
 #[test]
@@ -117,10 +126,7 @@ fn what_the_keeper_never_saw_is_disarmed_too() {
     assert_eq!(lines.next().unwrap(), "ready");
 
     let keeper = read(format!("/proc/{0}/task/{0}/children", run.id())).trim().parse().unwrap();
-    kill(Pid::from_raw(keeper), Signal::SIGSTOP).unwrap();
-    let is_stopped = |thread: DirEntry| read(thread.path().join("status")).contains("(stopped)");
-    let threads = || std::fs::read_dir(format!("/proc/{keeper}/task")).unwrap().flatten();
-    wait_until("the keeper has stopped", || threads().all(is_stopped));
+    stop(Pid::from_raw(keeper));
     writeln!(stdin).unwrap();
     assert_eq!(lines.next().unwrap(), "armed");
     assert_eq!(
