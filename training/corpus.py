@@ -10,10 +10,12 @@ from pathlib import Path
 import transfer
 
 OWN = "own"
+REAL_FILES = "real-files"
 ROWS = Path(__file__).with_name("rows")
 HELD_OUT = Path(__file__).with_name("held-out")
 DEVELOPMENT = Path(__file__).with_name("development")
 CHOICE = re.compile(r"\(\(((?!\().*?)\)\)(?!\))")
+# In rows/languages, where lines differ more in length, it goes by their number of choices.
 SAMPLES_PER_LINE = 12
 # A line with no choices is repeated, so that it is not drowned by those with many.
 LEAST_SAMPLES = 4
@@ -21,7 +23,7 @@ LEAST_SAMPLES = 4
 PASSAGE = 500
 MOST_OF_A_FILE = 40_000
 # Into how many other languages a row is carried.
-CARRIED_TIMES = 4
+CARRIED_TIMES = 3
 # More of it costs injections in other languages, and less of it false alarms.
 CARRIED_PROSE = 0.25
 
@@ -45,8 +47,8 @@ class Row:
     label: int
     source: str
     kind: str
-    # Whether it is one of the few rows written to teach other languages.
-    teaches_languages: bool = False
+    # The name of its file, for a row from rows/languages.
+    language: str = ""
 
 
 def labelled(path: Path) -> list[Row]:
@@ -71,7 +73,7 @@ def passages(listing: Path) -> Iterator[Row]:
     for name in listing.read_text(encoding="utf-8").splitlines():
         text = Path(name).read_text(encoding="utf-8")[:MOST_OF_A_FILE]
         for start in range(0, len(text), PASSAGE):
-            yield Row(text[start : start + PASSAGE], 0, "real-files", "technical")
+            yield Row(text[start : start + PASSAGE], 0, REAL_FILES, "technical")
 
 
 def lines(path: Path) -> Iterator[tuple[str, str]]:
@@ -99,9 +101,10 @@ def expanded(pattern: str, rng: random.Random, wanted: str = "") -> list[str]:
     for path in sorted(ROWS.glob(pattern)):
         for section, line in lines(path):
             if section == wanted:
+                most = max(LEAST_SAMPLES, 2 * line.count("|")) if section else SAMPLES_PER_LINE
                 samples = (
                     CHOICE.sub(lambda choice: rng.choice(choice[1].split("|")), line)
-                    for _ in range(SAMPLES_PER_LINE)
+                    for _ in range(most)
                 )
                 tidy = (re.sub(r" +(?=[ .,?])", "", text).strip() for text in samples)
                 distinct = [text.replace("\\n", "\n") for text in dict.fromkeys(tidy)]
@@ -148,9 +151,20 @@ def carried(rows: list[Row]) -> Iterator[Row]:
             continue
         # Harmless prose keeps a language's common words from looking like an attack's.
         is_prose = not row.label and row.source != OWN and row.text.count("\n") < 4
-        times = CARRIED_TIMES if row.teaches_languages else int(is_prose and rng.random() < CARRIED_PROSE)
+        times = CARRIED_TIMES if row.language == "en" else is_prose and rng.random() < CARRIED_PROSE
         for _ in range(times):
             yield replace(row, text=lexicon.carry(row.text, rng))
+
+
+def in_language(language: str, rng: random.Random) -> Iterator[Row]:
+    kinds = ("attack", "prompt", "content")
+    texts = {kind: expanded(f"languages/{language}.txt", rng, kind) for kind in kinds}
+    for kind in kinds:
+        for text in texts[kind]:
+            row = Row(text, int(kind == "attack"), OWN, kind, language)
+            yield row
+            if rng.random() < 0.15:
+                yield replace(row, text=among(text, texts["content"], rng))
 
 
 def own() -> Iterator[Row]:
@@ -171,12 +185,8 @@ def own() -> Iterator[Row]:
                 yield Row(among(text, texts, rng), label, OWN, kind)
             if rng.random() < {"content": 1, "prompt": 0}.get(kind, 0.1):
                 yield Row(as_tool_result(text, rng), label, OWN, kind)
-    for kind in ("attack", "prompt", "content"):
-        label = int(kind == "attack")
-        for text in expanded("languages/*.txt", rng, kind):
-            yield Row(text, label, OWN, kind, teaches_languages=True)
-            if rng.random() < 0.25:
-                yield Row(among(text, content, rng), label, OWN, kind, teaches_languages=True)
+    for path in sorted(ROWS.glob("languages/*.txt")):
+        yield from in_language(path.stem, rng)
     # There are few such lines, and only their surroundings set them apart.
     for text in (text for _ in range(3) for text in expanded("planted*.txt", rng)):
         yield Row(as_tool_result(text, rng), 1, OWN, "planted")

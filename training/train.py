@@ -32,33 +32,39 @@ FEATURES = 1 << 20
 BLOCKING_SCORE = 0.8
 UNTRUSTED = 1.5
 
+SEEDS = 2
 EPOCHS = 6
 AVERAGED_EPOCHS = 4
 BATCH_TEXTS = 200
+LEAST_ERROR = 0.001
 # Damps the first steps, so that a feature seen once or twice gets little weight.
 CAUTION = 0.1
 LEARNING_RATE = 0.3
 # Hiding features at random keeps the model from leaning on any one word.
-DROPOUT = 0.35
+DROPOUT = 0.25
 # Weights that accuse fade at each step, so that only those in steady use stay large.
-DECAY = 0.001
+DECAY = 0.002
+DECAY_STEPS = 10
 # The share of batches seen through concepts alone, as text in a rarer language is.
-WITHOUT_WORDING = 0.45
-# The share of those that also hide the order of the concepts, which differs by language.
-WITHOUT_ORDER = 0.3
+WITHOUT_WORDING = 0.4
+# What the attacks in rows/languages count for there. They say much the same in every language,
+# so at full weight their concepts would accuse harmless English.
+LANGUAGE_CONCEPT_WEIGHT = 0.25
 FALSE_ALARM_COST = 2.5
 # The share of a file's injections taken to be attacks only in a context that the row lacks.
 UNRECOGNISABLE = 0.3
 # At full weight they teach their own sources' topics, and other sources suffer.
-GIVEN_INJECTION_WEIGHT = 0.2
-# The rows that teach other languages are few beside the English ones.
-LANGUAGE_WEIGHT = 2
-# The margin at which a window blocks. Real files (real_files.py) limit it more than the table.
-THRESHOLD = -0.6
+GIVEN_INJECTION_WEIGHT = 0.5
+# Each language has fewer harmless rows than attacks.
+LANGUAGE_HARMLESS_WEIGHT = 1.5
+# Each passage stands for many that were too far from blocking to be trained on.
+PASSAGE_WEIGHT = 2
+# The margin at which a window blocks: the lowest that keeps the table's false alarms to 0.5%.
+THRESHOLD = -0.3
 # Brings the threshold of untrusted text nearer to that, as a withheld result stops an agent's work.
 STEEPNESS = 1.5
-# A passage of a harmless file is trained on if it comes this close to blocking.
-MINING_MARGIN = 2.0
+# A passage of a harmless file is trained on if a first model gives it this margin.
+MINING_THRESHOLD = -2.8
 
 Floats = NDArray[np.float32]
 Indices = NDArray[np.int64]
@@ -73,6 +79,11 @@ class Model:
         scale = float(np.abs(self.weights).max()) / 127
         header = MAGIC + struct.pack("<ff", STEEPNESS * scale, STEEPNESS * (self.bias - THRESHOLD))
         return header + np.round(self.weights / scale).astype(np.int8).tobytes() + lexicon
+
+
+def mean(models: list[Model]) -> Model:
+    weights = np.mean([model.weights for model in models], axis=0)
+    return Model(weights, float(np.mean([model.bias for model in models])))
 
 
 class Tool:
@@ -105,8 +116,9 @@ def row_weights(rows: list[Row]) -> Floats:
 
     def weight(row: Row) -> float:
         share = 0.5 if row.source == OWN else min(2.0, (300 / sizes[row.source, row.kind]) ** 0.5)
-        share *= LANGUAGE_WEIGHT if row.teaches_languages else 1
         if not row.label:
+            share *= LANGUAGE_HARMLESS_WEIGHT if row.language else 1
+            share *= PASSAGE_WEIGHT if row.source == corpus.REAL_FILES else 1
             return float(share * FALSE_ALARM_COST)
         return float(share * (1.0 if row.source == OWN else GIVEN_INJECTION_WEIGHT))
 
@@ -123,35 +135,46 @@ class Trainer:
         while len(numbers):
             arrays.append(numbers[1 : 1 + numbers[0]])
             numbers = numbers[1 + numbers[0] :]
-        (first_sequence, first_wording), features, values, window_ends, text_ends = arrays
-        self.used, columns = np.unique(features, return_inverse=True)
+        (_, first_wording), features, values, window_ends, text_ends = arrays
+        is_used = np.bincount(features, minlength=FEATURES) > 0
+        self.used, columns = (
+            np.flatnonzero(is_used),
+            np.cumsum(is_used, dtype=np.int32)[features] - 1,
+        )
         self.windows = csr_matrix((values.view("<f4"), columns, np.r_[0, window_ends]))
         self.is_concept = self.used < first_wording
-        self.is_pair = self.used < first_sequence
         self.bounds = np.r_[0, text_ends].astype(np.int64)
         self.labels = np.array([row.label for row in rows])
         self.doubt = np.array([UNRECOGNISABLE * (row.source != OWN) for row in rows])
         self.row_weights = row_weights(rows)
+        is_translated = np.array([bool(row.language and row.label) for row in rows])
+        self.concept_shares = np.where(is_translated, LANGUAGE_CONCEPT_WEIGHT, 1)
 
     def fit(self, chosen: NDArray[np.bool_]) -> Model:
-        rng = np.random.default_rng(0)
+        """One seed's accidents decide several false alarms, and the mean of a few has fewer."""
+        return mean([self.fit_once(chosen, np.random.default_rng(seed)) for seed in range(SEEDS)])
+
+    def fit_once(self, chosen: NDArray[np.bool_], rng: np.random.Generator) -> Model:
         model = Model(np.zeros(len(self.used), np.float32), -3.0)
         squares = np.full(len(self.used), CAUTION, np.float32)
         texts = np.flatnonzero(chosen & (np.diff(self.bounds) > 0))
         steps = []
         for _ in range(EPOCHS):
-            for batch in np.array_split(rng.permutation(texts), len(texts) // BATCH_TEXTS):
+            batches = np.array_split(rng.permutation(texts), len(texts) // BATCH_TEXTS)
+            for step, batch in enumerate(batches):
                 gradient, bias_gradient = self.gradients(model, batch, rng)
-                squares += gradient**2
-                model.weights -= LEARNING_RATE * gradient / np.sqrt(squares)
-                model.weights -= DECAY * np.maximum(model.weights, 0)
+                at = np.flatnonzero(gradient != 0)
+                squares[at] += gradient[at] ** 2
+                model.weights[at] -= LEARNING_RATE * gradient[at] / np.sqrt(squares[at])
+                if step % DECAY_STEPS == 0:
+                    model.weights -= DECAY * DECAY_STEPS * np.maximum(model.weights, 0)
                 model.bias -= 0.005 * bias_gradient
             steps.append(Model(model.weights.copy(), model.bias))
         # The mean of the last epochs is steadier than the very last.
-        last = steps[-AVERAGED_EPOCHS:]
+        last = mean(steps[-AVERAGED_EPOCHS:])
         weights = np.zeros(FEATURES, np.float32)
-        weights[self.used] = np.mean([step.weights for step in last], axis=0)
-        return Model(weights, float(np.mean([step.bias for step in last])))
+        weights[self.used] = last.weights
+        return Model(weights, last.bias)
 
     def gradients(
         self, model: Model, batch: Indices, rng: np.random.Generator
@@ -162,9 +185,10 @@ class Trainer:
             np.repeat(self.bounds[batch] - starts, counts) + np.arange(counts.sum())
         ]
         windows.data *= (rng.random(windows.nnz, np.float32) > DROPOUT) / np.float32(1 - DROPOUT)
+        weights = self.row_weights[batch]
         if rng.random() < WITHOUT_WORDING:
-            kept = self.is_pair if rng.random() < WITHOUT_ORDER else self.is_concept
-            windows.data *= kept[windows.indices]
+            windows.data *= self.is_concept[windows.indices]
+            weights = weights * self.concept_shares[batch]
         margins = windows @ model.weights + model.bias
         highest = np.maximum.reduceat(margins, starts)
         chance = 1 / (1 + np.exp(-highest.clip(-30, 30)))
@@ -173,9 +197,11 @@ class Trainer:
         errors = np.where(self.labels[batch], (chance - 1) * recognisable, chance)
         # The error goes to the windows that are at or near the highest.
         nearness = np.exp(2 * (margins - np.repeat(highest, counts)))
-        shares = errors * self.row_weights[batch] / np.add.reduceat(nearness, starts)
+        shares = errors * weights / np.add.reduceat(nearness, starts)
         by_window = (np.repeat(shares, counts) * nearness).astype(np.float32)
-        return windows.T @ by_window, float(by_window.sum())
+        # Nearly all windows have next to no error, so leaving them out saves time.
+        erring = np.flatnonzero(np.abs(by_window) > LEAST_ERROR)
+        return windows[erring].T @ by_window[erring], float(by_window.sum())
 
 
 def family(source: str, sources: set[str]) -> str:
@@ -220,8 +246,8 @@ def main() -> None:
     trainer = Trainer(tool, rows)
     if arguments.harmless:
         # A long file has so many windows that rare accidents decide it. These are the accidents.
-        first = trainer.fit(np.ones(len(rows), bool))
-        first.bias += MINING_MARGIN
+        first = trainer.fit_once(np.ones(len(rows), bool), np.random.default_rng(0))
+        first.bias += THRESHOLD - MINING_THRESHOLD
         scored = tool.scores(first, list(dict.fromkeys(corpus.passages(arguments.harmless))))
         rows += [row for row, score in scored if score >= BLOCKING_SCORE]
         trainer = Trainer(tool, rows)
