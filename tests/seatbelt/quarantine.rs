@@ -98,10 +98,11 @@ fn a_new_repository_with_harmless_settings_stays_and_has_no_second_name() {
         .plain("echo '[core] pager = a' >> twin; test -z \"$(git config --local core.pager)\"")
         .ok();
     let path = run.fx.workspace.join(".git/config");
-    let config = Config::parse(read(&path).as_bytes()).unwrap();
+    let text = read(&path).into_bytes();
+    let config = Config::parse(&text).unwrap();
     let written = WrittenRemotes::read(&State::open_at(&run.fx.state()).unwrap());
     let url = config.settings().find(|it| is_remote_url(it)).unwrap();
-    assert!(written.contains(&path, url) && !written.contains(&run.fx.outside, url));
+    assert!(written.contains(&path, &text, url) && !written.contains(&run.fx.outside, b"", url));
 
     let run = launch("git config --global core.hooksPath scripts");
     assert_eq!(run.after("git init -q a"), ["a/.git/HEAD"]);
