@@ -35,6 +35,9 @@ impl Service {
             runtime.block_on(async {
                 let _ = stopped.await;
                 let _ = timeout(2 * LINGER, serving.work.closed()).await;
+                for subscription in &serving.subscriptions {
+                    subscription.finish_renewal().await;
+                }
             });
             // Drops every task, which settles the open bills, and waits for no lookup.
             runtime.shutdown_background();

@@ -6,13 +6,14 @@ use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::{Value, json};
 
 use crate::mock_model::server::{Seen, Server, respond};
 use crate::mock_model::{REPLY, Script};
-use crate::support::{Finished, finish, finished, installed, read, write};
+use crate::support::{Finished, finish, finished, installed, read, wait_until, write};
 use crate::{Desk, ERRAND, KEY, offline};
 
 const CERTIFY: &str = "
@@ -362,6 +363,25 @@ fn runs_side_by_side_renew_once() {
                 "{done:#?}"
             );
         }
+        providers.assert_renewed_once(file);
+    });
+}
+
+#[test]
+fn a_renewal_that_outlasts_the_command_is_saved() {
+    offline(|desk| {
+        let providers = Providers::start(desk);
+        let file = providers.store_for_codex(LONG_AGO);
+        // The server answers nothing while this is held.
+        let held = providers.renewals.lock().unwrap();
+        let script = "call POST codex/responses & until [ -e asked ]; do sleep 0.05; done";
+        let run = providers.shell(&[], script).stdout(Stdio::piped()).spawn().unwrap();
+        wait_until("the renewal", || !providers.targets().is_empty());
+        write(desk.fx.workspace.join("asked"), "");
+        // Longer than the end of a run waits for other calls.
+        std::thread::sleep(Duration::from_secs(3));
+        drop(held);
+        finished(run.wait_with_output().unwrap()).ok();
         providers.assert_renewed_once(file);
     });
 }

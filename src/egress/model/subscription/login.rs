@@ -26,7 +26,7 @@ use crate::sys::files::open_without_links;
 /// A token that ends sooner is renewed before it is used.
 const MARGIN: Duration = Duration::from_secs(120);
 /// For the server's answer, and for another run's renewal.
-const PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const PATIENCE: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(50);
 /// A tool on the host may be halfway through saving the file.
 const READS: usize = 5;

@@ -106,6 +106,11 @@ impl Subscription {
         }
     }
 
+    /// For the end of the run. The server may have spent the refresh token, and the next is in its answer.
+    pub async fn finish_renewal(&self) {
+        drop(tokio::time::timeout(login::PATIENCE, self.last_renewal.lock()).await);
+    }
+
     async fn pass(
         &self,
         gate: &Arc<Gate>,
