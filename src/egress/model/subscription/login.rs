@@ -6,8 +6,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use http_body_util::{BodyExt, Full};
-use hyper::Request;
 use hyper::header::{ACCEPT, CONTENT_TYPE, HOST, USER_AGENT};
+use hyper::{Request, StatusCode};
 use nix::fcntl::OFlag;
 use secrecy::SecretString;
 use serde_json::{Value, json};
@@ -43,6 +43,9 @@ pub enum LoginError {
     Call(#[from] ClientError),
     #[error("its token was not renewed: {0}")]
     Refused(String),
+    /// The login itself may be good.
+    #[error("its token cannot be renewed just now: {0}")]
+    Unavailable(String),
 }
 
 pub struct Token {
@@ -119,7 +122,7 @@ pub async fn renew(
     let (locked, began) = (open(login, OFlag::O_RDWR)?, Instant::now());
     while matches!(locked.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {
         if began.elapsed() > PATIENCE {
-            return Err(LoginError::Refused("another program holds the file's lock".into()));
+            return Err(LoginError::Unavailable("another program holds the file's lock".into()));
         }
         sleep(PAUSE).await;
     }
@@ -129,7 +132,7 @@ pub async fn renew(
     let (fields, tree) = (&login.fields, parse(&open(login, OFlag::O_RDONLY)?)?);
     let refresh = fields.refresh.as_ref().and_then(|field| text(&tree, field));
     let answer = timeout(PATIENCE, ask(gate, login, renewal, refresh.ok_or(LoginError::Gone)?));
-    let answer = answer.await.map_err(|_| LoginError::Refused("no answer came".into()))??;
+    let answer = answer.await.map_err(|_| LoginError::Unavailable("no answer came".into()))??;
 
     let file = open(login, OFlag::O_RDWR)?;
     let mut tree = parse(&file).unwrap_or(tree);
@@ -172,6 +175,9 @@ async fn ask(
     let pool = Pool::default();
     let reply = pool.send(&gate.dialer, url, request).await?;
     let status = reply.status();
+    if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+        return Err(LoginError::Unavailable(format!("{url} answered {status}")));
+    }
     let answer = read_json(reply.into_body().map_err(io::Error::other).boxed()).await.ok();
     let answer = answer.filter(|it| status.is_success() && text(it, "access_token").is_some());
     answer.ok_or_else(|| LoginError::Refused(format!("{url} answered {status}")))

@@ -172,7 +172,7 @@ impl Subscription {
         let task = tokio::spawn(async move { this.fresh_token(&shared, refused).await });
         task.await.map_err(Refusal::invalid)?.map_err(|error| {
             let (file, problem) = (printable(&self.login.file), with_causes(&error));
-            if let LoginError::Call(_) = error {
+            if let LoginError::Call(_) | LoginError::Unavailable(_) = error {
                 return Refusal::upstream(format!("the login in {file}: {problem}"));
             }
             let reason = format!("{problem}; log in again outside the sandbox");
