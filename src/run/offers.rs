@@ -92,7 +92,9 @@ pub(super) fn about_file(
             question(detail).granting(grant.clone()).without(&[Answer::Once])
         }
         (Guarantee::Files, Grant::Write(path))
-            if is_real(path) && !path.starts_with(&files.workspace) =>
+            if is_real(path)
+                && !path.starts_with(&files.workspace)
+                && !(path.is_dir() && is_checked_for_secrets(files, path)) =>
         {
             let detail = format!(
                 "It is outside the write grants. A yes lets the command change {}.\n\

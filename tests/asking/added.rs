@@ -158,3 +158,14 @@ fn what_cannot_be_added_says_why() {
         refusals(&["--profile=read-only"], &[("../sibling", "read-only run")]);
     });
 }
+
+#[test]
+fn a_write_in_a_folder_of_keys_is_no_question() {
+    with_namespaces(|fx| {
+        write(fx.home.join("library/certs/a"), "");
+        let run = Live::asking(&fx, "! echo x > ../library/certs/b; ! echo x > ../sibling/src/a");
+        let question = answer(&fx, "no");
+        assert!(question["subject"].as_str().unwrap().ends_with("/sibling/src/a"), "{question:#}");
+        run.finish().ok();
+    });
+}
