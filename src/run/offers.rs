@@ -11,6 +11,7 @@ use super::risks;
 use crate::approvals::{Answer, Question};
 use crate::base::denial::{Denial, Guarantee};
 use crate::base::paths::{is_within, read_open};
+use crate::base::pattern::is_guarded_name;
 use crate::base::text::printable;
 use crate::keeper::channel::MAX_PROPOSED;
 use crate::policy::Policy;
@@ -96,9 +97,14 @@ pub(super) fn about_file(
                 && !path.starts_with(&files.workspace)
                 && !(path.is_dir() && is_checked_for_secrets(files, path)) =>
         {
+            // Naming a protected path lifts its protection.
+            let caveat = if is_guarded_name(files, path) {
+                "That is a protected name: a program on the host may run what is written there."
+            } else {
+                "Secret files in it stay hidden, protected names protected, and `undo` covers it."
+            };
             let detail = format!(
-                "It is outside the write grants. A yes lets the command change {}.\n\
-                 Secret files in it stay hidden, protected names protected, and `undo` covers it.",
+                "It is outside the write grants. A yes lets the command change {}.\n{caveat}",
                 printable(path)
             );
             question(detail).granting(grant.clone()).without(&[Answer::Once])

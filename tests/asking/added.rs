@@ -169,3 +169,16 @@ fn a_write_in_a_folder_of_keys_is_no_question() {
         run.finish().ok();
     });
 }
+
+#[test]
+fn a_question_says_so_if_its_yes_would_lift_a_protection() {
+    with_namespaces(|fx| {
+        write(fx.home.join("library/.husky/pre-commit"), "");
+        let script = "! echo x > ../library/.husky/pre-commit; ! echo x > ../sibling/src/a";
+        let run = Live::asking(&fx, script);
+        let warns = [answer(&fx, "no"), answer(&fx, "no")]
+            .map(|it| it["detail"].as_str().unwrap().contains("That is a protected name"));
+        assert_eq!(warns, [true, false]);
+        run.finish().ok();
+    });
+}
