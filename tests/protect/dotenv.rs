@@ -90,6 +90,7 @@ fn it_is_disarmed_while_the_run_goes_on_and_no_later_line_is_lost() {
         ("echo AIDER_LOAD=steps >.env", "echo B=2 >>.env"),
         ("exec 3>.env; echo AIDER_LOAD=steps >&3", "echo B=2 >&3; exec 3>&-"),
         ("exec 3>a; mv a .env; echo AIDER_LOAD=steps >&3", "echo B=2 >&3"),
+        ("exec 3>a; echo AIDER_LOAD=steps >&3; mv a .env", "echo B=2 >&3"),
         ("touch a; ln a .env; echo AIDER_LOAD=steps >a", "sed -i '$a B=2' .env"),
     ] {
         let fx = prepared("");

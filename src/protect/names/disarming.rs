@@ -19,14 +19,14 @@ use super::dotenv::{self, UsersText};
 use super::notes::Note;
 use super::rebase;
 use super::rejection::{Checked, protected};
-use super::repository::{Replacement, read_entry};
+use super::repository::Replacement;
 use crate::base::denial::{Denial, Guarantee};
 use crate::base::descriptors::{Copy, entry_at, open_entry, unlink};
 use crate::base::entry::{Change, Entry, Kind};
 use crate::base::stamp::Stamp;
 use crate::journal::Recorder;
 use crate::protect::git::config;
-use crate::sys::lease::has_no_writer;
+use crate::sys::lease::{has_no_writer, has_writer};
 
 /// How often a file may be found armed. Writing it in a loop would keep it so.
 const MAX_FINDS: usize = 16;
@@ -201,9 +201,15 @@ impl Checker {
         if !state.due.iter().any(|due| due == path) {
             return Ok(false);
         }
-        let Ok(mut copy) = read_entry(from) else {
+        let read = |file: File| -> io::Result<(bool, Copy, File)> {
+            // Asked before the content is read.
+            let is_open = has_writer(file.as_fd()) == Some(true);
+            Ok((is_open, Copy::of(&file, config::MAX_BYTES)?, file))
+        };
+        let Ok((is_open, mut copy, file)) = open_entry(from, OFlag::O_RDONLY).and_then(read) else {
             return protected(path, "it is too large or cannot be read, so it cannot be checked");
         };
+        let written = copy.content.clone();
         let denial = match state.disarmed(path, &copy.content) {
             Some(Disarmed { content, denial }) => {
                 copy.content = content;
@@ -216,6 +222,10 @@ impl Checker {
         recorder.before(&Change::Remove { entry: from })?;
         Replacement { path: path.to_owned(), copy }.install(recorder)?;
         self.disarming.denials.extend(denial);
+        if is_open {
+            let replaced = Some((Stamp::of_status_at(path), written));
+            self.disarming.writable.push(Writable { path: path.to_owned(), file, replaced });
+        }
         self.ownership.note_gone(from.path());
         unlink(from)?;
         Ok(true)
