@@ -107,7 +107,7 @@ mod tests {
         chain.segment_bytes = 300 << 10;
         for number in numbers {
             let padding = "x ".repeat(if number % 50 == 7 { 100_000 } else { number * 3 });
-            let details = json!({"tenant": format!("T{}", number % 3), "padding": padding});
+            let details = json!({"tenant": format!("Team{}", number % 3), "padding": padding});
             let event = Event::new(["even", "odd"][number % 2], "test", Trust::System, details);
             chain.append_unsynced(&[event]).unwrap();
         }
@@ -123,9 +123,9 @@ mod tests {
         let text = |text: &str| Some(text.to_owned());
         for (filter, count) in [
             (Filter::default(), 300),
-            (Filter { action: text("odd"), tenant: text("T1"), ..Filter::default() }, 50),
-            (Filter { contains: text("t2"), ..Filter::default() }, 0),
-            (Filter { contains: text("t2"), ignore_case: true, ..Filter::default() }, 100),
+            (Filter { action: text("odd"), tenant: text("Team1"), ..Filter::default() }, 50),
+            (Filter { contains: text("team2"), ..Filter::default() }, 0),
+            (Filter { contains: text("team2"), ignore_case: true, ..Filter::default() }, 100),
         ] {
             let all = log.page(&filter, 0, usize::MAX).unwrap();
             assert_eq!(all.len(), count);
