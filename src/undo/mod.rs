@@ -34,6 +34,7 @@ mod store;
 mod turn_end;
 mod turns;
 mod versions;
+mod writeback;
 mod writer;
 
 use std::io;

@@ -15,6 +15,7 @@ use super::pins::Pins;
 use super::quota::{Evict, Quota};
 use super::store::Store;
 use super::versions::Versions;
+use super::writeback::Writeback;
 use super::{database, repository};
 use crate::journal::authors::AuthorsFile;
 use crate::journal::history::is_below;
@@ -41,11 +42,14 @@ pub struct JournalWriter {
     pub authors: Option<AuthorsFile>,
     pub versions: Versions,
     pub copies: Copies,
+    _writeback: Option<Writeback>,
 }
 
 impl JournalWriter {
     pub fn new(store: Store, quota: Option<Quota>) -> Self {
+        let writeback = (!store.busy).then(|| Writeback::start(store.folder.clone()));
         Self {
+            _writeback: writeback.and_then(Result::ok),
             store,
             quota,
             aliases: None,

@@ -1,9 +1,10 @@
 //! `kill -9` of the supervisor, and of `undo`.
 
+use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
-use crate::support::{Fixture, read, wait_until, write};
+use crate::support::{Fixture, finish, read, skip, wait_until, write};
 use crate::{assert_same_lines, confined_calls, picture, prepared, unlock};
 
 fn kill_supervisor_after(fx: &Fixture, script: &str) {
@@ -76,4 +77,47 @@ fn an_undo_that_was_killed_goes_on_where_it_stopped() {
         unlock(&fx);
     }
     assert!(interrupted > 0, "every undo finished before it could be killed");
+}
+
+/// Prints how many pages of the files in a folder still wait in memory, by cachestat(2).
+const DIRTY_PAGES: &str = r#"
+import ctypes, os, sys
+total = 0
+for top, _, names in os.walk(sys.argv[1]):
+    for name in names:
+        whole, counts = (ctypes.c_uint64 * 2)(), (ctypes.c_uint64 * 5)()
+        if ctypes.CDLL(None).syscall(451, os.open(f"{top}/{name}", os.O_RDONLY), whole, counts, 0):
+            sys.exit(1)
+        total += counts[1]
+print(total)
+"#;
+
+#[test]
+fn kept_content_does_not_wait_in_memory_for_a_power_cut() {
+    let fx = prepared("echo small >a; head -c 300000 /dev/urandom >b");
+    let dirty = |folder: &Path| {
+        let mut python = fx.command("/usr/bin/python3");
+        finish(python.args(["-ISc", DIRTY_PAGES]).arg(folder)).stdout.trim().parse::<u64>().ok()
+    };
+    // The control. Another program's `sync` can come in between, so it has several tries.
+    let counts_pages = (0..5).any(|_| {
+        write(fx.outside.join("fresh"), "x");
+        dirty(&fx.outside) > Some(0)
+    });
+    if !counts_pages {
+        return skip("it needs cachestat, of Linux 6.5, and a disk below /var/tmp");
+    }
+    let (journals, script) = (fx.state().join("undo"), "rm a; echo x >b; touch ready; read _");
+    let mut run = fx.confined_command(&[], script).stdin(Stdio::piped()).spawn().unwrap();
+    wait_until("the script has run", || fx.workspace.join("ready").exists());
+    // The kernel by itself would take 30 seconds.
+    let is_sent = (0..100).any(|_| {
+        std::thread::sleep(Duration::from_millis(100));
+        dirty(&journals) == Some(0)
+    });
+    run.wait().unwrap();
+    assert!(is_sent, "a live run's journal stayed in memory");
+
+    fx.confined("echo y >b").ok();
+    assert_eq!(dirty(&journals), Some(0), "an ended run's journal stayed in memory");
 }

@@ -62,3 +62,9 @@ pub fn set_inode_flags(file: BorrowedFd<'_>, flags: i32) -> nix::Result<()> {
     // SAFETY: despite its declared type, this ioctl reads one `int`.
     Errno::result(unsafe { libc::ioctl(file.as_raw_fd(), libc::FS_IOC_SETFLAGS, &flags) }).map(drop)
 }
+
+/// Starts writing the file's changed pages to the disk, and does not wait for them to arrive.
+pub fn start_writeback(file: &File) {
+    // SAFETY: this call takes no pointer.
+    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+}

@@ -73,3 +73,6 @@ pub fn clear_flags_and_acl(file: BorrowedFd<'_>) {
         }
     }
 }
+
+/// What a run may destroy is cloned here, and a clone has no bytes of its own to write.
+pub fn start_writeback(_file: &File) {}
