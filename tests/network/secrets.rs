@@ -327,10 +327,12 @@ fn go_downloads_from_a_private_module_proxy() {
 
 #[test]
 fn cargo_downloads_with_the_token_in_its_settings() {
-    let cargo = std::path::Path::new(env!("CARGO"));
-    let Some(tools) = cargo.parent().filter(|_| cargo.exists()) else {
-        return skip("this account cannot reach the cargo that built the tests");
-    };
+    let asked = std::process::Command::new("rustc").args(["--print", "sysroot"]).output();
+    let toolchain = asked.map(|it| String::from_utf8(it.stdout).unwrap()).unwrap_or_default();
+    let tools = std::path::Path::new(toolchain.trim()).join("bin");
+    if !tools.join("cargo").exists() {
+        return skip("it needs rustc on PATH, and cargo in its toolchain");
+    }
     let world = World::new();
     let (home, site, port) = (&world.fx.home, world.site.display(), world.tls_port);
     let packed = world.plain(&format!(
