@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use super::content::PACK;
 use super::store::{HEADER, LOG};
+use crate::journal::authors::AUTHORS;
 use crate::sys::files::start_writeback;
 
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -25,7 +26,7 @@ impl Writeback {
     pub fn start(folder: PathBuf) -> io::Result<Self> {
         let (stop, stopped) = mpsc::channel();
         let thread = Builder::new().spawn(move || {
-            let mut sent = Sent { folder, log_length: 0, copies: HashSet::new() };
+            let mut sent = Sent { folder, lengths: [None; 2], copies: HashSet::new() };
             // After a failure the kernel still writes all of it, only later.
             while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
                 let _ = sent.catch_up();
@@ -47,7 +48,7 @@ impl Drop for Writeback {
 
 struct Sent {
     folder: PathBuf,
-    log_length: u64,
+    lengths: [Option<u64>; 2],
     /// A copy that has its name is complete, and is only ever replaced by another file.
     copies: HashSet<(u64, u64)>,
 }
@@ -55,8 +56,9 @@ struct Sent {
 impl Sent {
     fn catch_up(&mut self) -> io::Result<()> {
         // Whatever is kept gets a record.
-        let log_length = fs::metadata(self.folder.join(LOG))?.len();
-        if std::mem::replace(&mut self.log_length, log_length) == log_length {
+        let lengths =
+            [LOG, AUTHORS].map(|name| Some(self.folder.join(name).metadata().ok()?.len()));
+        if std::mem::replace(&mut self.lengths, lengths) == lengths {
             return Ok(());
         }
         for entry in fs::read_dir(&self.folder)?.flatten() {
@@ -65,9 +67,8 @@ impl Sent {
                 let _ = File::open(entry.path()).map(|copy| start_writeback(&copy));
             }
         }
-        for name in [HEADER, PACK, LOG] {
-            start_writeback(&File::open(self.folder.join(name))?);
-        }
+        let files = [HEADER, PACK, LOG, AUTHORS].map(|name| File::open(self.folder.join(name)));
+        files.iter().flatten().for_each(start_writeback);
         Ok(())
     }
 }

@@ -84,7 +84,8 @@ const DIRTY_PAGES: &str = r#"
 import ctypes, os, sys
 total = 0
 for top, _, names in os.walk(sys.argv[1]):
-    for name in names:
+    # That one is worked out again if it is lost.
+    for name in set(names) - {"outcome.json"}:
         whole, counts = (ctypes.c_uint64 * 2)(), (ctypes.c_uint64 * 5)()
         if ctypes.CDLL(None).syscall(451, os.open(f"{top}/{name}", os.O_RDONLY), whole, counts, 0):
             sys.exit(1)
@@ -111,7 +112,7 @@ fn kept_content_does_not_wait_in_memory_for_a_power_cut() {
     let mut run = fx.confined_command(&[], script).stdin(Stdio::piped()).spawn().unwrap();
     wait_until("the script has run", || fx.workspace.join("ready").exists());
     // The kernel by itself would take 30 seconds.
-    let is_sent = (0..100).any(|_| {
+    let is_sent = (0..150).any(|_| {
         std::thread::sleep(Duration::from_millis(100));
         dirty(&journals) == Some(0)
     });

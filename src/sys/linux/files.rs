@@ -65,6 +65,8 @@ pub fn set_inode_flags(file: BorrowedFd<'_>, flags: i32) -> nix::Result<()> {
 
 /// Starts writing the file's changed pages to the disk, and does not wait for them to arrive.
 pub fn start_writeback(file: &File) {
+    // Without the wait, a page that changed while on its way would be passed over.
+    let flags = libc::SYNC_FILE_RANGE_WAIT_BEFORE | libc::SYNC_FILE_RANGE_WRITE;
     // SAFETY: this call takes no pointer.
-    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, flags) };
 }
