@@ -86,6 +86,8 @@ fn fails_whole(setup: &str, command: &str) {
     let told = run.stdout.contains("--write ") && run.stdout.contains("were rolled back");
     assert!(run.code != 0 && told && !denials(&fx).is_empty(), "{command}: {run:#?}");
     assert_eq!(fx.plain(ALL).ok().stdout, before, "{command}: {run:#?}");
+    let is_rebasing = fx.workspace.join(".git/rebase-merge").exists();
+    assert_eq!(run.stdout.contains("git rebase --abort"), is_rebasing, "{command}: {run:#?}");
 }
 
 const EDIT: &str = "sed -i s/1/theirs/ .envrc";

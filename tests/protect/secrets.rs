@@ -167,3 +167,49 @@ fn undo_brings_back_the_real_content_of_a_removed_one() {
     fx.ari(&["undo"]).ok();
     assert_eq!(read(fx.workspace.join("vendor/a/.env")), "CANARY\n");
 }
+
+#[test]
+fn a_commit_inside_keeps_what_the_host_has_committed_to_a_hidden_file() {
+    for (setup, host, committed) in [
+        (TRACKED, "echo MINE=1 >>.env; git commit -qam mine", "KEY=\nMINE=1\n"),
+        (TRACKED, "echo MINE=1 >>.env; git add .env; echo A=CANARY >>.env", "KEY=\nMINE=1\n"),
+        (TRACKED, "echo MINE=1 >new; mv new .env; git commit -qam mine", "MINE=1\n"),
+        (TRACKED, "git rm -q --cached .env; git commit -qm untrack", ""),
+        ("echo MINE=1 >.env", "git add .env; git commit -qm track", "MINE=1\n"),
+    ] {
+        let fx = prepared(&format!("{REPOSITORY} {setup}"));
+        let script = "echo two >file; git add -A; git commit -qm two; git status -s";
+        let run = interrupted(&fx, || _ = fx.plain(host).ok(), script).ok();
+        assert_eq!(run.stdout, "", "{host}");
+        assert_eq!(fx.plain("git show HEAD:.env || true").stdout, committed, "{host}");
+    }
+}
+
+#[test]
+fn git_can_replace_a_hidden_file_that_the_host_has_committed_meanwhile() {
+    let fx = prepared(&format!("{REPOSITORY} {TRACKED}; git branch side"));
+    let host = || _ = fx.plain("echo MINE=1 >>.env; git commit -qam mine").ok();
+    interrupted(&fx, host, "git switch -q side").ok();
+    assert_eq!(read(fx.workspace.join(".env")), "KEY=\n");
+}
+
+#[test]
+fn a_stand_in_does_not_follow_the_runs_own_reset() {
+    let fx = prepared(&format!("{REPOSITORY} {TRACKED}; echo A=1 >>.env; git commit -qam more"));
+    fx.confined("git reset -q HEAD~; git commit -qam again").ok();
+    assert_eq!(fx.plain("git show HEAD:.env").ok().stdout, "KEY=\nA=1\n");
+}
+
+#[test]
+fn a_rebase_that_is_stopped_for_a_hidden_file_says_how_to_end_it() {
+    let fx = prepared(&format!(
+        "{REPOSITORY} {TRACKED}; git switch -qc up; echo A=1 >>.env; git commit -qam up
+        git switch -q main; echo two >file; git commit -qam two; echo B=CANARY >>.env"
+    ));
+    let run = fx.confined("! git rebase up 2>&1; git rebase --abort; git log -1 --format=%s").ok();
+    assert!(
+        run.stdout.contains("`git rebase --abort`") && run.stdout.ends_with("two\n"),
+        "{run:#?}"
+    );
+    assert_eq!(read(fx.workspace.join(".env")), "KEY=\nB=CANARY\n");
+}

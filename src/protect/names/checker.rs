@@ -42,6 +42,8 @@ pub struct Checker {
     pub places: Places,
     /// Where the masks are now.
     pub hidden: PathSet,
+    /// How often git was kept from removing a hidden file with local edits.
+    pub refused_removals: usize,
     pub ownership: Ownership,
     pub earlier_runs: EarlierRuns,
     pub notes: NoteWriter,
@@ -71,6 +73,7 @@ impl Checker {
         Self {
             places: found.places.clone(),
             hidden: masks.paths().collect(),
+            refused_removals: 0,
             ownership: Ownership::new(found.clone()),
             earlier_runs: EarlierRuns::new(notes.clone()),
             notes: NoteWriter::new(notes),

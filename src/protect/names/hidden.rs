@@ -16,6 +16,9 @@ use crate::base::paths::{in_dependency_folder, is_dependency_folder, parent};
 use crate::journal::Recorder;
 use crate::protect::secrets::{ENVIRONMENT_MARKERS, Request, Shown, Source};
 
+/// A run can write the index, and so could use removals to test guesses at a file's content.
+const MAX_REFUSED_REMOVALS: usize = 100;
+
 #[cfg(target_os = "linux")]
 impl super::Protection {
     /// One more file is hidden from now on.
@@ -111,8 +114,9 @@ impl Checker {
         let real = beneath.as_ref().unwrap_or(entry);
         if !disposable {
             let present = read_entry(real)?.content;
-            if !matches!(self.masks.shown(path), Some(Shown::File { content, .. }) if *content == present)
-            {
+            let is_same = matches!(self.masks.shown(path), Some(Shown::File { content, .. }) if *content == present);
+            self.refused_removals += usize::from(!is_same);
+            if !is_same || self.refused_removals > MAX_REFUSED_REMOVALS {
                 return secret(path);
             }
         }

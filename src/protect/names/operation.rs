@@ -217,12 +217,16 @@ impl Checker {
             0 => "git's changes to the work tree were rolled back".into(),
             _ => format!("{left} of git's changes could not be rolled back; see `git status`"),
         };
-        let message = format!("denied: {denial}; {outcome}");
         let by = match goes_on {
             false => Abort::Error,
             true if unaware || git_dir.is_none() || is_sparse => Abort::Signal,
             true => Abort::Itself,
         };
+        // After a signal, `--continue` would take the step that failed for done.
+        let is_rebasing =
+            by == Abort::Signal && git_dir.is_some_and(|it| it.join("rebase-merge").exists());
+        let advice = if is_rebasing { "; end the rebase with `git rebase --abort`" } else { "" };
+        let message = format!("denied: {denial}; {outcome}{advice}");
         Some(Decision::Abort { denial, message, by })
     }
 

@@ -2,6 +2,7 @@
 //! writes stays its own.
 
 mod added;
+mod staged;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
@@ -19,6 +20,7 @@ use super::masks::{Mask, Masks, Shown, Source};
 use super::names::Rule;
 use super::serve::StandIns;
 use super::stand_in::{Evidence, ignore_line};
+use super::watch::is_index;
 use crate::base::denial::{Denial, Guarantee};
 use crate::base::descriptors::{entry_at, open_entry};
 use crate::base::entry::{Change, Kind};
@@ -52,6 +54,8 @@ pub struct LiveSecrets {
     unstamped: HashSet<FileId>,
     /// Candidates that the command opened while they were harmless.
     opened: HashSet<FileId>,
+    /// Each index as it was last followed, or as the run wrote it.
+    indexes: HashMap<PathBuf, Stamp>,
     exposed: Exposed,
     /// Lines for the closing summary that are yet to be sent.
     pub notices: Vec<String>,
@@ -71,6 +75,7 @@ impl LiveSecrets {
             writing: Vec::new(),
             unstamped: HashSet::new(),
             opened: HashSet::new(),
+            indexes: HashMap::new(),
             exposed: Exposed::default(),
             notices: Vec::new(),
             rules: LateRules::new(&baseline),
@@ -93,6 +98,9 @@ impl LiveSecrets {
     /// Hides the file at `path` if it is a secret of the host's. An error means that it is one, and
     /// still readable.
     pub fn examine(&mut self, path: &Path, protection: &mut Protection) -> io::Result<()> {
+        if is_index(path) {
+            self.follow_index(path, protection)?;
+        }
         let Some(rule) = self.rules.rule(path) else { return Ok(()) };
         // Through a link in its folder's place, a path could lead into a hidden folder.
         let Some(metadata) = entry_at(path).ok().and_then(|_| fs::symlink_metadata(path).ok())
@@ -218,6 +226,7 @@ impl LiveSecrets {
             }
             Change::Link { to, .. } => self.claim(to.path(), protection),
             Change::Rename { from, to, exchange } => {
+                self.claim_index(to.path());
                 for (old, new) in
                     [(from, to), (to, from)].into_iter().take(1 + usize::from(exchange))
                 {

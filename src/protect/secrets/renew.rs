@@ -195,13 +195,19 @@ impl Renewer {
             return Err(Errno::EPERM.into());
         }
         // Lifted only in a namespace of one thread's own, the mask holds to the last.
-        in_own_namespace(|| {
-            umount2(path, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW)?;
-            fs::remove_file(path)
-        })?;
+        let device = self.view.device;
+        in_own_namespace(|| unmask(path, device).and_then(|()| fs::remove_file(path)))?;
         self.stand_ins.remove(path);
         Ok(())
     }
+}
+
+/// One mask may lie on another.
+pub(super) fn unmask(path: &Path, masks_device: u64) -> io::Result<()> {
+    while fs::symlink_metadata(path).is_ok_and(|found| found.dev() == masks_device) {
+        umount2(path, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW)?;
+    }
+    Ok(())
 }
 
 /// Does `work` on a thread that has a copy of the mounts, which the command never sees.

@@ -3,16 +3,14 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
-use nix::mount::{MntFlags, umount2};
 
 use super::baseline::Baseline;
 use super::masks::Mask;
-use super::renew::{Renewer, in_own_namespace};
+use super::renew::{Renewer, in_own_namespace, unmask};
 use crate::base::paths::{from_bytes, parent};
 use crate::sys::files::open_without_links;
 use crate::sys::mount::{attach, clone_tree, make_read_only, make_writable};
@@ -58,9 +56,7 @@ impl Renewer {
         let (masks, device) = (self.stand_ins.keys(), self.view.device);
         let (namespace, view) = in_own_namespace(|| {
             for path in masks.rev().filter(|path| path.starts_with(grant)) {
-                while fs::symlink_metadata(path).is_ok_and(|found| found.dev() == device) {
-                    umount2(path, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW)?;
-                }
+                unmask(path, device)?;
             }
             Ok((File::open("/proc/thread-self/ns/mnt")?, open_without_links(grant, OFlag::O_PATH)?))
         })?;

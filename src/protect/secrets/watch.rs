@@ -18,7 +18,7 @@ use super::find::MAX_TOP_NAMES;
 use super::names::Scope;
 use super::renew::SHORT_RUN;
 use crate::base::entry::Kind;
-use crate::base::paths::{PathSet, parent};
+use crate::base::paths::{PathSet, bytes, parent};
 use crate::base::walk::list;
 use crate::protect::Survey;
 use crate::protect::survey::GIT_BULK;
@@ -149,7 +149,8 @@ impl Watcher {
         if event.mask.contains(AddWatchFlags::IN_ISDIR) {
             return self.search(&path, keeper);
         }
-        self.rules.rule(&path).map_or(Some(()), |_| keeper.examine(&path))
+        let matters = self.rules.rule(&path).is_some() || is_index(&path);
+        if matters { keeper.examine(&path) } else { Some(()) }
     }
 
     /// Returns how long to pause.
@@ -217,7 +218,12 @@ fn is_granted_alone(baseline: &Baseline, file: &Path) -> bool {
     baseline.names.scope_at(parent(file)).is_none()
 }
 
-fn changed_since(metadata: &fs::Metadata, since: SystemTime) -> bool {
+/// Whether a file is named as git's index is.
+pub(super) fn is_index(path: &Path) -> bool {
+    bytes(path).ends_with(b"/index")
+}
+
+pub(super) fn changed_since(metadata: &fs::Metadata, since: SystemTime) -> bool {
     let changed =
         UNIX_EPOCH + Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
     changed + if metadata.ctime_nsec() == 0 { COARSEST_TIME } else { CLOCK_TICK } >= since

@@ -94,6 +94,12 @@ impl Changes {
 
     /// The watcher may not have reached the files of this change yet.
     pub(super) fn examine_before(&mut self, change: &Change) -> nix::Result<()> {
+        // Git takes this lock before it stages anything.
+        if let Change::Open { entry, .. } = change
+            && entry.name() == "index.lock"
+        {
+            self.examine(&entry.path().with_extension(""))?;
+        }
         let mut present =
             entries(change).into_iter().flatten().filter(|entry| entry.stat.is_some());
         present.try_for_each(|entry| self.examine(entry.path()))
