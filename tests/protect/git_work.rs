@@ -137,3 +137,14 @@ fn a_rollback_of_two_writes_is_not_taken_for_the_users_edit() {
     assert!(run.code != 0 && !run.stderr.contains("saved meanwhile"), "{run:#?}");
     assert_eq!(fx.plain("cat .envrc").ok().stdout, before);
 }
+
+#[test]
+fn a_work_tree_in_an_empty_grant_gets_the_users_protected_files_and_no_others() {
+    let fx = prepared(&format!(
+        "{REPOSITORY} echo mine >.envrc; git add -A; git commit -qm envrc; mkdir ../tree"
+    ));
+    let script =
+        "git worktree add -q ../tree; ! echo theirs >../tree/.envrc; ! mkdir ../tree/.husky";
+    fx.confined_with(&["--write", "../tree"], script).ok();
+    assert_eq!(fx.plain("cat ../tree/.envrc; git -C ../tree status -s").ok().stdout, "mine\n");
+}

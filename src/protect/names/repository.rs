@@ -223,7 +223,9 @@ impl Checker {
             self.ownership.edit_users_folders(|folders| _ = folders.remove(&fold(top)));
             self.ownership.add_made_folder(top);
         }
-        if known.is_some() && self.class_in(top) != Class::Named {
+        // An empty grant was made for this: a sibling folder can be granted only once it exists.
+        let is_awaited = files.write.iter().any(|grant| grant == top) && is_empty(top);
+        if known.is_some() && (is_awaited || self.class_in(top) != Class::Named) {
             let (git_dir, common) = (git_dir.to_owned(), common.to_owned());
             self.checkouts.add(Repository { git_dir, common, top: Some(top.to_owned()) });
         }
