@@ -103,6 +103,7 @@ pub fn build(
     {
         *path = [folder.as_os_str(), path].join(OsStr::new(":"));
     }
+    files.extend(shell::keep_search_path(own_folder, &mut environment));
     let (program, working_folder) = (policy.program.clone(), policy.working_folder.clone());
     let mut invocation = Invocation { program, arguments, environment, working_folder };
     if let Some(shell) = &policy.shell {

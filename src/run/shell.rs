@@ -1,14 +1,25 @@
-//! Has an interactive shell read the copies of its start-up files, in place of the user's.
+//! What shells read in place of the user's start-up files.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::invocation::OwnFiles;
 use crate::base::text::quoted;
 use crate::keeper::invocation::Invocation;
 use crate::policy::Policy;
+use crate::policy::environment::Environment;
 use crate::policy::shell::{Dialect, Shell};
 use crate::sandbox::private::{LAUNCHERS, STARTUP_COPIES};
+
+/// Debian's /etc/profile resets `PATH`, and counts on the user's files to add to it again. Codex and
+/// others run each command in a login shell, which reads `BASH_ENV` after that file.
+pub fn keep_search_path(folder: &Path, environment: &mut Environment) -> Option<(PathBuf, String)> {
+    let path = quoted(environment.get(OsStr::new("PATH"))?);
+    let file = folder.join("bash-env");
+    environment.entry("BASH_ENV".into()).or_insert_with(|| file.clone().into());
+    let is_reset = format!("shopt -q login_shell && [[ :$PATH: != *:{path}:* ]]");
+    Some((file, format!("if {is_reset}; then PATH={path}:$PATH; fi\n")))
+}
 
 /// Changes `invocation`, and gives the files that it then needs in `folder`.
 pub fn start_with_copies(

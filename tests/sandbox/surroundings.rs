@@ -154,3 +154,14 @@ fn root_is_refused_a_workspace_that_only_its_owner_may_write() {
     fx.plain("chgrp $(id -g) .").ok();
     fx.confined("touch new").ok();
 }
+
+#[test]
+fn a_login_shell_finds_the_users_tools() {
+    let fx = Fixture::new();
+    write(fx.home.join(".local/bin/tool"), "#!/bin/sh\necho found\n");
+    fx.plain("chmod +x ~/.local/bin/tool").ok();
+    let script = "bash -lc tool; PATH=/first:$PATH bash -c 'echo ${PATH%%:*}'";
+    let path = format!("{}/.local/bin:/usr/bin:/bin", fx.home.display());
+    let run = finish(fx.confined_command(&[], script).env("PATH", path));
+    assert_eq!(run.ok().stdout, "found\n/first\n");
+}
