@@ -35,7 +35,9 @@ pub fn execute(Arguments { target, turn, only, dry_run, force, json }: Arguments
     let state = State::open()?;
     let options = UndoOptions { force, dry_run, actor: "cli".to_owned(), trust: Trust::Operator };
     let turn = turn.map(|name| TurnChoice { name, and_later: !only });
-    let undone = undo::undo(&state, &Selection { turn, ..target.select(&state)? }, &options)?;
+    let selection = Selection { turn, ..target.select(&state)? };
+    selection.check_no_later_run_is_live(&state)?;
+    let undone = undo::undo(&state, &selection, &options)?;
     let text = if json {
         crate::base::text::escape_json(&serde_json::to_string(&undone)?) + "\n"
     } else {

@@ -5,12 +5,13 @@ mod groups;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
 use super::concurrent_runs::ConcurrentRuns;
 use super::content::same_bytes;
+use super::dependencies::bytecode;
 use super::difference::{Difference, Differences};
 use super::repository::{Membership, Repositories};
 use super::{database, index};
@@ -353,6 +354,22 @@ impl<'a> Plan<'a> {
         step.map(|step| step.verdict = Treatment::Hold(hold)).is_some()
     }
 
+    /// What the host's Python has cached of a source that goes. The folder that it kept would
+    /// still be imported, as an empty package.
+    pub fn is_orphaned_bytecode(&self, path: &Path) -> bool {
+        if self.steps.contains_key(path) {
+            return false;
+        }
+        if path.ends_with(bytecode::CACHE) {
+            let names = Folder::find(path).ok().flatten().and_then(|folder| folder.names().ok());
+            return names
+                .is_some_and(|all| all.iter().all(|it| self.is_orphaned_bytecode(&path.join(it))));
+        }
+        let source = bytecode::source_of(path).and_then(|source| self.steps.get(&*source));
+        source.is_some_and(|it| it.verdict == Treatment::Restore && it.difference.old().is_none())
+            && tree::node(path).is_ok_and(|node| node.is_some_and(|it| it.is_file()))
+    }
+
     fn obstacle(&self, path: &Path, step: &Step) -> Option<Hold> {
         let verdict = |path: &Path| self.steps.get(path).map(|step| step.verdict);
         if step.is_folder_now() && !step.wants_folder() {
@@ -362,7 +379,10 @@ impl<'a> Plan<'a> {
             let comes_back =
                 |step: &Step| step.verdict == Treatment::Restore && step.difference.old().is_some();
             let mut below = self.differences.below(path).into_iter().filter(|below| *below != path);
-            if names.iter().any(|name| verdict(&path.join(name)) != Some(Treatment::Restore))
+            let goes = |item: PathBuf| {
+                verdict(&item) == Some(Treatment::Restore) || self.is_orphaned_bytecode(&item)
+            };
+            if !names.iter().map(|name| path.join(name)).all(goes)
                 || below.any(|below| self.steps.get(below).is_some_and(comes_back))
             {
                 return Some(Hold::NotEmpty);

@@ -15,6 +15,7 @@ use nix::sys::time::TimeSpec;
 use nix::unistd::{Gid, Uid, UnlinkatFlags, linkat, symlinkat, unlinkat};
 
 use super::content::copy_with_holes;
+use super::dependencies::bytecode;
 use super::plan::{Plan, Step, Treatment};
 use super::reserve::{is_no_room, unless_full};
 use super::shortage::Shortage;
@@ -157,13 +158,20 @@ impl<'a> Restorer<'a> {
         if is_source && folder.glance(name)?.is_none() {
             return Ok(());
         }
-        self.keep(&folder, path, PendingChange::Removal)?;
-        let flags = if step.is_folder_now() {
-            UnlinkatFlags::RemoveDir
-        } else {
-            UnlinkatFlags::NoRemoveDir
-        };
-        Ok(folder.call(|folder| unlinkat(folder, name, flags))?)
+        self.remove(&folder, path, step.is_folder_now())
+    }
+
+    fn remove(&mut self, folder: &Folder, path: &Path, is_folder: bool) -> io::Result<()> {
+        if let Some(inner) = is_folder.then(|| Folder::find(path)).transpose()?.flatten() {
+            for item in inner.names()?.iter().map(|name| path.join(name)) {
+                if self.plan.is_orphaned_bytecode(&item) {
+                    self.remove(&inner, &item, item.ends_with(bytecode::CACHE))?;
+                }
+            }
+        }
+        self.keep(folder, path, PendingChange::Removal)?;
+        let flags = if is_folder { UnlinkatFlags::RemoveDir } else { UnlinkatFlags::NoRemoveDir };
+        Ok(folder.call(|folder| unlinkat(folder, path.file_name().unwrap_or_default(), flags))?)
     }
 
     fn place(&mut self, path: &'a Path, step: &Step) -> io::Result<()> {

@@ -11,7 +11,7 @@ use super::store::{Store, UndoOf};
 use super::{JournalError, exists, last_change, outcome, quota, seal, turns};
 use crate::base::run_id::RunId;
 use crate::base::state::State;
-use crate::records::Run;
+use crate::records::{Run, RunError};
 
 /// What `diff` or `undo` is to work on.
 #[derive(Clone, Debug)]
@@ -71,6 +71,18 @@ impl Selection {
         let name = words.first().and_then(|word| word.to_str()).filter(names_a_run);
         let paths = words[name.iter().len()..].iter().map(PathBuf::from).chain(more.to_vec());
         Self::new(state, name, &paths.collect::<Vec<_>>())
+    }
+
+    /// With no run named, a turn means one of the run that is open, and not of an earlier one.
+    pub fn check_no_later_run_is_live(&self, state: &State) -> Result<(), RunError> {
+        let was_guessed = self.turn.is_some() && self.note.is_some() && !self.live;
+        match was_guessed.then(|| Run::here(state)).transpose()?.and_then(|mut runs| runs.pop()) {
+            Some(last) if last.live => Err(RunError::Refused(format!(
+                "the live run {} has changed nothing; to undo a turn of the earlier one, name it: {}",
+                last.start.run, self.id
+            ))),
+            _ => Ok(()),
+        }
     }
 
     /// `None` for a run that changed nothing, or whose journal was pruned.

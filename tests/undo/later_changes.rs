@@ -124,3 +124,17 @@ fn a_path_that_two_live_runs_changed_is_left_alone() {
     fx.ari(&["undo", &id, "--force"]).ok();
     assert_eq!(read(fx.workspace.join("shared")), "old\n");
 }
+
+#[test]
+fn a_package_goes_with_the_bytecode_that_the_host_has_cached_of_it() {
+    let fx = prepared("");
+    fx.confined("mkdir -p pay/cards kept; touch pay/__init__.py pay/cards/__init__.py kept/a.py")
+        .ok();
+    fx.plain("python3 -c 'import pay.cards, kept.a'; echo mine >kept/__pycache__/notes").ok();
+    assert!(fx.workspace.join("pay/cards/__pycache__").exists());
+    let undone = fx.ari(&["undo", "--json"]).json();
+    assert_eq!(fx.plain("ls; cat kept/*/notes").stdout, "kept\nmine\n", "{undone}");
+
+    fx.ari(&["undo", undone["undo"].as_str().unwrap()]).ok();
+    fx.plain("ls pay/cards/__init__.py pay/cards/__pycache__/*.pyc").ok();
+}

@@ -356,3 +356,17 @@ fn an_attribute_goes_from_a_folder_that_an_undo_brought_back() {
     undo(&fx, "--turn 1");
     assert_same_lines(&start, &picture(&fx), "");
 }
+
+#[test]
+fn the_last_turn_is_not_an_earlier_runs_while_a_later_run_is_open() {
+    let fx = prepared("");
+    fx.confined("echo good >yesterday").ok();
+    let earlier = crate::last_run(&fx);
+    let live = played(&fx, &["true"]);
+    let refused = fx.ari(&["undo", "--turn", "last"]);
+    assert!(refused.code == 2 && refused.stderr.contains("has changed nothing"), "{refused:#?}");
+    assert!(fx.workspace.join("yesterday").exists());
+    fx.ari(&["undo", &earlier, "--turn", "last"]).ok();
+    assert!(!fx.workspace.join("yesterday").exists());
+    live.end().ok();
+}

@@ -39,7 +39,7 @@ pub fn source_of(path: &Path) -> Option<PathBuf> {
     Some(parent(parent(path)).join(format!("{module}.py")))
 }
 
-pub fn review(reviewer: &mut Reviewer, path: &Path) {
+pub(super) fn review(reviewer: &mut Reviewer, path: &Path) {
     if is_foreign(reviewer, path) == Some(true) {
         reviewer.flag_in(parent(path), path, "bytecode that does not come from its source");
     }

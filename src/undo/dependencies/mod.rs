@@ -3,7 +3,7 @@
 //!
 //! A package that came or went whole is named, and no more. Any other change to code is a finding.
 
-mod bytecode;
+pub mod bytecode;
 mod commands;
 mod node;
 mod python;
