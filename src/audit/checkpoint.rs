@@ -149,6 +149,10 @@ impl Checkpoint {
         PublicKey(self.public_key.to_ascii_lowercase())
     }
 
+    pub fn is_before(&self, log: &Log) -> bool {
+        self.mark().events < log.start()
+    }
+
     pub(super) fn mark(&self) -> Mark<'_> {
         Mark { events: self.events, hash: &self.hash, seen_by: "checkpoint" }
     }

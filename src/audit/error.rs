@@ -115,6 +115,11 @@ pub enum Problem {
     NotSigned,
     #[error("the event that the checkpoint names is not in this stretch of the chain")]
     NoSuchCheckpoint,
+    #[error(
+        "the event that the checkpoint names was pruned or taken away, so it cannot be checked \
+         here; use a later checkpoint, or verify the archive or export that has the event"
+    )]
+    CheckpointGone,
     #[error("the file {0} is missing")]
     Missing(String),
     #[error("the head's signature is wrong: the head or its key was changed")]

@@ -95,6 +95,9 @@ impl Log {
             if given.is_some() && mark.is_none() {
                 return Some(Problem::NoSuchCheckpoint.at(scanned.events));
             }
+            if mark.is_some_and(|mark| mark.events < self.start) {
+                return Some(Problem::CheckpointGone.at(self.start));
+            }
             let (theirs, vouched) =
                 (expected.checkpoint.map(Checkpoint::key), mark.map_or(0, |mark| mark.events));
             if own_key.as_ref().zip(theirs.as_ref()).is_some_and(|(own, theirs)| own != theirs) {

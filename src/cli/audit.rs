@@ -246,10 +246,13 @@ impl Verify {
         let checkpoint = self.checkpoint.as_deref().map(Checkpoint::load).transpose()?;
         let (checkpoint, key) = (checkpoint.as_ref(), self.key.as_ref());
         // A mistyped ARI_HOME is not made.
-        let log = match &self.source.file {
+        let mut log = match &self.source.file {
             Some(path) => Log::open_path(path)?,
             None => Log::open(&State::open_if_there()?)?,
         };
+        if checkpoint.is_some_and(|checkpoint| checkpoint.is_before(&log)) {
+            log.add_archive()?;
+        }
         let mut verdict = log.verify_against(Expected { checkpoint, key, is_whole: self.whole })?;
         let nothing = (verdict.valid && verdict.events == 0)
             .then(|| AuditError::NothingToVerify(log.path().to_owned()));

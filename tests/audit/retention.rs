@@ -77,3 +77,23 @@ fn a_segment_that_no_event_accounts_for_cannot_go() {
     write(&first, text);
     assert_valid(verify(&fx, &[]), 9);
 }
+
+#[test]
+fn a_rotation_does_not_get_a_rolled_back_chain_past_its_checkpoint() {
+    let fx = with_events(2);
+    let state = fx.state().display().to_string();
+    write(fx.workspace.join("early"), audit(&fx, "checkpoint").ok().stdout);
+    fx.plain(&format!("cp -a {state} ~/saved")).ok();
+    append(&fx, 2..3);
+    write(fx.workspace.join("late"), audit(&fx, "checkpoint").ok().stdout);
+    fx.plain(&format!("rm -r {state}; mv ~/saved {state}")).ok();
+    append(&fx, 7..10);
+    audit(&fx, "rotate").ok();
+    audit(&fx, "verify --checkpoint early").ok();
+    let found = audit(&fx, "verify --checkpoint late");
+    assert!(found.code == 1 && found.stdout.contains("differs from what"), "{found:#?}");
+
+    fs::remove_dir_all(fx.state().join("audit-archive")).unwrap();
+    let gone = audit(&fx, "verify --checkpoint late");
+    assert!(gone.code == 1 && gone.stdout.contains("a later checkpoint"), "{gone:#?}");
+}
