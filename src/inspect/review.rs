@@ -76,7 +76,7 @@ pub fn check(profile: &str, state: &State) -> Result<Vec<Finding>, Box<dyn Error
 }
 
 /// For the current folder, or for a project in the home folder if this cannot be a workspace.
-fn resolve(profile: &str, state: &State) -> Result<Policy, PolicyError> {
+pub fn resolve(profile: &str, state: &State) -> Result<Policy, PolicyError> {
     let (command, profiles) = (vec!["/bin/sh".into()], vec![profile.to_owned()]);
     let request = Request { command, profiles, ..Request::default() };
     match Policy::resolve(request.clone(), state) {

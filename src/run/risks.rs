@@ -11,6 +11,7 @@ use crate::policy::address::{Reach, reach};
 use crate::policy::models::Origin;
 use crate::policy::network::{Host, HostRule, Rules, Target};
 
+const SYSTEMS_OWN: &str = "it is one of the system's folders, or lies in one";
 /// What the system runs, or is configured by.
 const SYSTEM: &str = "/bin /boot /dev /etc /lib /lib32 /lib64 /nix /opt /proc /run /sbin /sys /usr \
     /var/lib /var/spool /Applications /Library /System /private/etc /private/var/db";
@@ -57,6 +58,16 @@ const MIGHTY_SOCKETS: [&str; 15] = [
 ];
 
 pub fn of_write(grant: &Path, policy: &Policy) -> Option<String> {
+    let workspace = &policy.files.workspace;
+    let is_wide = workspace.starts_with(grant) && workspace != grant;
+    let is_top = grant.iter().count() <= 2;
+    of_any_write(grant, policy)
+        .or_else(|| is_top.then(|| SYSTEMS_OWN.into()))
+        .or_else(|| is_wide.then(|| "it holds the workspace and all its neighbours".into()))
+}
+
+/// The risks that hold wherever the workspace is.
+pub fn of_any_write(grant: &Path, policy: &Policy) -> Option<String> {
     let files = &policy.files;
     let overlaps = |other: &Path| other.starts_with(grant) || grant.starts_with(other);
     let search_path = policy.environment.get(std::ffi::OsStr::new("PATH")).cloned();
@@ -65,16 +76,13 @@ pub fn of_write(grant: &Path, policy: &Policy) -> Option<String> {
     let mut programs = search_path.iter().chain(&files.tools).filter(|path| path.is_absolute());
     if let Some(risk) = of_read(grant, policy) {
         Some(risk)
-    } else if grant.iter().count() <= 2 || SYSTEM.split(' ').any(|folder| overlaps(folder.as_ref()))
-    {
-        Some("it is one of the system's folders, or lies in one".into())
+    } else if SYSTEM.split(' ').any(|folder| overlaps(folder.as_ref())) {
+        Some(SYSTEMS_OWN.into())
     } else if let Some(folder) = programs.find(|folder| overlaps(folder)) {
         Some(format!("the host runs programs from {}", printable(folder)))
-    } else if let Some(name) = overlapping(&files.protect, grant) {
-        Some(format!("it reaches {}, which the host runs or obeys", printable(name)))
     } else {
-        let is_wide = files.workspace.starts_with(grant) && files.workspace != grant;
-        is_wide.then(|| "it holds the workspace and all its neighbours".into())
+        let name = overlapping(&files.protect, grant)?;
+        Some(format!("it reaches {}, which the host runs or obeys", printable(name)))
     }
 }
 

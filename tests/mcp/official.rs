@@ -31,6 +31,8 @@ fn the_official_client_drives_a_wrapped_list_of_npx_uvx_and_http_servers() {
     let memory = fx.home.join("memory/graph.jsonl");
     fx.plain(&format!("cp -R {}/. ~ && mkdir ~/memory && git init -q", caches.display())).ok();
     fx.plain("git commit -q --allow-empty -m first").ok();
+    // Any start of uvx on the host leaves this.
+    fx.plain("mkdir -p ~/.local/share/uv/tools; touch ~/.local/share/uv/tools/.lock").ok();
 
     let mut http = fx.command(&python);
     http.args(["-c", include_str!("http_server.py"), "plain7words4here"]);

@@ -228,3 +228,72 @@ fn another_users_list_stays_theirs() {
     assert_eq!((file.uid(), file.gid(), file.mode() & 0o777), (4321, 4322, 0o640));
     assert_ne!(read(&path), text);
 }
+
+#[test]
+fn no_server_gets_to_write_where_keys_or_programs_are() {
+    let list = r#"{"mcpServers": {"s": {"command": "s", "args": ["HOME/.ssh", "HOME/notes"],
+        "env": {"BIN_DIR": "HOME/.local/bin", "STATE": "HOME/.ssh/a.db"}}}}"#;
+    let (fx, path, _) = listed("list.json", list);
+    fx.plain("mkdir -p ~/.ssh ~/.local/bin").ok();
+    let said = fx.ari(&["mcp", "wrap", &path, "--yes"]).ok().stdout;
+    assert!(
+        said.contains(".ssh is not granted") && said.contains("bin may only be read"),
+        "{said}"
+    );
+    let wrapped = read(&path).replace(fx.home.to_str().unwrap(), "~");
+    let flags = r#""--name=s", "--workspace", "~/notes", "--env", "BIN_DIR", "--read", "~/.local/bin", "--env", "STATE", "--""#;
+    assert!(wrapped.contains(flags), "{wrapped}");
+}
+
+#[test]
+fn a_folder_that_a_variable_names_is_granted_or_told_of() {
+    let list = r#"{"settings": {"mcp": {"servers": {"s": {"command": "s",
+        "args": ["${UNSET:-HOME/notes}", "${env:DATA}/more", "${input:dir}", "redis://localhost:1"]}}}}}"#;
+    let (fx, path, _) = listed("a.code-workspace", list);
+    let mut wrap = fx.command(support::binary());
+    let said = support::finish(wrap.args(["mcp", "wrap", &path, "--yes"]).env("DATA", &fx.home))
+        .ok()
+        .stdout;
+    assert!(
+        said.contains("${input:dir} has no value") && said.contains("its redis server"),
+        "{said}"
+    );
+    let wrapped = read(&path).replace(fx.home.to_str().unwrap(), "~");
+    assert!(
+        wrapped
+            .contains(r#""--workspace", "${UNSET:-~/notes}", "--write", "${env:DATA}/more", "--""#),
+        "{wrapped}"
+    );
+}
+
+#[test]
+fn wrapping_again_names_what_an_edited_entry_lacks() {
+    let list = r#"{"mcpServers": {"s": {"command": "s", "args": ["HOME/notes"]}}}"#;
+    let (fx, path, _) = listed("list.json", list);
+    fx.ari(&["mcp", "wrap", &path, "--yes"]).ok();
+    assert!(!fx.ari(&["mcp", "wrap", &path]).ok().stdout.contains("lacks"));
+    write(&path, read(&path).replace(r#"notes"]"#, r#"more"]"#));
+    assert!(fx.ari(&["mcp", "wrap", &path]).ok().stdout.contains("s: it lacks --workspace"));
+}
+
+#[test]
+fn the_memory_server_has_one_graph_wherever_it_starts() {
+    let package = "@modelcontextprotocol/server-memory";
+    let list = json!({"mcpServers": {"m": {"command": "npx", "args": ["-y", package]}}});
+    let (fx, path, _) = listed("list.json", &list.to_string());
+    write(
+        fx.home.join(format!(".npm/_npx/1/node_modules/{package}/dist/memory.jsonl")),
+        "before\n",
+    );
+    for direction in ["wrap", "unwrap"] {
+        let said = fx.ari(&["mcp", direction, &path, "--yes"]).ok().stdout;
+        assert!(said.contains("keeps its graph in"), "{said}");
+    }
+    for folder in ["notes", "more"] {
+        let (mut server, script) =
+            (fx.command(support::binary()), format!("echo {folder} >>$MEMORY_FILE_PATH"));
+        server.args(["mcp", "--name=m", "--", "sh", "-c", &script, package]);
+        support::finish(server.current_dir(fx.home.join(folder))).ok();
+    }
+    assert_eq!(read(fx.home.join("ari-mcp/m/memory.jsonl")), "before\nnotes\nmore\n");
+}

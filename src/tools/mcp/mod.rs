@@ -10,6 +10,7 @@ mod catalogue;
 mod elicitation;
 mod from_client;
 mod from_server;
+mod memory_server;
 mod message;
 mod pins;
 mod redaction;

@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use super::memory_server;
 use crate::base::state::{State, expand_tilde, make_private_folder};
 use crate::base::text::tell;
 use crate::policy::{Policy, PolicyError, Request};
@@ -44,7 +45,7 @@ pub fn resolve(mut request: Request, name: &str, state: &State) -> Result<Start,
     let here = std::env::current_dir().unwrap_or_default();
     // Desktop clients start their servers in `/` or the home folder.
     if request.workspace.is_none() && home.starts_with(&here) {
-        let path = home.join("ari-mcp").join(folder_name(name));
+        let path = own_folder(&home, name);
         let made = make_private_folder(&path);
         made.map_err(|source| PolicyError::Path { path: path.clone(), source })?;
         tell(&format!("no --workspace is given, so the server works in {}", path.display()));
@@ -63,11 +64,30 @@ pub fn resolve(mut request: Request, name: &str, state: &State) -> Result<Start,
             request.overrides.files.read.extend(paths);
         }
     }
+    if request.command.iter().filter_map(|word| word.to_str()).any(memory_server::is_package) {
+        keep_graph(&mut request, &home, name)?;
+    }
 
     let mut policy = Policy::resolve(request, state)?;
     let runner = RUNNERS.iter().find(|runner| runner.programs.contains(&program.as_str()));
     let hint = runner.and_then(|runner| runner.keep_offline(&mut policy));
     Ok(Start { policy, hint })
+}
+
+pub fn own_folder(home: &Path, name: &str) -> PathBuf {
+    home.join("ari-mcp").join(folder_name(name))
+}
+
+fn keep_graph(request: &mut Request, home: &Path, name: &str) -> Result<(), PolicyError> {
+    let (variables, variable) = (&mut request.overrides.env, memory_server::VARIABLE);
+    if !variables.set.contains_key(variable) && !variables.pass.iter().any(|it| it == variable) {
+        let path = memory_server::graph(home, name);
+        let prepared = memory_server::prepare(home, &path);
+        prepared.map_err(|source| PolicyError::Path { path: path.clone(), source })?;
+        variables.set.insert(variable.into(), path.to_string_lossy().into());
+        request.write.push(own_folder(home, name));
+    }
+    Ok(())
 }
 
 /// Without its folder or version: `python` for `/usr/bin/python3.12`.
@@ -121,7 +141,7 @@ impl Runner {
 }
 
 /// Without a version or extras: `@scope/name` for `@scope/name@1.2`.
-fn package_name(word: &str) -> &str {
+pub fn package_name(word: &str) -> &str {
     let end = word.char_indices().skip(1).find(|(_, it)| "@=<>[".contains(*it));
     &word[..end.map_or(word.len(), |(at, _)| at)]
 }
@@ -138,6 +158,6 @@ fn uv_has(home: &Path, package: &str) -> bool {
         && entries(&home.join(".cache/uv")).flat_map(indexes).any(|it| it.join(package).is_dir())
 }
 
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::document::{Content, Edit, Field, Node, Syntax};
 use super::grants::{Grants, Places};
+use crate::tools::mcp::memory_server;
 use crate::tools::mcp::remote::{Endpoint, holds_credential};
 use crate::tools::mcp::start::program_name;
 
@@ -87,6 +88,30 @@ impl Entry<'_> {
             }
             Some(_) => Err("its `args` is not a list".into()),
         }
+    }
+
+    /// For a wrapped entry that was edited since. Its flags may be the user's, so they stay.
+    pub fn missing_flags(&self, places: &Places) -> Option<String> {
+        let words = self.arguments();
+        let (flags, server) = words.split_at(words.iter().position(|word| *word == "--")? + 1);
+        let wanted = Grants::of(self.node, Some(server).filter(|it| !it.is_empty())?, places).flags;
+        let missing = wanted.chunks(2).filter(|pair| !flags.contains(&&*pair[1]));
+        let missing = Vec::from_iter(missing.map(|pair| pair.join(" "))).join(" ");
+        (!missing.is_empty())
+            .then(|| format!("it lacks {missing}; `mcp unwrap` and `mcp wrap` renew its flags"))
+    }
+
+    pub fn moved_data(&self, places: &Places) -> Option<String> {
+        let (variable, path) =
+            (memory_server::VARIABLE, memory_server::graph(&places.home, self.name));
+        let is_moved = self.arguments().into_iter().any(memory_server::is_package)
+            && self.node.pairs_at("env").all(|(name, _)| name != variable);
+        is_moved.then(|| {
+            format!(
+                "wrapped, it keeps its graph in {}; unwrapped, only if {variable} names that",
+                path.display()
+            )
+        })
     }
 
     /// Mends a wrapped entry whose program is gone, as after a move or on another machine.

@@ -4,8 +4,11 @@ use std::path::{Path, PathBuf};
 
 use super::document::Node;
 use crate::base::text;
+use crate::policy::Policy;
 use crate::policy::network::Host;
+use crate::run::risks;
 use crate::tools::builtin::parse_url;
+use crate::tools::mcp::memory_server;
 use crate::tools::mcp::start::is_script;
 
 /// A database writes further files beside itself.
@@ -32,6 +35,18 @@ pub struct Places {
     pub home: PathBuf,
     /// The folder whose `.vscode` or `.cursor` holds the list.
     pub project: PathBuf,
+    /// The default profile's, which knows where this machine keeps its programs and secrets.
+    pub policy: Policy,
+}
+
+/// What a value is to the server, by where it stands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    /// What it works on.
+    Subject,
+    Aside,
+    Programs,
+    Database,
 }
 
 #[derive(Default)]
@@ -56,14 +71,18 @@ impl Grants {
             // `uv --directory` and the like: the server's code, not what it works on.
             let flag = value.map_or(*before, |(flag, _)| flag);
             let is_code = ["--directory", "--project", "--prefix", "--from"].contains(&flag);
-            grants.add_value(value.map_or(word, |(_, value)| value), is_code, true, places);
+            let role = if is_code { Role::Aside } else { Role::Subject };
+            grants.add_value(value.map_or(word, |(_, value)| value), role, places);
         }
         for (name, value) in entry.pairs_at("env") {
             grants.add("--env", name);
-            if !["PATH", "HOME"].contains(&name) {
-                let is_read = PROGRAM_FOLDERS.iter().any(|end| name.ends_with(end));
-                grants.add_value(value, true, !is_read, places);
-            }
+            let role = match name {
+                "PATH" | "HOME" => continue,
+                memory_server::VARIABLE => Role::Database,
+                _ if PROGRAM_FOLDERS.iter().any(|end| name.ends_with(end)) => Role::Programs,
+                _ => Role::Aside,
+            };
+            grants.add_value(value, role, places);
         }
         for name in entry.get("env_vars").map(Node::items).unwrap_or_default() {
             name.as_text().or(name.text_at("name")).inspect(|name| grants.add("--env", name));
@@ -101,7 +120,7 @@ impl Grants {
     }
 
     /// The flag keeps the value's spelling, so that the client expands both alike.
-    fn add_value(&mut self, value: &str, is_aside: bool, may_write: bool, places: &Places) {
+    fn add_value(&mut self, value: &str, role: Role, places: &Places) {
         if let Some((origin, _)) = parse_url(value) {
             return match (&origin.target.host, origin.target.port) {
                 (Host::Address(at), port) if at.is_loopback() => {
@@ -114,32 +133,60 @@ impl Grants {
             };
         }
         let path = places.expand(value);
-        let is_too_wide = |folder: &Path| places.home.starts_with(folder);
-        if !path.is_absolute() || is_script(path.as_ref()) {
-        } else if value != PROJECT && is_too_wide(&path) {
+        if path.is_absolute() && !is_script(path.as_ref()) {
+            self.add_path(value, &path, role, places);
+        } else if role == Role::Subject && path.to_string_lossy().starts_with("${") {
             self.notes
-                .push(format!("{value} is too wide to grant; name the folders in it instead"));
-        } else if !may_write && path.exists() {
-            self.add("--read", value);
-        } else if path.is_dir() || value == PROJECT {
-            // Undo covers the workspace, so the first folder becomes that.
-            let is_first = !is_aside && std::mem::take(&mut self.wants_workspace);
-            self.add(if is_first { "--workspace" } else { "--write" }, value);
-        } else {
-            let has_type =
-                |types: &[&str]| types.iter().any(|it| path.extension() == Some(it.as_ref()));
-            let folder = path.parent().filter(|folder| folder.is_dir() && !is_too_wide(folder));
-            let spelled = folder.and(value.trim_end_matches('/').rsplit_once('/'));
-            match (path.exists(), spelled) {
-                (exists, Some((folder, _)))
-                    if has_type(&DATABASES) || (!exists && has_type(&LOGS)) =>
-                {
-                    self.add("--write", folder);
-                }
-                (true, _) if has_type(&DATABASES) || has_type(&LOGS) => self.add("--write", value),
-                (true, _) => self.add("--read", value),
-                (false, _) => self.notes.push(format!("{value} is missing, so it is not granted")),
+                .push(format!("{value} has no value here; if it is a path, add --write for it"));
+        } else if let Some((scheme, _)) = value.split_once("://") {
+            self.notes.push(format!("its {scheme} server needs --allow-port, or --allow-host"));
+        }
+    }
+
+    fn add_path(&mut self, value: &str, path: &Path, role: Role, places: &Places) {
+        let is_too_wide = |folder: &Path| places.home.starts_with(folder);
+        let has_type =
+            |types: &[&str]| types.iter().any(|it| path.extension() == Some(it.as_ref()));
+        let is_database = role == Role::Database || has_type(&DATABASES);
+        let folder = path.parent().filter(|folder| folder.is_dir() && !is_too_wide(folder));
+        let spelled = value.trim_end_matches('/').rsplit_once('/').map(|(folder, _)| folder);
+        // A variable may stand for the whole path.
+        let folder = folder
+            .and_then(|it| Some((it, spelled.filter(|_| !value.ends_with('}')).or(it.to_str())?)));
+        let may_be_workspace = role == Role::Subject && (value == PROJECT || path.is_dir());
+        let (flag, value, path) = match folder {
+            _ if value == PROJECT && role != Role::Programs => ("--write", value, path),
+            _ if is_too_wide(path) => {
+                let note = format!("{value} is too wide to grant; name the folders in it instead");
+                return self.notes.push(note);
             }
+            _ if role == Role::Programs && path.exists() => ("--read", value, path),
+            _ if path.is_dir() => ("--write", value, path),
+            Some((folder, spelled)) if is_database || !path.exists() && has_type(&LOGS) => {
+                ("--write", spelled, folder)
+            }
+            _ if !path.exists() => {
+                return self.notes.push(format!("{value} is missing, so it is not granted"));
+            }
+            _ if is_database || has_type(&LOGS) => ("--write", value, path),
+            _ => ("--read", value, path),
+        };
+        let real = path.canonicalize().unwrap_or_else(|_| path.into());
+        let is_judged = flag == "--write" && value != PROJECT;
+        let risk = is_judged.then(|| risks::of_any_write(&real, &places.policy)).flatten();
+        match risk {
+            Some(risk) if risks::of_read(&real, &places.policy).is_some() => {
+                self.notes.push(format!("{value} is not granted: {risk}"));
+            }
+            Some(risk) => {
+                self.notes.push(format!("{value} may only be read: {risk}"));
+                self.add("--read", value);
+            }
+            // Undo covers the workspace, so the first folder becomes that.
+            None if may_be_workspace && std::mem::take(&mut self.wants_workspace) => {
+                self.add("--workspace", value)
+            }
+            None => self.add(flag, value),
         }
     }
 }
@@ -151,6 +198,16 @@ impl Places {
             homes.map(|name| (name, &self.home)).into_iter().chain([(PROJECT, &self.project)]);
         let mut below = roots
             .filter_map(|(name, root)| Some(root.join(Path::new(value).strip_prefix(name).ok()?)));
-        below.next().unwrap_or_else(|| value.into())
+        below.next().or_else(|| with_variable(value)).unwrap_or_else(|| value.into())
     }
+}
+
+/// A value that starts with `${NAME}`, `${env:NAME}` or `${NAME:-DEFAULT}`, as the client would fill it in here.
+fn with_variable(value: &str) -> Option<PathBuf> {
+    let (inner, rest) = value.strip_prefix("${")?.split_once('}')?;
+    let (name, default) = inner.split_once(":-").map_or((inner, None), |it| (it.0, Some(it.1)));
+    let name = name.strip_prefix("env:").unwrap_or(name);
+    let mut path = std::env::var_os(name).or(default.map(Into::into))?;
+    path.push(rest);
+    Some(path.into())
 }

@@ -22,11 +22,12 @@ use crate::policy::PolicyError;
 use crate::policy::links::LinkGuard;
 
 /// Where clients keep their servers. `*` is any key.
-const LISTS: [&[&str]; 5] = [
+const LISTS: [&[&str]; 6] = [
     &["mcpServers"],                  // Claude, Cursor, Gemini
     &["projects", "*", "mcpServers"], // Claude Code, for one project
     &["servers"],                     // VS Code's mcp.json
     &["mcp", "servers"],              // VS Code's settings.json
+    &["settings", "mcp", "servers"],  // VS Code's .code-workspace
     &["mcp_servers"],                 // Codex
 ];
 const BYTE_ORDER_MARK: &str = "\u{feff}";
@@ -79,7 +80,7 @@ impl Change {
         let source = before.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&before);
         let invalid = |problem| WrapError::Syntax { path: path.clone(), problem };
         let root = syntax.parse(source).map_err(invalid)?;
-        let (program, places) = (this_program().map_err(unusable)?, places_for(&file));
+        let (program, places) = (this_program().map_err(unusable)?, places_for(&file, state)?);
 
         let (mut servers, mut all) = (Vec::new(), Vec::new());
         for (index, entry) in entries(&root, source, syntax).iter().enumerate() {
@@ -93,9 +94,15 @@ impl Change {
                     })
                 }
                 (Direction::Unwrap, true) => entry.unwrap(),
-                (Direction::Wrap, true) => Ok(entry.follow(&program)),
+                (Direction::Wrap, true) => {
+                    notes.extend(entry.missing_flags(&places));
+                    Ok(entry.follow(&program))
+                }
                 (Direction::Unwrap, false) => Ok(Vec::new()),
             };
+            if edits.as_ref().is_ok_and(|it| !it.is_empty()) {
+                notes.extend(entry.moved_data(&places));
+            }
             let (changed, left) =
                 (edits.as_ref().is_ok_and(|it| !it.is_empty()), edits.clone().err());
             servers.push(Server { name: entry.name.into(), changed, left, notes });
@@ -187,9 +194,10 @@ fn this_program() -> io::Result<String> {
     path.into_string().map_err(|_| io::Error::other("this program's path is not UTF-8"))
 }
 
-fn places_for(file: &Path) -> Places {
+fn places_for(file: &Path, state: &State) -> Result<Places, PolicyError> {
     let folder = file.parent().unwrap_or(file);
     let is_editors = folder.ends_with(".vscode") || folder.ends_with(".cursor");
     let project = folder.parent().filter(|_| is_editors).unwrap_or(folder);
-    Places { home: std::env::home_dir().unwrap_or_else(|| "/".into()), project: project.into() }
+    let (home, policy) = (std::env::home_dir(), crate::inspect::review::resolve("default", state)?);
+    Ok(Places { home: home.unwrap_or_else(|| "/".into()), project: project.into(), policy })
 }
