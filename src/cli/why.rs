@@ -5,9 +5,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::Outcome;
+use crate::approvals::{Answer, Decided, Outcome as Ending};
 use crate::base::denial::MAX_DENIALS;
 use crate::base::state::State;
 use crate::base::text::printable;
+use crate::policy::grant::Grant;
 use crate::records::{History, Run};
 
 #[derive(clap::Args)]
@@ -26,7 +28,10 @@ pub fn execute(arguments: Arguments) -> Outcome {
     let state = State::open()?;
     super::enter_workspace(arguments.workspace.as_deref())?;
     let run = Run::select(&state, arguments.run.as_deref())?;
-    let (id, History { denials, questions, hints, .. }) = (&run.start.run, run.history());
+    let (id, History { denials, questions, mut hints, .. }) = (&run.start.run, run.history());
+    for port in questions.iter().filter_map(published_port) {
+        hints.retain(|hint| !hint.contains(&format!("--publish {port},")));
+    }
     let mut out = io::stdout().lock();
     if arguments.json {
         let json = serde_json::json!({"run": id, "denials": denials, "questions": questions, "hints": hints});
@@ -53,4 +58,13 @@ pub fn execute(arguments: Arguments) -> Outcome {
          If a file seemed missing or unreadable, add --read PATH."
     )?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn published_port(question: &Decided) -> Option<u16> {
+    match (&question.grant, &question.outcome) {
+        (Some(Grant::Publish(port)), Ending::Answered { answer, .. }) if *answer != Answer::No => {
+            Some(*port)
+        }
+        _ => None,
+    }
 }

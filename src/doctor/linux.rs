@@ -20,7 +20,7 @@ use crate::selftest::Scratch;
 
 /// What users run into. docs/concepts/hosts.md has the whole list.
 const WITHOUT_NAMESPACES: &str = "  \
-    - programs that spell out /tmp or your home folder's real path cannot write there; $TMPDIR and $HOME work
+    - /tmp and the private home folder are found only by absolute paths, and not through links
   - there is no UDP, so programs built on musl look up no names, but for those that use the proxy
   - servers inside share the host's ports, and the host reaches them
   - a folder that you allow counts only from the next run

@@ -249,6 +249,17 @@ fn keys_the_state_wide_folders_and_probes_are_never_offered() {
 }
 
 #[test]
+fn listing_a_folder_on_the_search_path_is_no_question() {
+    let fx = Fixture::new();
+    let folder = write(fx.home.join("scripts/tool"), "").with_file_name("");
+    let script = format!("! python3 -c 'import os; os.listdir(\"{}\")'", folder.display());
+    let mut run = fx.confined_command(&["--ask", "--timeout", "50s"], &script);
+    crate::support::finish(run.env("PATH", format!("{}:/usr/bin:/bin", folder.display()))).ok();
+    assert_eq!(events(&fx, "question_asked"), [] as [serde_json::Value; 0]);
+    assert!(fx.ari(&["why"]).stdout.contains("scripts"));
+}
+
+#[test]
 fn a_question_that_outlives_its_run_is_withdrawn() {
     let fx = Fixture::new();
     let run = Live::asking(&fx, "echo x > .envrc");

@@ -145,6 +145,7 @@ fn a_server_is_offered_for_publishing() {
     let run = Live::asking(&fx, &serve);
     assert_eq!(answer(&fx, "here")["kind"], "publish");
     wait_until("the host reaches it", is_reached);
+    wait_until("`why` stops advising the flag", || !fx.ari(&["why"]).stdout.contains(&hint));
     // A second run starts, though the saved port is taken.
     fx.confined("true").ok();
     stop(run);

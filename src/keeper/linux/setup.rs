@@ -198,13 +198,14 @@ fn run_command(config: KeeperConfig<'_>, channel: &Arc<Channel>) -> Result<Endin
     let changes = Changes::new(plan, denials.clone(), parts);
     let terminals = Terminals::new(tree.clone(), own_terminal, intercepts.shares_host);
     let is_root = config.user.0.is_root();
+    let search_path = config.invocation.environment.get(std::ffi::OsStr::new("PATH"));
     let handlers = Handlers::shared(
         FileCalls::new(changes, terminals, denials.clone(), intercepts, first_umask, is_root),
         SocketCalls::new(connector, plan, tree.clone(), denials.clone()),
         ProcessCalls::new(tree.clone(), tracer.clone(), plan.caps.processes, denials.clone()),
         denials,
         plan.asks,
-        intercepts.reads.then(|| Unread::new(config.files, !intercepts.every_open)),
+        intercepts.reads.then(|| Unread::new(config.files, search_path, !intercepts.every_open)),
     );
     let commands =
         Arc::new(Commands::new(Arc::clone(channel), command, &config.invocation.program));

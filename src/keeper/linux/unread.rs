@@ -2,7 +2,7 @@
 //!
 //! This only explains and asks. The path is taken as it is spelled, and the kernel still decides.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
@@ -65,6 +65,8 @@ const PROBED: [&str; 24] = [
 pub struct Unread {
     /// The grants, and what has been added since.
     readable: Vec<PathBuf>,
+    /// Programs list these folders to find an interpreter.
+    search_path: Vec<PathBuf>,
     /// Reads come to the keeper for nothing else.
     pub only_watches: bool,
     /// Some process has entered a folder outside `readable`. Until then, a path that leads down from
@@ -79,11 +81,12 @@ pub struct Refused {
 }
 
 impl Unread {
-    pub fn new(files: &Files, only_watches: bool) -> Self {
+    pub fn new(files: &Files, search_path: Option<&OsString>, only_watches: bool) -> Self {
         let lists = [&files.write, &files.read, &files.tools, &files.public, &files.caches];
         let aliases = files.aliases.iter().map(|(spelled, _)| spelled);
         Self {
             readable: lists.into_iter().flatten().chain(aliases).cloned().collect(),
+            search_path: search_path.into_iter().flat_map(std::env::split_paths).collect(),
             only_watches,
             has_left: false,
         }
@@ -147,6 +150,7 @@ impl Unread {
         let name = outside.last()?.file_name()?;
         // Whoever looks into /tmp means the private one, where a program finds its own leftovers.
         let is_probe = names.means_tmp(path)
+            || self.search_path.contains(&meant)
             || name.as_encoded_bytes().starts_with(b".")
             || PROBED.iter().any(|probed| name == OsStr::new(probed));
         // One grant for a whole project, or else for the nearest folder.
