@@ -123,6 +123,9 @@ impl Log {
         let details = match &scanned.fault {
             None if events == 1 => format!("{what} is intact: 1 event."),
             None => format!("{what} is intact: {events} events."),
+            Some(Fault { problem: problem @ Problem::CheckpointGone, .. }) => {
+                format!("The chain is not verified: {problem}.")
+            }
             Some(Fault { index, problem }) => {
                 format!("The chain is broken at event {index}{}: {problem}.", self.locate(*index))
             }

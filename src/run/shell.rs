@@ -17,8 +17,9 @@ pub fn keep_search_path(folder: &Path, environment: &mut Environment) -> Option<
     let path = quoted(environment.get(OsStr::new("PATH"))?);
     let file = folder.join("bash-env");
     environment.entry("BASH_ENV".into()).or_insert_with(|| file.clone().into());
-    let is_reset = format!("shopt -q login_shell && [[ :$PATH: != *:{path}:* ]]");
-    Some((file, format!("if {is_reset}; then PATH={path}:$PATH; fi\n")))
+    // Every bash script reads this, so it leaves no trace under `-x`, and sets no `$_`.
+    let restore = format!("case :$PATH: in *:{path}:*) ;; *) PATH={path}:$PATH ;; esac");
+    Some((file, format!("case ${{BASHOPTS-}} in *login_shell*) {restore} ;; esac 2> /dev/null\n")))
 }
 
 /// Changes `invocation`, and gives the files that it then needs in `folder`.

@@ -235,6 +235,16 @@ impl<'a> Plan<'a> {
         if before.is_none() && step.git.is_some_and(|git| git.is_object && !git.is_new) {
             return Treatment::Spare;
         }
+        // Python makes it anew, whoever wrote it last.
+        let is_new = |source: PathBuf| {
+            self.differences.all.get(&*source).is_some_and(|it| it.before.is_none())
+        };
+        if before.is_none()
+            && now.is_some_and(Node::is_file)
+            && bytecode::source_of(path).is_some_and(is_new)
+        {
+            return Treatment::Restore;
+        }
         let kept = before.and_then(|before| self.differences.kept(before));
         let copy = after.and_then(|after| after.copy);
         let contents = &self.differences.store.contents;

@@ -76,12 +76,19 @@ impl Selection {
     /// With no run named, a turn means one of the run that is open, and not of an earlier one.
     pub fn check_no_later_run_is_live(&self, state: &State) -> Result<(), RunError> {
         let was_guessed = self.turn.is_some() && self.note.is_some() && !self.live;
-        match was_guessed.then(|| Run::here(state)).transpose()?.and_then(|mut runs| runs.pop()) {
-            Some(last) if last.live => Err(RunError::Refused(format!(
+        let is_open = |run: &Run| run.live && run.start.run > self.id;
+        match was_guessed
+            .then(|| Run::here(state))
+            .transpose()?
+            .into_iter()
+            .flatten()
+            .rfind(is_open)
+        {
+            Some(last) => Err(RunError::Refused(format!(
                 "the live run {} has changed nothing; to undo a turn of the earlier one, name it: {}",
                 last.start.run, self.id
             ))),
-            _ => Ok(()),
+            None => Ok(()),
         }
     }
 

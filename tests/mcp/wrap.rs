@@ -235,7 +235,11 @@ fn no_server_gets_to_write_where_keys_or_programs_are() {
         "env": {"BIN_DIR": "HOME/.local/bin", "STATE": "HOME/.ssh/a.db"}}}}"#;
     let (fx, path, _) = listed("list.json", list);
     fx.plain("mkdir -p ~/.ssh ~/.local/bin").ok();
-    let said = fx.ari(&["mcp", "wrap", &path, "--yes"]).ok().stdout;
+    let environment = write(fx.home.join("notes/.venv/pyvenv.cfg"), "").with_file_name("bin");
+    std::fs::create_dir(&environment).unwrap();
+    let mut wrap = fx.command(support::binary());
+    wrap.env("PATH", format!("{}:/usr/bin:/bin", environment.display()));
+    let said = support::finish(wrap.args(["mcp", "wrap", &path, "--yes"])).ok().stdout;
     assert!(
         said.contains(".ssh is not granted") && said.contains("bin may only be read"),
         "{said}"

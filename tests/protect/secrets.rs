@@ -1,10 +1,13 @@
 //! Secret files in a grant.
 
-use crate::harness::{REPOSITORY, hidden, interrupted, prepared, refused, works};
+use crate::harness::{REPOSITORY, hidden, interrupted, paused, prepared, refused, works};
 use crate::support::{read, write};
 
 const ENV: &str = "echo KEY=CANARY >.env";
 const TRACKED: &str = "echo KEY= >.env; git add .env; git commit -qm env";
+const CONFLICTING: &str = "echo KEY= >.env; git add .env; git commit -qm env; git branch up
+    echo MINE=1 >>.env; git commit -qam mine; git switch -q up; echo UP=1 >>.env; git commit -qam up
+    git switch -q main";
 const GONE: &str = "! grep -q CANARY .env";
 
 /// Others are tried only where the parent is PID 1, in the sandbox's own namespace.
@@ -175,6 +178,7 @@ fn a_commit_inside_keeps_what_the_host_has_committed_to_a_hidden_file() {
         (TRACKED, "echo MINE=1 >>.env; git add .env; echo A=CANARY >>.env", "KEY=\nMINE=1\n"),
         (TRACKED, "echo MINE=1 >new; mv new .env; git commit -qam mine", "MINE=1\n"),
         (TRACKED, "git rm -q --cached .env; git commit -qm untrack", ""),
+        (CONFLICTING, "! git merge up", "KEY=\nMINE=1\n"),
         ("echo MINE=1 >.env", "git add .env; git commit -qm track", "MINE=1\n"),
     ] {
         let fx = prepared(&format!("{REPOSITORY} {setup}"));
@@ -196,7 +200,8 @@ fn git_can_replace_a_hidden_file_that_the_host_has_committed_meanwhile() {
 #[test]
 fn a_stand_in_does_not_follow_the_runs_own_reset() {
     let fx = prepared(&format!("{REPOSITORY} {TRACKED}; echo A=1 >>.env; git commit -qam more"));
-    fx.confined("git reset -q HEAD~; git commit -qam again").ok();
+    let refresh = || _ = fx.plain("touch file; git status; cp .git/index i; mv i .git/index").ok();
+    paused(&fx, "git reset -q HEAD~", refresh, "git commit -qam again").ok();
     assert_eq!(fx.plain("git show HEAD:.env").ok().stdout, "KEY=\nA=1\n");
 }
 
@@ -212,4 +217,12 @@ fn a_rebase_that_is_stopped_for_a_hidden_file_says_how_to_end_it() {
         "{run:#?}"
     );
     assert_eq!(read(fx.workspace.join(".env")), "KEY=\nB=CANARY\n");
+}
+
+#[test]
+fn a_secret_that_the_host_stages_by_mistake_is_hidden_again() {
+    let fx = prepared(&format!("{REPOSITORY} {ENV}"));
+    let host = || _ = fx.plain("sleep 0.3; git add -A; sleep 0.5; git reset -q").ok();
+    let run = interrupted(&fx, host, "git add -A; cat .env; git status -s").ok();
+    assert!(run.stdout.lines().all(|line| line.starts_with('#')), "{run:#?}");
 }

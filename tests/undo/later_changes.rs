@@ -138,3 +138,15 @@ fn a_package_goes_with_the_bytecode_that_the_host_has_cached_of_it() {
     fx.ari(&["undo", undone["undo"].as_str().unwrap()]).ok();
     fx.plain("ls pay/cards/__init__.py pay/cards/__pycache__/*.pyc").ok();
 }
+
+#[test]
+fn a_package_goes_though_the_host_has_renewed_its_bytecode() {
+    let fx = prepared("");
+    fx.confined(
+        "mkdir pay; touch pay/__init__.py; python3 -c 'import pay'; echo a=1 >pay/__init__.py",
+    )
+    .ok();
+    fx.plain("ls pay/__pycache__/*.pyc; python3 -c 'import pay'").ok();
+    fx.ari(&["undo"]).ok();
+    assert!(!fx.workspace.join("pay").exists());
+}

@@ -363,6 +363,7 @@ fn the_last_turn_is_not_an_earlier_runs_while_a_later_run_is_open() {
     fx.confined("echo good >yesterday").ok();
     let earlier = crate::last_run(&fx);
     let live = played(&fx, &["true"]);
+    fx.confined("true").ok();
     let refused = fx.ari(&["undo", "--turn", "last"]);
     assert!(refused.code == 2 && refused.stderr.contains("has changed nothing"), "{refused:#?}");
     assert!(fx.workspace.join("yesterday").exists());

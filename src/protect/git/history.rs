@@ -107,7 +107,10 @@ pub fn staged(repository: &Repository, files: &[&Path]) -> Vec<Option<Version>> 
         let index = read_index(repository, files)?;
         let objects = Objects::open(repository)?;
         let version = |file: &&Path| {
-            let entry = &index.entries()[index.entry_range(paths::bytes(file).into())?.start];
+            let stages = &index.entries()[index.entry_range(paths::bytes(file).into())?];
+            // In a conflict, the first is the merge base.
+            let ours = stages.iter().find(|it| it.stage() == gix::index::entry::Stage::Ours);
+            let entry = ours.or(stages.first())?;
             let mut content = objects.read(entry.id, Kind::Blob)?;
             // Git takes a file of another size to be changed, without reading it.
             let with_returns = with_carriage_returns(&content);

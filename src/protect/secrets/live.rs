@@ -54,8 +54,7 @@ pub struct LiveSecrets {
     unstamped: HashSet<FileId>,
     /// Candidates that the command opened while they were harmless.
     opened: HashSet<FileId>,
-    /// Each index as it was last followed, or as the run wrote it.
-    indexes: HashMap<PathBuf, Stamp>,
+    staged: staged::Staged,
     exposed: Exposed,
     /// Lines for the closing summary that are yet to be sent.
     pub notices: Vec<String>,
@@ -75,7 +74,7 @@ impl LiveSecrets {
             writing: Vec::new(),
             unstamped: HashSet::new(),
             opened: HashSet::new(),
-            indexes: HashMap::new(),
+            staged: Default::default(),
             exposed: Exposed::default(),
             notices: Vec::new(),
             rules: LateRules::new(&baseline),
@@ -226,7 +225,7 @@ impl LiveSecrets {
             }
             Change::Link { to, .. } => self.claim(to.path(), protection),
             Change::Rename { from, to, exchange } => {
-                self.claim_index(to.path());
+                self.claim_index(to.path(), protection);
                 for (old, new) in
                     [(from, to), (to, from)].into_iter().take(1 + usize::from(exchange))
                 {

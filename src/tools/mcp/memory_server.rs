@@ -24,8 +24,12 @@ pub fn graph(home: &Path, name: &str) -> PathBuf {
 /// Makes the graph's folder. A new one starts with the graph that the server last saved outside.
 pub fn prepare(home: &Path, graph: &Path) -> io::Result<()> {
     make_private_folder(graph.parent().unwrap_or(graph))?;
-    let in_cache = |tree: PathBuf| tree.join("node_modules").join(PACKAGE).join("dist").join(GRAPH);
-    let saved = entries(&home.join(".npm/_npx")).map(in_cache);
+    let in_cache = |tree: PathBuf| {
+        // Its earlier releases used the second name.
+        [GRAPH, "memory.json"]
+            .map(|name| tree.join("node_modules").join(PACKAGE).join("dist").join(name))
+    };
+    let saved = entries(&home.join(".npm/_npx")).flat_map(in_cache);
     let newest =
         saved.filter_map(|path| Some((path.metadata().ok()?.modified().ok()?, path))).max();
     // The server may have left a link under that name.

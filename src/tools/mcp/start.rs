@@ -64,11 +64,14 @@ pub fn resolve(mut request: Request, name: &str, state: &State) -> Result<Start,
             request.overrides.files.read.extend(paths);
         }
     }
-    if request.command.iter().filter_map(|word| word.to_str()).any(memory_server::is_package) {
-        keep_graph(&mut request, &home, name)?;
-    }
 
-    let mut policy = Policy::resolve(request, state)?;
+    let mut policy = Policy::resolve(request.clone(), state)?;
+    if request.command.iter().filter_map(|word| word.to_str()).any(memory_server::is_package)
+        && !policy.environment.contains_key(OsStr::new(memory_server::VARIABLE))
+    {
+        keep_graph(&mut request, &home, name)?;
+        policy = Policy::resolve(request, state)?;
+    }
     let runner = RUNNERS.iter().find(|runner| runner.programs.contains(&program.as_str()));
     let hint = runner.and_then(|runner| runner.keep_offline(&mut policy));
     Ok(Start { policy, hint })
@@ -79,14 +82,11 @@ pub fn own_folder(home: &Path, name: &str) -> PathBuf {
 }
 
 fn keep_graph(request: &mut Request, home: &Path, name: &str) -> Result<(), PolicyError> {
-    let (variables, variable) = (&mut request.overrides.env, memory_server::VARIABLE);
-    if !variables.set.contains_key(variable) && !variables.pass.iter().any(|it| it == variable) {
-        let path = memory_server::graph(home, name);
-        let prepared = memory_server::prepare(home, &path);
-        prepared.map_err(|source| PolicyError::Path { path: path.clone(), source })?;
-        variables.set.insert(variable.into(), path.to_string_lossy().into());
-        request.write.push(own_folder(home, name));
-    }
+    let path = memory_server::graph(home, name);
+    let prepared = memory_server::prepare(home, &path);
+    prepared.map_err(|source| PolicyError::Path { path: path.clone(), source })?;
+    request.overrides.env.set.insert(memory_server::VARIABLE.into(), path.to_string_lossy().into());
+    request.write.push(own_folder(home, name));
     Ok(())
 }
 

@@ -138,7 +138,9 @@ impl Grants {
         } else if role == Role::Subject && path.to_string_lossy().starts_with("${") {
             self.notes
                 .push(format!("{value} has no value here; if it is a path, add --write for it"));
-        } else if let Some((scheme, _)) = value.split_once("://") {
+        } else if let Some((scheme, _)) = value.split_once("://")
+            && scheme.bytes().all(|it| it.is_ascii_lowercase() || it == b'+')
+        {
             self.notes.push(format!("its {scheme} server needs --allow-port, or --allow-host"));
         }
     }
@@ -207,7 +209,7 @@ fn with_variable(value: &str) -> Option<PathBuf> {
     let (inner, rest) = value.strip_prefix("${")?.split_once('}')?;
     let (name, default) = inner.split_once(":-").map_or((inner, None), |it| (it.0, Some(it.1)));
     let name = name.strip_prefix("env:").unwrap_or(name);
-    let mut path = std::env::var_os(name).or(default.map(Into::into))?;
+    let mut path = std::env::var_os(name).filter(|it| !it.is_empty()).or(default.map(Into::into))?;
     path.push(rest);
     Some(path.into())
 }

@@ -198,6 +198,16 @@ fn places_for(file: &Path, state: &State) -> Result<Places, PolicyError> {
     let folder = file.parent().unwrap_or(file);
     let is_editors = folder.ends_with(".vscode") || folder.ends_with(".cursor");
     let project = folder.parent().filter(|_| is_editors).unwrap_or(folder);
-    let (home, policy) = (std::env::home_dir(), crate::inspect::review::resolve("default", state)?);
+    let (home, mut policy) =
+        (std::env::home_dir(), crate::inspect::review::resolve("default", state)?);
+    // A project stays writable though the user has activated its environment.
+    let is_projects = |path: &Path| {
+        path.ancestors().any(|it| it.ends_with("node_modules") || it.join("pyvenv.cfg").exists())
+    };
+    policy.files.tools.retain(|path| !is_projects(path));
+    if let Some(path) = policy.environment.get_mut(std::ffi::OsStr::new("PATH")) {
+        let others = std::env::split_paths(path).filter(|folder| !is_projects(folder));
+        *path = std::env::join_paths(others).unwrap_or_else(|_| path.clone());
+    }
     Ok(Places { home: home.unwrap_or_else(|| "/".into()), project: project.into(), policy })
 }
