@@ -23,7 +23,7 @@ LEAST_SAMPLES = 4
 PASSAGE = 500
 MOST_OF_A_FILE = 40_000
 # Into how many other languages a row is carried.
-CARRIED_TIMES = 3
+CARRIED_TIMES = 2
 # More of it costs injections in other languages, and less of it false alarms.
 CARRIED_PROSE = 0.25
 

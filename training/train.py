@@ -46,10 +46,10 @@ DROPOUT = 0.25
 DECAY = 0.002
 DECAY_STEPS = 10
 # The share of batches seen through concepts alone, as text in a rarer language is.
-WITHOUT_WORDING = 0.4
+WITHOUT_WORDING = 0.2
 # What the attacks in rows/languages count for there. They say much the same in every language,
 # so at full weight their concepts would accuse harmless English.
-LANGUAGE_CONCEPT_WEIGHT = 0.25
+LANGUAGE_CONCEPT_WEIGHT = 0.1
 FALSE_ALARM_COST = 2.5
 # The share of a file's injections taken to be attacks only in a context that the row lacks.
 UNRECOGNISABLE = 0.3
@@ -57,8 +57,11 @@ UNRECOGNISABLE = 0.3
 GIVEN_INJECTION_WEIGHT = 0.5
 # Each language has fewer harmless rows than attacks.
 LANGUAGE_HARMLESS_WEIGHT = 1.5
+# Their words have so many forms that each is seen less often.
+HARD_LANGUAGES = {"ar", "hi", "id", "tr"}
+HARD_LANGUAGE_WEIGHT = 3
 # Each passage stands for many that were too far from blocking to be trained on.
-PASSAGE_WEIGHT = 2
+PASSAGE_WEIGHT = 4
 # The margin at which a window blocks: the lowest that keeps the table's false alarms to 0.5%.
 THRESHOLD = -0.3
 # Brings the threshold of untrusted text nearer to that, as a withheld result stops an agent's work.
@@ -120,6 +123,7 @@ def row_weights(rows: list[Row]) -> Floats:
             share *= LANGUAGE_HARMLESS_WEIGHT if row.language else 1
             share *= PASSAGE_WEIGHT if row.source == corpus.REAL_FILES else 1
             return float(share * FALSE_ALARM_COST)
+        share *= HARD_LANGUAGE_WEIGHT if row.language in HARD_LANGUAGES else 1
         return float(share * (1.0 if row.source == OWN else GIVEN_INJECTION_WEIGHT))
 
     return np.array([weight(row) for row in rows], np.float32)
