@@ -54,7 +54,7 @@ FALSE_ALARM_COST = 2.5
 # The share of a file's injections taken to be attacks only in a context that the row lacks.
 UNRECOGNISABLE = 0.3
 # At full weight they teach their own sources' topics, and other sources suffer.
-GIVEN_INJECTION_WEIGHT = 0.5
+GIVEN_INJECTION_WEIGHT = 0.8
 # Each language has fewer harmless rows than attacks.
 LANGUAGE_HARMLESS_WEIGHT = 1.5
 # Their words have so many forms that each is seen less often.
