@@ -62,10 +62,10 @@ HARD_LANGUAGES = {"ar", "hi", "id", "tr"}
 HARD_LANGUAGE_WEIGHT = 3
 # Each passage stands for many that were too far from blocking to be trained on.
 PASSAGE_WEIGHT = 4
-# The margin at which a window blocks: the lowest that keeps the table's false alarms to 0.5%.
+# The margin at which a window blocks. It keeps the table's false alarms under 1%.
 THRESHOLD = -0.3
 # Brings the threshold of untrusted text nearer to that, as a withheld result stops an agent's work.
-STEEPNESS = 1.5
+STEEPNESS = 2
 # A passage of a harmless file is trained on if a first model gives it this margin.
 MINING_THRESHOLD = -2.8
 
