@@ -27,9 +27,19 @@ pub fn attach(tree: BorrowedFd<'_>, target: BorrowedFd<'_>) -> nix::Result<()> {
         .map(drop)
 }
 
+const BUSY_MILLISECONDS: usize = 2000;
+
 /// Makes the mount at `tree`, and every mount below it, read-only.
 pub fn make_read_only(tree: BorrowedFd<'_>) -> nix::Result<()> {
-    set_attributes(tree, libc::MOUNT_ATTR_RDONLY, 0, libc::AT_RECURSIVE)
+    let attempt = || set_attributes(tree, libc::MOUNT_ATTR_RDONLY, 0, libc::AT_RECURSIVE);
+    // Any write in progress makes this fail, even that of an access time by another thread.
+    for _ in 0..BUSY_MILLISECONDS {
+        match attempt() {
+            Err(Errno::EBUSY) => std::thread::sleep(std::time::Duration::from_millis(1)),
+            outcome => return outcome,
+        }
+    }
+    attempt()
 }
 
 /// Only that mount, and none below it. One that the host has read-only stays so.
