@@ -15,7 +15,9 @@ pub fn secret_files(data: &[u8]) {
     let around = |secret: &str| format!("{text}\n{secret}\n{text}").into_bytes();
     // A longer file is looked at in part only.
     let is_short = around(KEY).len() < 64 << 10;
-    for check in [Check::PrivateKey, Check::BareKey, Check::Settings, Check::Config] {
+    for check in
+        [Check::PrivateKey, Check::KeyAlone, Check::BareKey, Check::Settings, Check::Config]
+    {
         if let Some(shown) = check.inspect(data).and_then(|finding| finding.shown) {
             assert!(shown.len() > 64 << 10 || check.inspect(&shown).is_none());
         }

@@ -40,6 +40,8 @@ pub enum AuditError {
         "the export with {0} began after the chain's first event, so it does not hold all before"
     )]
     PartialExport(PathBuf),
+    #[error("the export {output} is gone; if its events are safe elsewhere, name {cursor} instead")]
+    ExportGone { output: PathBuf, cursor: PathBuf },
     #[error("{path} is not {what}")]
     NotOurs { path: PathBuf, what: &'static str, source: serde_json::Error },
     #[error("the signature in {0} is wrong: the checkpoint was changed after it was printed")]

@@ -163,6 +163,9 @@ fn hash_of(log: &Log, index: u64) -> Result<String, AuditError> {
 /// How many of the log's events an export has had. `path` is its cursor, or its output file.
 pub(super) fn exported_by(path: &Path, log: &Log) -> Result<u64, AuditError> {
     let beside = path.with_added_extension("cursor");
+    if beside.exists() && !path.exists() {
+        return Err(AuditError::ExportGone { output: path.to_owned(), cursor: beside });
+    }
     let path = if beside.exists() { &beside } else { path };
     let cursor: Cursor = store::read_json(path, "an export's cursor", CURSOR_FORMAT)?;
     if cursor.first > log.start {

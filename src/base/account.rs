@@ -20,6 +20,15 @@ pub fn own_name() -> Option<String> {
     local.or_else(|| Some(own()?.name.clone()))
 }
 
+/// macOS keeps the other groups in a service, and gives only the first here.
+pub fn is_member_of(group: u32) -> bool {
+    #[cfg(target_os = "linux")]
+    if nix::unistd::getgroups().is_ok_and(|others| others.contains(&group.into())) {
+        return true;
+    }
+    nix::unistd::getegid().as_raw() == group
+}
+
 /// `list` is the text of /etc/passwd or /etc/group.
 pub fn name_in(list: &[u8], id: u32) -> Option<&[u8]> {
     let id = id.to_string();

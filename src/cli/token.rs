@@ -10,9 +10,9 @@ use crate::base::state::State;
 use crate::base::text::{printable, tell};
 use crate::base::units::Span;
 use crate::config::gateway::DEFAULT_TENANT;
-use crate::gateway::tokens;
-use crate::gateway::tokens::Tokens;
 use crate::screen::Trust;
+use crate::tools::tokens;
+use crate::tools::tokens::Tokens;
 use crate::tools::{Caller, Scope};
 
 #[derive(clap::Args)]

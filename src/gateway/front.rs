@@ -15,11 +15,11 @@ use serde_json::json;
 use super::body::Size;
 use super::connections::Connection;
 use super::rate::Rate;
-use super::tokens::digest;
 use super::{Access, Answer, Call, Failure, Gateway, Pace, Reply, Route, log, peer, ui};
 use crate::config::gateway::Settings;
 use crate::screen::Trust;
 use crate::tools::Caller;
+use crate::tools::tokens::digest;
 
 const OUR_NAMES: [&str; 3] = ["127.0.0.1", "localhost", "[::1]"];
 /// Of each kind that no rate limit bounds. More would let any local process fill the disk.

@@ -22,7 +22,6 @@ pub mod route;
 mod routes;
 mod run_once;
 mod server;
-pub mod tokens;
 mod ui;
 
 use std::sync::Arc;
@@ -41,7 +40,7 @@ pub struct Gateway {
     agent: crate::agent::Agent,
     started: Instant,
     routes: Vec<Route>,
-    tokens: tokens::Keyring,
+    tokens: crate::tools::tokens::Keyring,
     rates: rate::Limiter,
     bodies: body::Bodies,
     connections: connections::Connections,

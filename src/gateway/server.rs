@@ -17,7 +17,6 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::chain_health::{ChainHealth, Health};
-use super::tokens::{Keyring, TokenError};
 use super::ui::{self, Ui};
 use super::{Gateway, front, log, rate, routes};
 use crate::audit::{AuditError, Event};
@@ -27,6 +26,7 @@ use crate::config::gateway::variable;
 use crate::policy::{Policy, PolicyError, Request};
 use crate::screen::Trust;
 use crate::tools::launcher::LauncherError;
+use crate::tools::tokens::{Keyring, TokenError};
 use crate::tools::{Gate, GateError, Launcher, RecordError, Rules};
 
 const DEFAULT_PORT: u16 = 3141;

@@ -1,5 +1,6 @@
 //! What shells read in place of the user's start-up files.
 
+use std::collections::btree_map::Entry;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
@@ -16,7 +17,8 @@ use crate::sandbox::private::{LAUNCHERS, STARTUP_COPIES};
 pub fn keep_search_path(folder: &Path, environment: &mut Environment) -> Option<(PathBuf, String)> {
     let path = quoted(environment.get(OsStr::new("PATH"))?);
     let file = folder.join("bash-env");
-    environment.entry("BASH_ENV".into()).or_insert_with(|| file.clone().into());
+    let Entry::Vacant(unset) = environment.entry("BASH_ENV".into()) else { return None };
+    unset.insert(file.clone().into());
     // Every bash script reads this, so it leaves no trace under `-x`, and sets no `$_`.
     let restore = format!("case :$PATH: in *:{path}:*) ;; *) PATH={path}:$PATH ;; esac");
     Some((file, format!("case ${{BASHOPTS-}} in *login_shell*) {restore} ;; esac 2> /dev/null\n")))

@@ -13,6 +13,7 @@ use tokio::sync::{Semaphore, oneshot, watch};
 use super::approvals::{Approvals, Decision, Pending};
 use super::registry::{self, Registry, Tool};
 use super::timestamp;
+use super::tokens::Tokens;
 use super::{Caller, KillSwitch, Permissions, RecordError, Recorder, Refusal, Totals};
 use crate::audit::{self, AuditError, Chain, Event};
 use crate::base::redact;
@@ -248,6 +249,11 @@ impl Gate {
         if self.kill_switch.is_on() { Err(Refusal::KillSwitch) } else { Ok(()) }
     }
 
+    fn check_token(&self, caller: &Caller) -> Result<(), Refusal> {
+        let has_ended = Tokens::new(&self.state).has_ended(&caller.token_id)?;
+        if has_ended { Err(Refusal::TokenEnded) } else { Ok(()) }
+    }
+
     /// Waits for a person, by default for `approval_timeout`. Gives the approval's id.
     pub async fn await_approval(
         &self,
@@ -293,7 +299,7 @@ impl Gate {
         let action = if decision.approved { "approval_granted" } else { "approval_denied" };
         let mut details = json!({"approval": id, "tool": tool, "reason": decision.reason});
         details["for"] = caller.origin();
-        let stopped = self.check_kill_switch();
+        let stopped = self.check_kill_switch().and_then(|()| self.check_token(caller));
         if let (Err(refusal), true) = (&stopped, decision.approved) {
             details["error"] = refusal.to_string().into();
         }

@@ -33,6 +33,7 @@ mod refusal;
 pub mod registry;
 mod scope;
 mod template;
+pub mod tokens;
 mod totals;
 mod workspaces;
 

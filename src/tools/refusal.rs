@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::launcher::LauncherError;
+use super::tokens::TokenError;
 use super::{RecordError, Scope};
 use crate::approvals::StoreError;
 use crate::base::units::Span;
@@ -53,6 +54,8 @@ pub enum Refusal {
          raise `approval_timeout`"
     )]
     Lapsed(Span),
+    #[error("this call's token was revoked or expired while it waited; call again with another")]
+    TokenEnded,
     #[error("the caller withdrew this call")]
     Withdrawn,
     #[error("too many of this caller's calls await approval; decide some, then call again")]
@@ -63,6 +66,8 @@ pub enum Refusal {
     Record(#[from] RecordError),
     #[error(transparent)]
     Approvals(#[from] StoreError),
+    #[error(transparent)]
+    Tokens(#[from] TokenError),
     #[error(transparent)]
     Launch(#[from] LauncherError),
 }
@@ -86,11 +91,12 @@ impl Refusal {
             Self::Tier { .. } => ("tier_too_high", 403),
             Self::Denied(_) => ("approval_denied", 403),
             Self::Lapsed(_) => ("approval_lapsed", 403),
+            Self::TokenEnded => ("token_ended", 403),
             Self::Withdrawn => ("withdrawn", 403),
             Self::TooManyWaiting => ("too_many_waiting", 429),
             Self::Closing => ("shutting_down", 503),
             Self::Record(_) => ("audit_failed", 503),
-            Self::Approvals(_) => ("approvals_failed", 500),
+            Self::Approvals(_) | Self::Tokens(_) => ("approvals_failed", 500),
             Self::Launch(_) => ("launch_failed", 500),
         }
     }

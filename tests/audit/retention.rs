@@ -44,7 +44,10 @@ fn only_what_every_export_has_is_pruned() {
     let archived = fx.state().join("audit-archive/0000000000000000.jsonl");
     assert_eq!([pruned("out slow"), pruned("out --until 1d"), pruned("out -n")], [0, 0, 1]);
     assert!(archived.exists());
+    fx.plain("mv out shipped").ok();
+    assert!(audit(&fx, "prune out").stderr.contains("is gone"));
     assert_eq!(pruned("out.cursor"), 1);
+    fx.plain("mv shipped out").ok();
     assert!(!archived.exists());
     assert_valid(verify(&fx, &[]), 2);
     audit(&fx, "export -o out").ok();

@@ -134,6 +134,28 @@ fn the_kill_switch_stops_waiting_and_new_calls_across_a_restart() {
 }
 
 #[test]
+fn a_call_whose_token_is_revoked_while_it_waits_is_not_made() {
+    let fx = Fixture::new();
+    let server = Server::start(&fx, PATIENT);
+    for revokes in [false, true] {
+        let file = write(fx.workspace.join("old"), "x");
+        let agent = server.client(&["--trust", "operator"]);
+        let token = agent.get("/status").ok()["caller"]["tokenId"].take();
+        let call = agent.begin_call("delete_file", json!({"path": "old"}));
+        let id = server.waiting();
+        if revokes {
+            fx.ari(&["token", "revoke", token.as_str().unwrap()]).ok();
+        }
+        fx.ari(&["approve", &id]).ok();
+        match revokes {
+            true => _ = answer(call).refused(403, "token_ended"),
+            false => _ = answer(call).output(),
+        }
+        assert_eq!(file.exists(), revokes);
+    }
+}
+
+#[test]
 fn the_kill_switch_stops_a_call_that_waits_for_its_turn() {
     let fx = Fixture::new();
     let tool = "[tools.hold]\ncommand = ['sh', '-c', 'mktemp began.XXXXXX; exec flock -s gate true']\n\

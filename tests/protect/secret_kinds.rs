@@ -30,6 +30,7 @@ fn secrets() -> Vec<(&'static str, Vec<u8>)> {
         ("app/server (1).pem", key("PRIVATE KEY")),
         ("ops/deploy_key", key("OPENSSH PRIVATE KEY")),
         ("github-actions", key("OPENSSH PRIVATE KEY")),
+        ("ops/hosts/staging", key("OPENSSH PRIVATE KEY")),
         (".ssh/work", key("OPENSSH PRIVATE KEY")),
         ("ops/release.asc", key("PGP PRIVATE KEY BLOCK")),
         ("ops/office.ovpn", format!("client\n<key>\n{}</key>\n", key("PRIVATE KEY"))),
@@ -130,6 +131,7 @@ fn look_alikes() -> Vec<(&'static str, Vec<u8>)> {
         ("talk.key", "PK\u{3}\u{4} a presentation"),
         ("notes.txt.bak", "buy milk\n"),
         ("tls/truststore.jks", "certificates"),
+        ("ops/hosts/inventory", "[web]\nstaging.example\n"),
         ("Makefile", "all:\n\ttrue\n"),
     ];
     let made = made.into_iter().map(|(name, text)| (name, text.into_bytes()));
@@ -268,17 +270,24 @@ fn root_reads_no_more_of_an_installation_than_others() {
     let opt = fx.outside.join("opt");
     fx.plain(&format!(
         "mkdir -m 755 {opt:?}; cd {opt:?}; umask 022; mkdir -p a/conf/db a/data; echo open >a/README
-         echo CANARY | tee top a/conf/db/login a/data/rows; chmod 600 top a/conf/db/login; chmod 700 a/data"
+         mkdir -p a/var/1/2/3 a/spool; (cd a/var; touch $(seq 100 400)); echo open >a/var/1/2/3/note
+         echo CANARY | tee top a/conf/db/login a/data/rows a/var/1/2/3/key $(seq -f a/spool/%g 300)
+         chmod 600 top a/conf/db/login a/var/1/2/3/key a/spool/*; chmod 700 a/data"
     ))
     .ok();
     // A folder of installations, and one installation alone.
-    for (tool, top, secrets) in [(opt.clone(), "../top", 3), (opt.join("a"), "", 2)] {
+    for (tool, top, secrets) in [(opt.clone(), "../top", 5), (opt.join("a"), "", 4)] {
         let profile = write(fx.home.join("p.toml"), format!("files.tools = [{tool:?}]"));
-        let script = format!("cd {opt:?}/a; cat README {top} conf/db/login data/rows || true");
+        let script = format!(
+            "cd {opt:?}/a; cat README {top} conf/db/login data/rows var/1/2/3/* spool/7 || true"
+        );
         let control = fx.plain(&script).ok().stdout;
         assert_eq!(control.matches("CANARY").count(), secrets);
         let run = fx.confined_with(&["--profile", profile.to_str().unwrap()], &script).ok();
-        assert_eq!(run.stdout, if nix::unistd::geteuid().is_root() { "open\n" } else { &control });
+        assert_eq!(
+            run.stdout,
+            if nix::unistd::geteuid().is_root() { "open\nopen\n" } else { &control }
+        );
     }
 }
 

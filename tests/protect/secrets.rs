@@ -8,6 +8,7 @@ const TRACKED: &str = "echo KEY= >.env; git add .env; git commit -qm env";
 const CONFLICTING: &str = "echo KEY= >.env; git add .env; git commit -qm env; git branch up
     echo MINE=1 >>.env; git commit -qam mine; git switch -q up; echo UP=1 >>.env; git commit -qam up
     git switch -q main";
+const SHARED: &str = "echo URL=/api >.env.development; git add -A; git commit -qm env";
 const GONE: &str = "! grep -q CANARY .env";
 
 /// Others are tried only where the parent is PID 1, in the sandbox's own namespace.
@@ -29,6 +30,7 @@ cases!(hidden {
     a_key_store_that_is_a_link_into_the_project: ["mkdir keys; echo CANARY >keys/work; ln -s project/keys ~/.ssh"], &[], "cat keys/work || true";
     by_a_pattern_from_the_top: ["mkdir keys; echo CANARY >keys/a; echo \"files.hide = ['/keys/']\" >~/p.toml"],
         &["--profile", "../p.toml"], "cat keys/a || true";
+    a_local_edit_of_a_modes_committed_settings: [REPOSITORY, SHARED, "echo KEY=CANARY >>.env.development"], &[], "cat .env.development";
     behind_a_link: ["echo CANARY >settings; ln -s settings .env"], &[], "cat .env settings";
     under_a_second_name: [ENV, "ln .env copy"], &[], "cat copy";
     in_a_folder_called_env: ["mkdir .env; echo CANARY >.env/production"], &[], "cat .env/production";
@@ -59,6 +61,8 @@ cases!(works {
     templates_are_ordinary: ["echo KEY= | tee .env.example .env.local.sample >/dev/null; ln -s .env.example .env"],
         "cat .env .env.local.sample; echo MORE= >>.env.example", "cat .env.example";
     the_run_may_make_its_own: ["echo KEY= >.env.example"], "cp .env.example .env; echo A=1 >>.env; cat .env", "cat .env";
+    a_modes_committed_settings_can_be_edited: [REPOSITORY, SHARED],
+        "echo A=1 >>.env.development; sed -i s/api/v2/ .env.development; git diff --stat", "cat .env.development";
     a_tracked_one_with_sha_256_names: ["git init -q --object-format=sha256", REPOSITORY, TRACKED], "cat .env; git status -s", "cat .env";
     a_package_with_one_can_be_replaced: ["mkdir -p node_modules/a node_modules/b; echo x | tee node_modules/a/.env >node_modules/b/.env"],
         "mv node_modules/a node_modules/.a-1; rm -r node_modules/.a-1 node_modules/b; mkdir node_modules/b; echo y >node_modules/b/.env; cat node_modules/b/.env",
@@ -83,6 +87,29 @@ fn git_sees_no_change_that_the_sandbox_made_up() {
             fx.plain("git show --name-only --format=; git status -s; cat .env a*/.env.local").ok();
         assert_eq!(after.stdout, "file\n M .env\n?? \"a [b]/\"\nKEY=CANARY\nCANARY\n", "{variant}");
     }
+}
+
+#[test]
+fn a_modes_settings_stay_the_runs_to_edit_until_the_host_writes_them() {
+    let fx = prepared(&format!("{REPOSITORY} {SHARED}"));
+    fx.confined("echo A=1 >>.env.development").ok();
+    let run = fx.confined("echo B=2 >>.env.development; cat .env.development").ok();
+    assert_eq!(run.stdout, "URL=/api\nA=1\nB=2\n");
+
+    fx.plain("git commit -qam more").ok();
+    let host = || _ = fx.plain("echo KEY=CANARY >>.env.development").ok();
+    let script = "! (echo C=3 >>.env.development); cat .env.development";
+    assert_eq!(interrupted(&fx, host, script).ok().stdout, run.stdout);
+}
+
+#[test]
+fn a_key_that_a_run_makes_under_a_plain_name_stays_its_own() {
+    let fx = prepared("mkdir fixtures");
+    fx.confined("openssl genpkey -algorithm ed25519 -out fixtures/host").ok();
+    let read = "grep -c PRIVATE fixtures/host || true";
+    assert_eq!(fx.confined(read).ok().stdout, "2\n");
+    fx.plain("openssl genpkey -algorithm ed25519 -out fixtures/host").ok();
+    assert_eq!(fx.confined(read).ok().stdout, "0\n");
 }
 
 #[test]
@@ -150,7 +177,7 @@ fn a_large_tree_has_every_match_hidden() {
 fn each_folder_is_listed_once_however_many_patterns_there_are() {
     use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 
-    let fx = prepared("mkdir -p a/b; touch a/b/plain");
+    let fx = prepared("mkdir -p a/b; touch a/b/plain.txt");
     let patterns: Vec<_> = (0..15).map(|number| format!("**/*.secret{number}")).collect();
     let profile = write(fx.outside.join("p.toml"), format!("files.hide = {patterns:?}"));
     let watcher = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).unwrap();

@@ -37,12 +37,12 @@ pub use self::assets::{guard, is_visit};
 use self::sessions::Sessions;
 use self::summary::Summary;
 use self::switches::Switches;
-use super::tokens::Tokens;
 use super::{Access, Answer, Call, Failure, Gateway, Pace, Route, ServeError, json_reply};
 use crate::base::state::State;
 use crate::base::text::printable;
 use crate::config::gateway::Settings;
 use crate::tools::Caller;
+use crate::tools::tokens::Tokens;
 
 /// Keeps what a request has to catch up on small, also while nobody watches.
 const FOLLOW_INTERVAL: Duration = Duration::from_secs(1);

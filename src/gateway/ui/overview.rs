@@ -12,9 +12,9 @@ use super::{Ui, internal, shown, view, waiting};
 use crate::agent::Standing;
 use crate::base::text::with_causes;
 use crate::gateway::route::{list_of, object, typed};
-use crate::gateway::tokens::Tokens;
 use crate::gateway::{Access, Answer, Call, Failure, Gateway, Pace, Route};
 use crate::tools::timestamp;
+use crate::tools::tokens::Tokens;
 
 const MAX_BARS: usize = 100;
 

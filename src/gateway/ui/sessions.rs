@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 
 use super::{Ui, blocking, internal, shown};
 use crate::gateway::route::{object, typed};
-use crate::gateway::tokens::digest;
 use crate::gateway::{Access, Answer, Call, Failure, Gateway, Pace, Route, front, json_reply};
+use crate::tools::tokens::digest;
 use crate::tools::{random_hex, timestamp};
 
 const LINK_LIFE: Duration = Duration::from_secs(10 * 60);

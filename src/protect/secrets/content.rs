@@ -13,12 +13,15 @@ use super::{keys, settings, values};
 pub const MAX_BYTES: usize = 1 << 20;
 /// A file of any name is a candidate for the weaker checks, and may be a large program or data set.
 const MAX_GUESSED_BYTES: usize = 64 << 10;
+/// A file with no extension is mostly a program. A key that is all of one starts within this.
+const MAX_KEY_BYTES: usize = 4 << 10;
 
 /// `rules.txt` says what each means, and which names get it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Check {
     Whole,
     PrivateKey,
+    KeyAlone,
     BareKey,
     Settings,
     Config,
@@ -44,6 +47,7 @@ pub fn read(path: &Path, check: Check) -> io::Result<Vec<u8>> {
 impl Check {
     fn limit(self) -> usize {
         match self {
+            Self::KeyAlone => MAX_KEY_BYTES,
             Self::PrivateKey | Self::Config => MAX_GUESSED_BYTES,
             Self::Whole | Self::BareKey | Self::Settings => MAX_BYTES,
         }

@@ -13,7 +13,7 @@ use super::masks::{Masks, Shown, Source};
 use super::names::{Names, Rule, Scope};
 use super::own;
 use super::stand_in::{Evidence, ignore_line};
-use super::system;
+use super::{root_only, system};
 use crate::base::entry::Kind;
 use crate::base::files::Files;
 use crate::base::paths;
@@ -130,7 +130,7 @@ impl<'a> Finder<'a> {
         let key_stores =
             key_stores.filter_map(|path| Some((path.clone(), fs::metadata(path).ok()?.is_dir())));
         let is_open = |path: &Path| is_outside(path) && !names.is_exempt(path);
-        let private = system::root_only(files).into_iter().filter(|(path, _)| is_open(path));
+        let private = root_only::find(files).into_iter().filter(|(path, _)| is_open(path));
         hits.extend(key_stores.chain(private).map(|(path, is_folder)| match is_folder {
             true => Hit::WholeFolder(path),
             false => Hit::Secret(path, Evidence::Name),

@@ -19,7 +19,7 @@ use super::exposed::Exposed;
 use super::masks::{Mask, Masks, Shown, Source};
 use super::names::Rule;
 use super::serve::StandIns;
-use super::stand_in::{Evidence, ignore_line};
+use super::stand_in::{Evidence, ignore_line, is_shared_dotenv};
 use super::watch::is_index;
 use crate::base::denial::{Denial, Guarantee};
 use crate::base::descriptors::{entry_at, open_entry};
@@ -132,8 +132,9 @@ impl LiveSecrets {
             return Ok(());
         }
         let version = (Stamp::of_content(metadata), name_of(path));
+        let can_be_harmless = rule != Rule::Hide || is_shared_dotenv(path);
         let is_known =
-            self.is_own(&version.0) || rule != Rule::Hide && self.harmless.contains(&version);
+            self.is_own(&version.0) || can_be_harmless && self.harmless.contains(&version);
         let Some(mask) = (!is_known).then(|| self.mask_for(path, rule)).flatten() else {
             self.visible.insert(path.to_owned());
             self.harmless.extend((!is_known).then_some(version));
@@ -332,9 +333,12 @@ impl LiveSecrets {
     }
 
     /// What later runs may take for their own: all that this one wrote, and what is at `own` now.
+    /// Earlier runs' files that are still there come last, since the record drops the oldest.
     pub fn stamps(&self, own: &[PathBuf]) -> Vec<Stamp> {
         let now = own.iter().filter_map(|path| Stamp::of_content_at(path));
-        Vec::from_iter(self.written.values().copied().chain(now).collect::<HashSet<_>>())
+        let new: HashSet<_> = self.written.values().copied().chain(now).collect();
+        let earlier = self.baseline.own.iter().filter(|_| !new.is_empty());
+        Vec::from_iter(new.iter().chain(earlier).copied())
     }
 }
 

@@ -17,6 +17,7 @@ mod own;
 #[cfg(target_os = "linux")]
 mod renew;
 mod request;
+mod root_only;
 mod rules;
 #[cfg(target_os = "linux")]
 mod serve;

@@ -17,6 +17,7 @@ use crate::base::pattern::{Absolute, Home, Pattern, Patterns};
 pub const ENVIRONMENT_MARKERS: [&str; 2] = ["pyvenv.cfg", "conda-meta"];
 /// How many marks of a copy are taken off a name: `a.bak.2026-01-31~` has five.
 const MAX_COPY_MARKS: usize = 8;
+const MAX_TYPED_BYTES: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
@@ -223,10 +224,21 @@ impl Names {
 }
 
 fn by_place(folder: &Path, name: &OsStr, scope: Scope) -> Option<Rule> {
-    let at_top = || match name.as_encoded_bytes().contains(&b'.') {
-        _ if !scope.top => None,
-        true => RULES.top.of(folder, Path::new(name))?,
-        false => Some(Check::PrivateKey),
+    let bytes = name.as_encoded_bytes();
+    let guess = || match bytes.contains(&b'.') {
+        true if scope.top => RULES.top.of(folder, Path::new(name))?,
+        true => None,
+        false if scope.top => Some(Check::PrivateKey),
+        false => is_typed_word(bytes).then_some(Check::KeyAlone),
     };
-    scope.check.or_else(at_top).map(Rule::Inspect)
+    scope.check.or_else(guess).map(Rule::Inspect)
+}
+
+/// A name such as people give to `ssh-keygen -f`: `staging`, `github-actions`. Large trees hold
+/// thousands of others, which are capitalised, numbered or hashes, and too many to open at launch.
+fn is_typed_word(name: &[u8]) -> bool {
+    name.last().is_some_and(u8::is_ascii_lowercase)
+        && name.len() <= MAX_TYPED_BYTES
+        && !name.iter().any(u8::is_ascii_uppercase)
+        && name.iter().filter(|byte| byte.is_ascii_digit()).count() <= 2
 }

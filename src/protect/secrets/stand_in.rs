@@ -49,6 +49,7 @@ impl Evidence {
             return Some(Mask { shown, source: Source::Nowhere, reported: true });
         };
         let differs = match self {
+            Self::Name if is_shared_dotenv(path) => (real() != content).then_some(true)?,
             Self::Name => real() != content,
             Self::Content { real, finding: Finding { values, .. } } => {
                 let is_staged = |value: &String| content.contains_str(value);
@@ -67,6 +68,13 @@ fn is_dotenv(path: &Path) -> bool {
     let name = paths::bytes(&name);
     [".env", ".dev.vars"].iter().any(|mark| name.contains_str(mark))
         && super::copies::edited(name).is_none()
+}
+
+/// Frameworks have projects commit `.env.development` and its kin, and keep each person's secrets
+/// in `.env` or a `.local` one.
+pub fn is_shared_dotenv(path: &Path) -> bool {
+    let name = fold(Path::new(path.file_name().unwrap_or_default()));
+    paths::bytes(&name).strip_prefix(b".env.").is_some_and(|mode| !mode.ends_with(b"local"))
 }
 
 /// Nothing but comments, so a program that loads it sets nothing.

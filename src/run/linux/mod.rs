@@ -8,7 +8,6 @@ use std::cell::RefCell;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use nix::unistd::{Gid, getegid, getgroups};
 use serde_json::Value;
 
 use self::cgroup::Cgroup;
@@ -16,6 +15,7 @@ use self::keeper::{Keeper, Setting};
 use super::LaunchError;
 use super::invocation::Places;
 use super::launch::Prepared;
+use crate::base::account;
 use crate::base::files::Files;
 use crate::egress::Egress;
 use crate::keeper::Handover;
@@ -136,10 +136,6 @@ impl Sandbox {
 fn closed_to_root(grant: &Path) -> Option<LaunchError> {
     let found = grant.metadata().ok()?;
     let (owner, group) = (found.uid(), found.gid());
-    let is_member = || {
-        let own = getgroups().unwrap_or_default().into_iter().chain([getegid()]);
-        own.map(Gid::as_raw).any(|own| own == group)
-    };
-    (owner != 0 && found.mode() & if is_member() { 0o020 } else { 0o002 } == 0)
+    (owner != 0 && found.mode() & if account::is_member_of(group) { 0o020 } else { 0o002 } == 0)
         .then(|| LaunchError::ClosedToRoot { path: grant.to_owned(), owner, group })
 }

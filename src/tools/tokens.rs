@@ -12,6 +12,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
+use super::{Caller, Scope, random_hex, timestamp};
 use crate::audit::{AuditError, Chain};
 use crate::base::atomic::Durability;
 use crate::base::stamp::Stamp;
@@ -20,7 +21,6 @@ use crate::base::text::printable;
 use crate::base::{atomic, redact};
 use crate::config::gateway::{DEFAULT_TENANT, tenant_of_key};
 use crate::screen::Trust;
-use crate::tools::{Caller, Scope, random_hex, timestamp};
 
 /// Version 2 added scopes, which a reader of version 1 would ignore.
 const VERSION: u32 = 2;
@@ -87,7 +87,7 @@ impl Token {
     }
 }
 
-pub(super) fn digest(secret: &str) -> String {
+pub fn digest(secret: &str) -> String {
     let mut digits = [0; 64];
     let _ = hex::encode_to_slice(Sha256::digest(secret), &mut digits);
     String::from_utf8_lossy(&digits).into_owned()
@@ -112,6 +112,12 @@ impl Tokens {
         let stored: Stored = serde_json::from_slice(&bytes)
             .map_err(|source| TokenError::Damaged { path: path(), source })?;
         if stored.version > VERSION { Err(TokenError::Later(path())) } else { Ok(stored.tokens) }
+    }
+
+    /// Whether the token was revoked or has expired since it let a call in.
+    pub fn has_ended(&self, id: &str) -> Result<bool, TokenError> {
+        let is_ended = |token: &Token| token.caller.token_id == id && token.status() != "active";
+        Ok(self.list()?.iter().any(is_ended))
     }
 
     /// The secret is known only to whoever gets it from here.
@@ -159,7 +165,7 @@ impl Tokens {
     }
 
     /// Makes the operator's token, unless its file holds a good one. That revokes the last one.
-    pub(super) fn provide_for_operator(&self) -> Result<(), TokenError> {
+    fn provide_for_operator(&self) -> Result<(), TokenError> {
         let path = self.operators_file();
         self.change(|tokens| {
             let held = self.operators_digest();
@@ -182,7 +188,7 @@ impl Tokens {
         self.state.root().join("token")
     }
 
-    pub(super) fn operators_digest(&self) -> String {
+    pub fn operators_digest(&self) -> String {
         digest(fs::read_to_string(self.operators_file()).unwrap_or_default().trim())
     }
 
@@ -221,7 +227,7 @@ fn replace(path: &Path, line: &str) -> io::Result<()> {
 type ById = HashMap<String, Token>;
 
 /// The tokens as a server holds them. A change to the file counts from the next request.
-pub(super) struct Keyring {
+pub struct Keyring {
     tokens: Tokens,
     from_variables: Vec<Token>,
     known: Mutex<Option<(Option<Stamp>, ById)>>,
