@@ -4,7 +4,7 @@
 # Its pass with namespaces tests the program as it ships, without the `weaken` feature.
 # ARI_TEST_HOSTS may name other kinds of host to run the black-box tests as. Each gets the account
 # that is usual there: `docker` root, and `no-capabilities` (stock Ubuntu) the ordinary one. With
-# ARI_TEST_EVERY_PAIR set, each gets both.
+# ARI_TEST_EVERY_PAIR set, each gets both, and the slow tests too.
 #
 #   scripts/test.sh [--test AREA]... [-- FILTER]
 set -euo pipefail
@@ -42,7 +42,7 @@ pass() {
     } | cut -c -240 >> "$stage/failures"
 }
 
-# The slow tests are marked as ignored, so that they run only here.
+# The slow tests are marked as ignored, so that by default they run only here.
 pass "as $(id -un)" cargo test --locked --no-fail-fast "${targets[@]}" -- --include-ignored "$@"
 
 # The account may be unable to read the checkout or root's home folder, so it gets copies.
@@ -109,6 +109,7 @@ for host in namespaces ${ARI_TEST_HOSTS:-}; do
                 ui-*) [ $# -gt 0 ] || only=(killed_and_undone::in_chromium a_sandbox_with a_question) ;;
             esac
         fi
+        [ -z "${ARI_TEST_EVERY_PAIR:-}" ] || only+=(--include-ignored)
         [ -z "$as_self" ] ||
             pass "as $(id -un) on $host: $name" env "${on_host[@]}" "$suite" "${only[@]}"
         [ -z "$as_account" ] ||

@@ -46,7 +46,7 @@ pub mod linux {
             plan.landlock_abi = None;
         }
         if is_out("keeper") {
-            plan.intercepts.any = false;
+            plan.intercepts.supervises = false;
         }
         if is_out("caps") {
             plan.caps.memory = 1 << 40;

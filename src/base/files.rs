@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use super::pattern::literal_pattern;
 
@@ -87,10 +88,13 @@ pub fn moved_by_xdg(path: &Path, home: &Path) -> Option<PathBuf> {
         (".local/share", "XDG_DATA_HOME"),
         (".local/state", "XDG_STATE_HOME"),
     ];
-    let in_home = path.strip_prefix(home).ok()?;
-    FOLDERS.into_iter().find_map(|(usual, variable)| {
-        let rest = in_home.strip_prefix(usual).ok().filter(|rest| rest.iter().next().is_some())?;
-        let folder = PathBuf::from(std::env::var_os(variable)?);
-        (folder.is_absolute() && folder != home.join(usual)).then(|| folder.join(rest))
+    // A launch asks about hundreds of paths, and most users set none of these.
+    static MOVED: LazyLock<Vec<(&str, PathBuf)>> = LazyLock::new(|| {
+        let moved = |(usual, variable)| Some((usual, PathBuf::from(std::env::var_os(variable)?)));
+        FOLDERS.into_iter().filter_map(moved).filter(|(_, folder)| folder.is_absolute()).collect()
+    });
+    MOVED.iter().find_map(|(usual, folder)| {
+        let rest = path.strip_prefix(home).ok()?.strip_prefix(usual).ok()?;
+        (rest.iter().next().is_some() && *folder != home.join(usual)).then(|| folder.join(rest))
     })
 }

@@ -83,7 +83,7 @@ impl System {
         let parts: &[&str] = match guarantee {
             Guarantee::Files => &[
                 "Landlock",
-                either(intercepts.any, "the keeper makes every change", "write rules"),
+                either(intercepts.supervises, "the keeper makes every change", "write rules"),
                 either(private, "read-only mounts", "private HOME and TMPDIR"),
             ],
             Guarantee::Protected => &["the keeper judges every change"],

@@ -1,4 +1,4 @@
-//! The keeper's view of build output. The supervisor decides which folders qualify.
+//! The keeper's view of build output. `undo::rebuildable::is_proven` decides which folders qualify.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;

@@ -68,9 +68,12 @@ pub struct Recorder {
     whole: HashSet<OsString>,
     /// Files that are on record by name, but whose bytes exist only in the workspace.
     unkept: HashSet<Inode>,
+    /// Folders whose times are on record.
     timed: HashSet<OsString>,
+    /// Folders of build output, which are not journalled.
     rebuildable: HashSet<OsString>,
     built: build_output::Tally,
+    /// Folders that are known to be no build output.
     ordinary: HashSet<OsString>,
     tracker: Tracker,
     packer: Packer,
@@ -291,7 +294,7 @@ impl Recorder {
         for (entry, source) in [(Some(one), other), (other, Some(one))] {
             let Some(entry) = entry else { continue };
             let path = entry.path();
-            if !self.follows(entry)? {
+            if !self.is_journalled(entry)? {
                 continue;
             }
             self.has_changed = true;
@@ -300,7 +303,7 @@ impl Recorder {
             }
             let mut target = Target::new(change, entry, !is_below(&self.whole, path));
             target.is_hosts = self.hosts.iter().any(|hosts| hosts == path);
-            target.is_imported = !source.map_or(Ok(true), |source| self.follows(source))?;
+            target.is_imported = !source.map_or(Ok(true), |source| self.is_journalled(source))?;
             needs_log |= self.tracker.authors.occupied.has_within(path);
             self.tracker.expect(target);
         }
@@ -321,7 +324,7 @@ impl Recorder {
 
     fn create(&mut self, entry: &Entry) -> Result<(), Failure> {
         let path = entry.path();
-        if entry.stat.is_some() || is_below(&self.whole, path) || !self.follows(entry)? {
+        if entry.stat.is_some() || is_below(&self.whole, path) || !self.is_journalled(entry)? {
             return Ok(());
         }
         self.note_folder_time(entry)?;
@@ -367,7 +370,8 @@ impl Recorder {
 
     /// `from` is about to get the name `to`.
     fn send_to(&mut self, from: &Entry, to: &Entry, below: bool) -> Result<(), Failure> {
-        let pending = if self.follows(to)? { PendingChange::Move } else { PendingChange::Write };
+        let pending =
+            if self.is_journalled(to)? { PendingChange::Move } else { PendingChange::Write };
         self.keep(from, pending, below)
     }
 
@@ -382,7 +386,7 @@ impl Recorder {
             || sqlite::log_beside(entry).is_some_and(is_unclaimed);
         let needed = if unkept {
             true
-        } else if !self.follows(entry)? {
+        } else if !self.is_journalled(entry)? {
             // A package manager may have linked one of the user's files into its folder.
             file.is_some_and(|stat| stat.st_nlink > 1)
                 && pending == PendingChange::Write
@@ -432,8 +436,7 @@ impl Recorder {
         is_below(&self.whole, path) || self.recorded.contains(path.as_os_str())
     }
 
-    /// Whether changes to this name are journalled.
-    fn follows(&mut self, entry: &Entry) -> Result<bool, Failure> {
+    fn is_journalled(&mut self, entry: &Entry) -> Result<bool, Failure> {
         let path = entry.path();
         if is_below(&self.whole, path) {
             return Ok(true);
@@ -482,7 +485,7 @@ impl Recorder {
         if self.timed.contains(folder.as_os_str())
             || is_below(&self.whole, entry.path())
             || !self.scope.covers(folder)
-            || !self.follows(entry)?
+            || !self.is_journalled(entry)?
         {
             return Ok(());
         }

@@ -23,7 +23,7 @@ const MAX_TEXT_BYTES: usize = 1 << 20;
 /// How many of a folder's names are looked at for an environment, such as `.tox/py313`.
 const MAX_NAMES: usize = 256;
 
-/// Any doubt is a no.
+/// Whether the folder holds only build output, and so needs no journal. Any doubt is a no.
 pub fn is_proven(store: &Store, folder: &Path) -> bool {
     let proof = Proof(Start(store));
     !proof.holds_dependencies(folder)

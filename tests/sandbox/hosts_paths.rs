@@ -199,7 +199,7 @@ fn a_walk_finds_the_private_files_without_the_keeper() {
     assert_eq!(Fixture::new().confined(script).ok().stdout, "/tmp/walk/a/b 3\n");
     let stat = |every_stat, base: i32| {
         let intercepts =
-            Intercepts { any: true, every_open: true, every_stat, ..Default::default() };
+            Intercepts { supervises: true, every_open: true, every_stat, ..Default::default() };
         action_for(&table_for(&intercepts), libc::SYS_newfstatat, &[base as u64, 0, 0, 0, 0, 0])
     };
     assert_eq!(stat(false, 3), Action::Allow);

@@ -13,8 +13,8 @@ use super::caller::Caller;
 use super::handlers::Shared;
 use super::redirects::Redirects;
 use super::resolve::RecentFolders;
+use super::restarts;
 use super::rewrite::Rewrite;
-use super::signals;
 use super::tracer::{Blocked, Tracer};
 use super::tree::Tree;
 use crate::sys::seccomp::{Listener, Notification};
@@ -77,7 +77,7 @@ pub fn serve(context: &Arc<NotifyContext>, handlers: &Shared) {
         };
         release_unless_for(Some(call.thread));
         let is_done =
-            context.commands.intercept(&context.caller(call)) || signals::intercept(context, call);
+            context.commands.intercept(&context.caller(call)) || restarts::intercept(context, call);
         if !is_done && answer(context, handlers, call).is_none() {
             return;
         }

@@ -74,7 +74,7 @@ fn confine(
         cgroup.write_all(b"0").step("join the run's cgroup")?;
     }
     domain.map_or(Ok(()), Domain::enter)?;
-    let listener = match start.plan.intercepts.any {
+    let listener = match start.plan.intercepts.supervises {
         true => Listener::install(start.filter).map(Some).map_err(io::Error::from),
         false => seccompiler::apply_filter(start.filter).map(|()| None).map_err(io::Error::other),
     };

@@ -45,7 +45,7 @@ impl ProcessCalls {
                 self.debuggers.set_registers(caller, Pid::from_raw(thread))
             }
             thread => {
-                self.inside("trace", thread)?;
+                self.continue_if_in_run("trace", thread)?;
                 self.debuggers.attach(caller, Pid::from_raw(thread))
             }
         }
@@ -54,7 +54,11 @@ impl ProcessCalls {
     /// Limits, scheduling and affinity may be set only within the command's own tree.
     pub fn adjust(&self, caller: &Caller, target: i32) -> Answer {
         let only_reads = caller.call.number == libc::SYS_prlimit64 && caller.argument(2) == 0;
-        if target < 0 || only_reads { Ok(Reply::Continue) } else { self.inside("adjust", target) }
+        if target < 0 || only_reads {
+            Ok(Reply::Continue)
+        } else {
+            self.continue_if_in_run("adjust", target)
+        }
     }
 
     /// `setpriority` and `ioprio_set`, which can also name a group or a whole user.
@@ -64,8 +68,8 @@ impl ProcessCalls {
             caller.int(0).wrapping_sub(i32::from(caller.call.number == libc::SYS_ioprio_set));
         match (kind as u32, caller.int(1)) {
             (_, ..0) => Err(Errno::ESRCH),
-            (libc::PRIO_PROCESS, process) => self.inside("adjust", process),
-            (libc::PRIO_PGRP, group) => self.inside("adjust", -group),
+            (libc::PRIO_PROCESS, process) => self.continue_if_in_run("adjust", process),
+            (libc::PRIO_PGRP, group) => self.continue_if_in_run("adjust", -group),
             (libc::PRIO_USER, _) => self.refuse("adjust", "all processes of a user".into()),
             _ => Err(Errno::EINVAL),
         }
@@ -74,7 +78,7 @@ impl ProcessCalls {
     /// `kill` and its kin, where Landlock has no signal scope and there is no PID namespace.
     pub fn signal(&self, caller: &Caller) -> Answer {
         if (caller.call.number, caller.int(0)) != (libc::SYS_kill, -1) {
-            return self.inside("signal", caller.int(0));
+            return self.continue_if_in_run("signal", caller.int(0));
         }
         let (signal, sender) = (caller.int(1), caller.process()?);
         let others = self.tree.members().into_iter().filter(|process| *process != sender);
@@ -85,14 +89,14 @@ impl ProcessCalls {
     /// `F_SETOWN`, which has the kernel signal a process when a descriptor is ready.
     pub fn set_owner(&self, caller: &Caller) -> Answer {
         if caller.int(1) == libc::F_SETOWN {
-            self.inside("signal", caller.int(2))
+            self.continue_if_in_run("signal", caller.int(2))
         } else {
             Err(Errno::EPERM)
         }
     }
 
     /// Continues the call if `target` is the run's own: the caller, a process, or below 0 a group.
-    fn inside(&self, action: &str, target: i32) -> Answer {
+    fn continue_if_in_run(&self, action: &str, target: i32) -> Answer {
         let holds = match target {
             0 => true,
             1.. => self.tree.holds(Pid::from_raw(target))?,

@@ -111,11 +111,12 @@ fn run_command(config: KeeperConfig<'_>, channel: &Arc<Channel>) -> Result<Endin
         (built, session, notices) = mounts::build(&plan.view)?;
         mounted = Some(built);
         network.cover_name_files(&plan.view.scratch).step("give the sandbox its own name files")?;
-        masks = Some(config.survey.masks.apply(&plan.view.scratch, plan.intercepts.any)?);
+        masks = Some(config.survey.masks.apply(&plan.view.scratch, plan.intercepts.supervises)?);
     }
     let first_exec = getrandom::u64().map_err(std::io::Error::other).step("get random bytes")?;
     let mut table = syscalls::table_for(&plan.intercepts);
-    table.extend(syscalls::executing(first_exec).into_iter().filter(|_| plan.intercepts.any));
+    table
+        .extend(syscalls::executing(first_exec).into_iter().filter(|_| plan.intercepts.supervises));
     #[cfg(feature = "weaken")]
     let table = crate::weaken::linux::system_calls(table);
     let filter = filter::compile(&table)
@@ -162,9 +163,10 @@ fn run_command(config: KeeperConfig<'_>, channel: &Arc<Channel>) -> Result<Endin
     redirects.refresh_caches();
     umask(first_umask);
 
-    let answerer = plan.intercepts.any.then(start_answerer).transpose()?;
+    let answerer = plan.intercepts.supervises.then(start_answerer).transpose()?;
     // Unless the keeper makes the run's changes, it cannot tell them from the host's.
-    let watcher = plan.intercepts.any.then(|| changes::start_watcher(config.survey)).transpose()?;
+    let watcher =
+        plan.intercepts.supervises.then(|| changes::start_watcher(config.survey)).transpose()?;
     let tracer = Tracer::start(tree.clone(), table).step("start the tracer's thread")?;
     let start = Start {
         plan,

@@ -41,20 +41,22 @@ impl Tree {
         1 + u64::from(Self::OWN_THREADS) + u64::from(self.renewer.is_some())
     }
 
-    fn is_ours(&self, process: Pid) -> bool {
+    fn is_keeper_or_renewer(&self, process: Pid) -> bool {
         process == self.keeper || Some(process) == self.renewer
     }
 
     pub fn members(&self) -> Vec<Pid> {
         let mut members =
             if self.has_namespace { ids_in("/proc") } else { descendants(self.keeper, |_| {}) };
-        members.retain(|process| !self.is_ours(*process));
+        members.retain(|process| !self.is_keeper_or_renewer(*process));
         members
     }
 
     /// `visit` gets each process before its children are listed.
     pub fn each_from_the_top(&self, mut visit: impl FnMut(Pid)) {
-        descendants(self.keeper, |process| _ = (!self.is_ours(process)).then(|| visit(process)));
+        descendants(self.keeper, |process| {
+            _ = (!self.is_keeper_or_renewer(process)).then(|| visit(process))
+        });
         // A kernel may have no lists of children.
         self.members().into_iter().for_each(visit);
     }
@@ -68,7 +70,7 @@ impl Tree {
         let process = field(thread, "Tgid")?;
         let mut ancestors =
             std::iter::successors(Some(process), |child| field(*child, "PPid").ok());
-        Ok(!self.is_ours(process) && ancestors.any(|ancestor| ancestor == self.keeper))
+        Ok(!self.is_keeper_or_renewer(process) && ancestors.any(|ancestor| ancestor == self.keeper))
     }
 
     /// Reaches the renewer too, which blocks all signals that can be blocked.

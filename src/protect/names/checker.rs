@@ -1,4 +1,4 @@
-//! The rule for each kind of change, and what the guard remembers.
+//! The rule for each kind of change, and what is remembered between changes.
 
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};

@@ -64,7 +64,7 @@ pub(super) fn disarm(notes: &[Note], mut editor: Editor) -> Note {
     for note in notes {
         match note {
             Note::Dotenv(path, users) => {
-                denials.extend(dotenv::disarm(Path::new(path), users, &mut editor))
+                denials.extend(dotenv::disarm_at_end(Path::new(path), users, &mut editor))
             }
             Note::Rebase(folder, users) => {
                 denials.extend(rebase::disarm(Path::new(folder), users, &mut editor))

@@ -147,8 +147,7 @@ impl Checker {
     }
 }
 
-/// At the end of the run.
-pub fn disarm(path: &Path, users: &UsersText, editor: &mut Editor) -> Option<Denial> {
+pub fn disarm_at_end(path: &Path, users: &UsersText, editor: &mut Editor) -> Option<Denial> {
     let entry = entry_at(path).ok().filter(|entry| entry.kind() == Some(Kind::File))?;
     let Ok(mut copy) = read_entry(&entry) else { return Some(editor.remove_unchecked(&entry)) };
     let Disarmed { content, denial } = disarmed(path, &copy.content, users)?;

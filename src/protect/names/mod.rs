@@ -78,7 +78,7 @@ pub enum Decision {
         by: Abort,
     },
     Fail(Errno),
-    /// The guard has made the change, and recorded it.
+    /// The checker has made the change, and recorded it.
     Done,
     /// The result of the open: a file without a name, which [`Protection::settle`] judges once it is closed.
     Descriptor(OwnedFd),
@@ -91,7 +91,7 @@ pub enum Abort {
     Error,
     /// SIGTERM, where git would pass over an error.
     Signal,
-    /// It is failing already. The guard has made the call.
+    /// It is failing already. The checker has made the call.
     Itself,
 }
 

@@ -101,7 +101,7 @@ impl Operations {
         self.by_thread.insert(thread, operation);
     }
 
-    /// Call before the change is judged, since the guard makes some changes itself.
+    /// Call before the change is judged, since the checker makes some changes itself.
     pub fn remember(&mut self, thread: Pid, change: &Change) {
         let Some(operation) = self.by_thread.get_mut(&thread) else { return };
         let [Some(entry), None] = entries(change) else { return };

@@ -112,7 +112,7 @@ impl Sandbox {
         let plan = &self.plan;
         details["namespaces"] = plan.namespaces.into();
         details["acceptedGaps"] = plan.gaps.iter().map(|gap| gap.guarantee.to_string()).collect();
-        details["recordsCommands"] = plan.intercepts.any.into();
+        details["recordsCommands"] = plan.intercepts.supervises.into();
         details["landlockAbi"] = plan.landlock_abi.into();
     }
 

@@ -31,7 +31,7 @@ impl Sandbox {
         let plan = &self.plan;
         match grant {
             Grant::Host(_) | Grant::Publish(_) => None,
-            _ if !plan.intercepts.any => Some("no keeper supervises this run's files"),
+            _ if !plan.intercepts.supervises => Some("no keeper supervises this run's files"),
             Grant::Write(path) if is_masked(files, path) => {
                 Some("a secret file needs --read as well, and is hidden for the whole of a run")
             }

@@ -47,7 +47,7 @@ impl Domains {
                 continue;
             }
             let (mut command, keeper) = rights(*right, abi);
-            if !plan.intercepts.any && *right == Right::Change {
+            if !plan.intercepts.supervises && *right == Right::Change {
                 command |= keeper;
             }
             let allow = |file: std::os::fd::OwnedFd| domains.allow(file.as_fd(), command, keeper);

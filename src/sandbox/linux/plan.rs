@@ -137,7 +137,7 @@ impl Plan {
         let by_pid_space = host.namespaces && host.is_root && host.kernel >= (6, 14);
         let kernel_holds_forks = by_pid_space || (host.namespaces && !host.is_root);
         let intercepts = Intercepts {
-            any: host.supervises,
+            supervises: host.supervises,
             shares_host: !host.namespaces,
             // Also with nothing to hide yet, since the host may write a secret during the run.
             every_open: !host.namespaces,

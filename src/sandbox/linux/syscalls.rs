@@ -168,7 +168,7 @@ pub const ON_A_PROCESS: [i64; 5] = [
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Intercepts {
     /// Whether calls can be handed to the keeper at all. If not, the user has accepted the gaps.
-    pub any: bool,
+    pub supervises: bool,
     /// The network, the terminals, /tmp and System V IPC are the host's own.
     pub shares_host: bool,
     /// Files are hidden, and private folders put in the host's place, without mounts.
@@ -183,12 +183,15 @@ pub struct Intercepts {
     pub debuggers: bool,
     /// Devices are granted.
     pub devices: bool,
+    /// Neither a PID namespace nor Landlock keeps signals inside the run, so the keeper judges each.
     pub signals: bool,
     /// No `connect` is continued.
     pub connects: bool,
+    /// The keeper cannot borrow the command's sockets, so it makes them and keeps a copy.
     pub makes_sockets: bool,
     /// A Unix datagram names its destination in memory, and Landlock would not judge it.
     pub no_datagrams: bool,
+    /// The same for one end of a pair, which can send to other addresses too.
     pub no_datagram_pairs: bool,
     /// The kernel does not hold the process cap, so the keeper counts before each fork.
     pub forks: bool,
@@ -328,7 +331,7 @@ pub fn table_for(intercepts: &Intercepts) -> Vec<(i64, Rule)> {
     let always = |numbers: &[i64], action| {
         Vec::from_iter(numbers.iter().map(|number| (*number, Rule::Always(action))))
     };
-    if !intercepts.any {
+    if !intercepts.supervises {
         let is_handed_over = |rule: &Rule| match rule {
             Rule::Always(action) => *action == Action::Notify,
             Rule::When { then, otherwise, .. } => [then, otherwise].contains(&&Action::Notify),

@@ -32,7 +32,7 @@ impl Changes {
             return Err(Errno::EXDEV);
         }
         let linker = self.recorder.cache_linker();
-        // To the guard and the journal, a file appears from nowhere.
+        // To the protected names' rules and the journal, a file appears from nowhere.
         let change = Change::Make { entry: to, kind: Kind::File };
         self.make(caller, Zone::Supervised, &change, || done(linker.link(from, to)))
     }

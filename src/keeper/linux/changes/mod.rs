@@ -240,7 +240,7 @@ impl Changes {
         })
     }
 
-    /// `None` if the change may go ahead; a reply if the guard has dealt with it, or it must wait.
+    /// `None` if the change may go ahead; a reply if the protected names' rules have made it, or it must wait.
     fn admit(
         &mut self,
         caller: &Caller,
@@ -258,7 +258,7 @@ impl Changes {
         Ok(awaited.map(Reply::Later))
     }
 
-    /// `None` if the guard allows the change.
+    /// `None` if the protected names' rules allow the change.
     fn obey(
         &mut self,
         caller: &Caller,

@@ -105,7 +105,7 @@ impl Changes {
         present.try_for_each(|entry| self.examine(entry.path()))
     }
 
-    /// `last_changes` are the guard's, which may rewrite a file that the run made.
+    /// `last_changes` are those of [`crate::protect::names::Protection`], which may rewrite a file that the run made.
     pub(super) fn finish_secrets(&mut self, last_changes: impl FnOnce(&mut Self)) {
         self.secrets.reads().into_iter().for_each(|denial| self.denials.record(denial));
         let own = self.secrets.own_paths();

@@ -112,7 +112,7 @@ impl FileCalls {
                     nix::fcntl::open("/dev/null", OFlag::O_RDWR | OFlag::O_CLOEXEC, Mode::empty());
                 return Ok(hand_over(sink?, flags));
             }
-            // Under another name, which the guard does not know as hidden.
+            // Under another name, which is not listed as hidden.
             Some(libc::S_IFREG)
                 if flags.contains(OFlag::O_RDWR)
                     && !(self.changes.zones().of(entry.path()) == Zone::Supervised

@@ -191,7 +191,7 @@ impl SocketCalls {
         if !by_keeper && !matches!(address, Address::Internet(_)) {
             if let Address::Path(argument) = &address {
                 // Landlock refuses a socket of the host without a word, so this records why.
-                let _ = self.open_socket(caller, zones, argument);
+                let _ = self.permitted_socket(caller, zones, argument);
             }
             return Ok(Reply::Continue);
         }
@@ -210,7 +210,7 @@ impl SocketCalls {
                 held.connect(socket, SockaddrStorage::from(real), None)
             }
             Address::Path(argument) => {
-                let server = self.open_socket(caller, zones, &argument)?;
+                let server = self.permitted_socket(caller, zones, &argument)?;
                 held.connect(socket, UnixAddr::new(&through_proc(server.as_fd()))?, Some(server))
             }
             Address::Abstract(address) => {
@@ -240,7 +240,7 @@ impl SocketCalls {
     }
 
     /// The socket file, held with `O_PATH`, if it is the command's own or granted.
-    fn open_socket(
+    fn permitted_socket(
         &self,
         caller: &Caller,
         zones: &Zones,

@@ -90,7 +90,7 @@ impl Members for Watched<'_> {
     }
 
     fn before_signal(&self, signal: Signal, group: Option<Pid>) {
-        super::signals::before_sending(&self.tracer, &self.tree, signal as i32, group);
+        super::restarts::before_sending(&self.tracer, &self.tree, signal as i32, group);
     }
 
     fn signal(&self, signal: Signal) {

@@ -24,23 +24,23 @@ const TO_PROCESS_GROUP: i32 = 1 << 2;
 
 /// Has those traced whom this call puts at risk. Returns whether that is all that the call was
 /// suspended for, in which case it then goes on.
-pub fn intercept(line: &Arc<NotifyContext>, call: Notification) -> bool {
+pub fn intercept(context: &Arc<NotifyContext>, call: Notification) -> bool {
     let sends = signal_argument(call.number).is_some();
     let prepares = [SYS_rt_sigaction, SYS_timer_create].contains(&call.number)
         || (call.number, call.arguments[1] as i32) == (SYS_fcntl, F_SETSIG);
     if !sends && !prepares {
         return false;
     }
-    let at_risk = at_risk(&line.caller(call), &line.tree).unwrap_or_default();
-    if sends && line.judges_signals {
-        trace_now(&line.tracer, at_risk);
+    let at_risk = at_risk(&context.caller(call), &context.tree).unwrap_or_default();
+    if sends && context.judges_signals {
+        trace_now(&context.tracer, at_risk);
         return false;
     }
     if at_risk.is_empty() {
-        let _ = line.listener.resume(call.id);
+        let _ = context.listener.resume(call.id);
     } else {
-        let shared = Arc::clone(line);
-        line.tracer.trace(at_risk, move || _ = shared.listener.resume(call.id));
+        let shared = Arc::clone(context);
+        context.tracer.trace(at_risk, move || _ = shared.listener.resume(call.id));
     }
     true
 }
