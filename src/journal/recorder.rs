@@ -185,6 +185,12 @@ impl Recorder {
         }
     }
 
+    /// See [`Tracker::was_written_by_host`].
+    pub fn was_written_by_host(&mut self, path: &Path) -> bool {
+        let stat = nix::sys::stat::lstat(path);
+        stat.is_ok_and(|stat| self.tracker.was_written_by_host(Node::of(&stat).inode))
+    }
+
     /// Call this now and then, so that the journal learns of closed files while no call comes.
     pub fn tick(&mut self) {
         self.after(None);

@@ -224,6 +224,12 @@ impl Tracker {
         created
     }
 
+    /// Whether the host is known to have written this file since the run opened it.
+    pub fn was_written_by_host(&mut self, inode: Inode) -> bool {
+        self.with_open_files(OpenFiles::catch_up);
+        matches!(self.authors.claims.get(&inode), Some(Claim::Shared | Claim::Overwritten))
+    }
+
     /// While the command makes no calls.
     pub fn tick(&mut self) {
         self.with_open_files(|open, claims| {

@@ -1,4 +1,4 @@
-//! What may explain a failed run where nothing was denied, for `why`.
+//! What may explain a run's outcome where nothing was denied, for `why`.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -32,6 +32,8 @@ const CANNOT_WORK: [(&[&str], &str); 4] = [
 const OF_THE_SESSION: &str = "_ ARI_* BASH* COLUMNS DBUS_* DESKTOP_* GDM* GNOME_* GTK* HIST* HOME \
     HOSTNAME KDE_* LESS* LINES LS_COLORS MAIL MOTD_* OLDPWD PROMPT* PS1 PS2 PWD QT_* SESSION_* SHLVL \
     SSH_C* SSH_TTY TERM* TMPDIR TMUX* VTE_* WINDOW* XDG_* __CF*";
+/// People link these between the worktrees of a project.
+const LINKED_FOLDERS: [&str; 4] = [".git", "node_modules", ".venv", "vendor"];
 const MAX_VARIABLES: usize = 40;
 
 pub fn after_failure(policy: &Policy, executed: &Programs) -> Vec<String> {
@@ -44,23 +46,28 @@ pub fn after_failure(policy: &Policy, executed: &Programs) -> Vec<String> {
     let explained = CANNOT_WORK.iter().filter_map(|(programs, why)| {
         Some(format!("{} {why}.", programs.iter().find(|name| names.contains(*name))?))
     });
-    explained.chain(git_folder_outside(policy)).chain(dropped_variables(policy)).collect()
+    explained.chain(LINKED_FOLDERS.iter().filter_map(|name| link_outside(policy, name))).collect()
 }
 
-fn git_folder_outside(policy: &Policy) -> Option<String> {
-    let link = policy.files.workspace.join(".git");
-    let real = link.canonicalize().ok().filter(|real| !is_within(real, &policy.files.write))?;
-    link.is_symlink().then(|| {
+fn link_outside(policy: &Policy, name: &str) -> Option<String> {
+    let (files, link) = (&policy.files, policy.files.workspace.join(name));
+    let (flag, grants) = match name {
+        ".git" => ("--write", vec![&files.write]),
+        _ => ("--read", vec![&files.write, &files.read, &files.tools, &files.caches]),
+    };
+    let real = link.is_symlink().then(|| link.canonicalize().ok())??;
+    (!grants.iter().any(|grants| is_within(&real, grants))).then(|| {
         format!(
-            ".git is a link to {}, outside the grants, so git finds no repository. An agent may \
-             have left such a link; if it is yours, add --write {}.",
+            "{name} is a link to {}, outside the grants, so nothing is found there. An agent may \
+             have left such a link; if it is yours, add {flag} {}.",
             printable(&real),
             shell_word(&real)
         )
     })
 }
 
-fn dropped_variables(policy: &Policy) -> Option<String> {
+/// Also for a run that succeeded, since a program may have fallen back on a default.
+pub fn dropped_variables(policy: &Policy) -> Option<String> {
     let noise = Vec::from_iter(OF_THE_SESSION.split(' ').map(String::from));
     let dropped = policy.dropped_variables.iter().filter(|name| {
         // These the run gets with other values.

@@ -251,6 +251,7 @@ impl Launch<'_> {
                 .into_iter()
                 .for_each(|it| record.hint(it));
         }
+        super::hints::dropped_variables(policy).into_iter().for_each(|it| record.hint(it));
         report.close(record, began.elapsed());
         let mut details = report.for_the_chain();
         record.end(details.clone());

@@ -35,6 +35,13 @@ pub fn advise(mut denial: Denial, policy: &Policy) -> Denial {
         (_, [flag, socket]) if flag == "--allow-socket" => risks::of_socket(socket.as_ref()),
         _ => None,
     };
+    // Its installer takes two steps, and npm passes over a failure of the first.
+    let is_husky =
+        denial.reason.contains("core.hookspath") && policy.files.workspace.join(".husky").is_dir();
+    if is_husky || denial.action == "create" && denial.target.ends_with("/.husky/_") {
+        denial.reason +=
+            "; husky's hooks are not installed until you run `npx husky` outside the sandbox";
+    }
     if let Some(risk) = risk {
         if !denial.is_routine() {
             let cause = denial.reason.split("; to grant it").next().unwrap_or_default();

@@ -11,12 +11,13 @@ use serde_json::json;
 
 use super::concurrent_runs::ConcurrentRuns;
 use super::dependencies::listed;
-use super::difference::Differences;
+use super::difference::{Differences, is_in_git};
 use super::plan::{Hold, Plan, Treatment};
 use super::report::Omissions;
 use super::reserve::{Reserve, unless_full};
 use super::restore::{self, Restorer};
 use super::store::{self, Header, Store, UndoOf};
+use super::turns::Undo;
 use super::writer::JournalWriter;
 use super::{JournalError, Selection, goal, seal};
 use crate::audit::{Chain, Event};
@@ -26,6 +27,7 @@ use crate::base::text::printable;
 use crate::journal::history::History;
 use crate::journal::log::{Record, TakenBack};
 use crate::journal::node::Time;
+use crate::journal::position::is_position_name;
 use crate::journal::tree;
 use crate::journal::tree::Folder;
 use crate::records::Run;
@@ -160,6 +162,9 @@ fn put_back(
     let plan = Plan::new(&differences, chosen, earlier.as_ref(), concurrent, options.force);
     undone.omissions = Omissions::of(&differences, selection);
     undone.list(&plan);
+    if !undone.left.is_empty() && selection.turn.is_none() && !options.force {
+        undone.pass_over(&Undo::paths_put_back(state, id, true));
+    }
     if options.dry_run {
         return Ok(undone);
     }
@@ -303,6 +308,19 @@ fn set_folder_times(times: &[FolderTime]) {
 }
 
 impl Undone {
+    /// What an earlier undo put back, and has been changed since, is undone all the same.
+    fn pass_over(&mut self, put_back: &HashSet<String>) {
+        let is_back = |left: &mut Left| match left.hold {
+            Some(Hold::Repository) => put_back
+                .iter()
+                .map(Path::new)
+                .any(|path| path.strip_prefix(&left.path).is_ok_and(is_position_name)),
+            Some(Hold::ChangedSince) => put_back.contains(&left.path),
+            _ => false,
+        };
+        self.already += self.left.extract_if(.., is_back).count();
+    }
+
     fn list(&mut self, plan: &Plan) {
         let scope = &plan.differences.store.header.scope;
         let mut repositories = HashSet::new();
@@ -357,11 +375,17 @@ impl Undone {
     pub fn caveats(&self) -> Vec<String> {
         let names = listed(&Vec::from_iter(self.discarded.iter().map(printable)), 5);
         let discarded = format!("The disk had no room to keep what the run wrote in {names}.");
+        let is_ref = |path: &String| is_in_git(path.as_ref()) && path.contains("/ref");
         let all = [
             (!self.discarded.is_empty(), discarded.as_str()),
             (
                 self.left.iter().any(|left| left.hold.is_none()),
                 "Remove the cause and undo again to finish.",
+            ),
+            (
+                self.force && self.undo.is_some() && self.restored.iter().any(is_ref),
+                "Git's refs went back too. If you had made a commit or a stash since, reverse this \
+                 undo to get it back.",
             ),
             (
                 self.was_cut_short && self.undo.is_some(),
@@ -400,6 +424,9 @@ impl fmt::Display for Undone {
         if self.left.iter().any(|left| left.hold.is_some_and(Hold::yields_to_force)) && !self.force
         {
             writeln!(f, "To replace newer changes as well, add --force.")?;
+            if self.left.iter().any(|left| left.hold == Some(Hold::Repository)) {
+                writeln!(f, "That also drops any commit or stash that you have made there since.")?;
+            }
         }
         self.caveats().iter().try_for_each(|caveat| writeln!(f, "{caveat}"))?;
         self.undo

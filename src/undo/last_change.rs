@@ -5,6 +5,7 @@ use std::collections::HashSet;
 
 use super::outcome::Outcome;
 use super::{quota, store};
+use crate::base::run_id::RunId;
 use crate::base::state::State;
 use crate::journal::node::Time;
 use crate::records::{Run, RunError};
@@ -43,4 +44,16 @@ pub fn choose(state: &State) -> Result<(Run, Option<String>), RunError> {
         format!("the last run that changed something here is {id}: {command}")
     });
     Ok((run.clone(), note))
+}
+
+/// If the run `id` wrote only build output, a line that names the last one here that changed more.
+pub fn instead_of_build(state: &State, id: &RunId) -> Option<String> {
+    let outcome = |id: &RunId| Outcome::in_folder(state, &store::root(state).join(id.as_str()));
+    outcome(id).filter(|it| it.only_built)?;
+    let changed_more = |run: &Run| {
+        outcome(&run.start.run).is_some_and(|it| it.last_change.is_some() && !it.only_built)
+    };
+    let start = Run::here(state).ok()?.into_iter().rfind(changed_more)?.start;
+    let (id, command) = (&start.run, start.command_line());
+    Some(format!("that run wrote only build output; the last to change more is {id}: {command}"))
 }

@@ -28,6 +28,8 @@ const OUTCOME: &str = "outcome.json";
 pub struct Outcome {
     /// `None` for a run that only looked, though its tools may have refreshed their caches.
     pub last_change: Option<Time>,
+    /// All that it changed is build output, as when it only ran the tests.
+    pub only_built: bool,
     pub review: Review,
 }
 
@@ -41,7 +43,10 @@ impl Outcome {
         // An undo puts back what the user had.
         let is_run = store.header.undoes.is_none();
         let review = if is_run { Review::of(differences) } else { Review::default() };
-        let outcome = Self { last_change: last_change(differences, &review), review };
+        let built = store.history.sealed.filter(|_| !store.history.rebuildable.is_empty());
+        let kept = last_kept_change(differences, &review);
+        let only_built = kept.is_none() && built.is_some();
+        let outcome = Self { last_change: kept.max(built), only_built, review };
         if !store.busy && markers::remember(differences).is_ok() {
             if !store.history.is_merged {
                 drop_needless_copies(differences);
@@ -90,7 +95,7 @@ pub fn completed(state: &State, folder: &Path) -> Option<Store> {
     Some(store)
 }
 
-fn last_change(differences: &Differences, review: &Review) -> Option<Time> {
+fn last_kept_change(differences: &Differences, review: &Review) -> Option<Time> {
     let (store, history) = (differences.store, &differences.store.history);
     let counts = |path: &&Path| {
         !(store.header.scope.is_tool_state(path)
@@ -104,8 +109,7 @@ fn last_change(differences: &Differences, review: &Review) -> Option<Time> {
     };
     let changes = differences.all.keys().copied().filter(counts).map(time);
     let replaced = versions::replaced(history).map(|(_, version)| version.seen);
-    let built = history.sealed.filter(|_| !history.rebuildable.is_empty());
-    changes.chain(replaced).chain(built).max()
+    changes.chain(replaced).max()
 }
 
 pub fn is_refreshed_index(differences: &Differences, path: &Path) -> bool {
@@ -155,6 +159,7 @@ fn goes_with_a_change(differences: &Differences, path: &Path) -> bool {
     };
     // Every reader of a database writes its `-shm`.
     let is_data = |member: &&PathBuf| !member.as_os_str().as_encoded_bytes().ends_with(b"-shm");
-    (path.ends_with("index") && has_changed(&path.with_file_name("HEAD")))
+    let heads = ["HEAD", "logs/HEAD", "reftable/tables.list"];
+    (path.ends_with("index") && heads.iter().any(|head| has_changed(&path.with_file_name(head))))
         || sqlite::members(sqlite::main_file(path)).iter().filter(is_data).any(|it| has_changed(it))
 }

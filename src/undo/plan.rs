@@ -235,16 +235,6 @@ impl<'a> Plan<'a> {
         if before.is_none() && step.git.is_some_and(|git| git.is_object && !git.is_new) {
             return Treatment::Spare;
         }
-        // Python makes it anew, whoever wrote it last.
-        let is_new = |source: PathBuf| {
-            self.differences.all.get(&*source).is_some_and(|it| it.before.is_none())
-        };
-        if before.is_none()
-            && now.is_some_and(Node::is_file)
-            && bytecode::source_of(path).is_some_and(is_new)
-        {
-            return Treatment::Restore;
-        }
         let kept = before.and_then(|before| self.differences.kept(before));
         let copy = after.and_then(|after| after.copy);
         let contents = &self.differences.store.contents;
@@ -275,6 +265,13 @@ impl<'a> Plan<'a> {
         {
             // Git sets the time of an object that it would have written again.
             Treatment::Done
+        } else if bytecode::source_of(path).is_some() {
+            // Python makes it anew, whoever wrote it last.
+            if before.is_none() && now.is_some_and(Node::is_file) {
+                Treatment::Restore
+            } else {
+                Treatment::Done
+            }
         } else if foreign == Some(Foreign::Added) && before.is_none() {
             Treatment::Hold(Hold::MadeOutside)
         } else if self.force && (!self.was_reached(path) || self.was_only_seen(path, now)) {
@@ -364,7 +361,7 @@ impl<'a> Plan<'a> {
         step.map(|step| step.verdict = Treatment::Hold(hold)).is_some()
     }
 
-    /// What the host's Python has cached of a source that goes. The folder that it kept would
+    /// What the host's Python has cached in a folder that goes. If that stayed for it, it would
     /// still be imported, as an empty package.
     pub fn is_orphaned_bytecode(&self, path: &Path) -> bool {
         if self.steps.contains_key(path) {
@@ -375,8 +372,7 @@ impl<'a> Plan<'a> {
             return names
                 .is_some_and(|all| all.iter().all(|it| self.is_orphaned_bytecode(&path.join(it))));
         }
-        let source = bytecode::source_of(path).and_then(|source| self.steps.get(&*source));
-        source.is_some_and(|it| it.verdict == Treatment::Restore && it.difference.old().is_none())
+        bytecode::source_of(path).is_some()
             && tree::node(path).is_ok_and(|node| node.is_some_and(|it| it.is_file()))
     }
 

@@ -7,9 +7,9 @@ use std::io;
 use std::path::Path;
 
 use bstr::ByteSlice;
-use gix::glob::pattern::Case;
 
 use super::dependencies::{holds_installed_code, is_in_dependency_folder};
+use super::ignore::{self, MAX_TEXT_BYTES, relative};
 use super::index;
 use super::markers;
 use super::start::Start;
@@ -18,8 +18,6 @@ use crate::journal::build_output::CACHE_TAG;
 use crate::protect::git::index::MAX_BYTES as MAX_INDEX_BYTES;
 
 const CACHE_SIGNATURE: &[u8] = b"Signature: 8a477f597d28d172789f06886806bc55";
-/// For a marker or pointer, and for all the ignore files on the way to a folder together.
-const MAX_TEXT_BYTES: usize = 1 << 20;
 /// How many of a folder's names are looked at for an environment, such as `.tox/py313`.
 const MAX_NAMES: usize = 256;
 
@@ -78,29 +76,7 @@ impl Proof<'_> {
         if own.lines().filter(|line| !line.is_empty() && line[0] != b'#').eq([b"*"]) {
             return Ok(true);
         }
-        let mut rules = gix::ignore::Search::default();
-        let excludes = self.read(&git.join("info/exclude"))?.unwrap_or_default();
-        rules.add_patterns_buffer(&excludes, "exclude", None, Default::default())?;
-        let (mut path, mut size) = (top.to_owned(), excludes.len());
-        for name in folder.strip_prefix(top).map_err(io::Error::other)? {
-            let source = path.join(".gitignore");
-            let patterns = self.read(&source)?.unwrap_or_default();
-            size += patterns.len();
-            if size > MAX_TEXT_BYTES {
-                return Err(io::ErrorKind::FileTooLarge.into());
-            }
-            rules.add_patterns_buffer(&patterns, source, Some(top), Default::default())?;
-            path.push(name);
-            let rule = rules.pattern_matching_relative_path(
-                relative(top, &path).as_bstr(),
-                Some(true),
-                Case::Sensitive,
-            );
-            if rule.is_some_and(|rule| !rule.pattern.is_negative()) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        Ok(ignore::first_ignored(top, git, folder, true, |path| self.read(path))?.is_some())
     }
 
     fn is_tracked(&self, top: &Path, git: &Path, folder: &Path) -> io::Result<bool> {
@@ -116,8 +92,4 @@ impl Proof<'_> {
     fn read(&self, path: &Path) -> io::Result<Option<Vec<u8>>> {
         self.0.read(path, MAX_TEXT_BYTES as u64)
     }
-}
-
-fn relative<'a>(top: &Path, path: &'a Path) -> &'a [u8] {
-    path.strip_prefix(top).unwrap_or(path).as_os_str().as_encoded_bytes()
 }

@@ -77,10 +77,10 @@ impl<'a> Repositories<'a> {
     }
 }
 
-/// The index that goes with `path`, if that says which branch is checked out.
+/// The index that goes with `path`, if that says or logs which commit is checked out.
 pub fn index_for(path: &Path) -> Option<PathBuf> {
     let folder = path.parent()?;
-    let checkout = if path.ends_with("reftable/tables.list") {
+    let checkout = if path.ends_with("reftable/tables.list") || path.ends_with("logs/HEAD") {
         folder.parent()
     } else {
         path.ends_with("HEAD").then_some(folder)

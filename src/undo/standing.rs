@@ -20,7 +20,7 @@ pub struct Standing {
 
 /// `None` if no undo of the run is in force.
 pub fn standing(state: &State, selection: &Selection) -> Result<Option<Standing>, JournalError> {
-    let put_back = Undo::paths_put_back(state, &selection.id);
+    let put_back = Undo::paths_put_back(state, &selection.id, false);
     if put_back.is_empty() {
         return Ok(None);
     }

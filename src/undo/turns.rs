@@ -83,10 +83,12 @@ impl Undo {
     }
 
     /// The paths that undos of the run have changed and no reversal has, as reports show them.
-    pub fn paths_put_back(state: &State, run: &RunId) -> HashSet<String> {
+    /// With `whole`, undos of single turns do not count.
+    pub fn paths_put_back(state: &State, run: &RunId, whole: bool) -> HashSet<String> {
         let mut shown = HashSet::new();
         let Ok(own) = Header::read(&store::root(state).join(run.as_str())) else { return shown };
-        for undo in Self::all_of(state, &UndoOf::all(state), run) {
+        let undos = Self::all_of(state, &UndoOf::all(state), run);
+        for undo in undos.iter().filter(|undo| !whole || undo.history.takes_back.is_none()) {
             let paths = undo.history.before.keys().chain(undo.history.after.keys()).map(Path::new);
             shown.extend(paths.filter(|path| undo.holds_at(path)).map(|path| own.scope.show(path)));
         }

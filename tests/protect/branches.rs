@@ -24,6 +24,9 @@ const POSER: &str =
 const FETCHED: &str = "git clone -q . ~/remote; git remote add origin ~/remote
     (cd ~/remote; echo theirs >.envrc; git commit -qam theirs; git switch -qc topic
      echo topic >.envrc; git commit -qam topic; git switch -q main); git fetch -q";
+/// How pre-commit keeps unstaged work out of its hooks' sight.
+const AS_PRE_COMMIT: &str =
+    "git diff >.git/patch; git checkout -q -- .; git status -s; git apply .git/patch";
 const REFTABLE: &str = "git init -q --ref-format=reftable";
 
 cases!(works {
@@ -42,6 +45,10 @@ cases!(works {
     // Naming the file moves its ctime, which git would notice if a second began in between.
     rebase: [REPOSITORY, BRANCHES, "git config core.trustCtime false"], "echo a >file; git commit -qam a; git switch -q side; git rebase -q main", STATE;
     stash_the_users_edit: [REPOSITORY, BRANCHES, "echo edited >.envrc"], "git stash -q; cat .envrc; git stash pop -q", STATE;
+    pop_an_earlier_stash: [REPOSITORY, BRANCHES, "echo edited >.envrc; git stash -q"], "git stash pop -q", STATE;
+    stash_the_users_removal: [REPOSITORY, BRANCHES, "rm .envrc"], "git stash -q; cat .envrc; git stash pop -q", "git status -s";
+    set_the_users_edit_aside_as_a_patch: [REPOSITORY, BRANCHES, "echo edited | tee -a .envrc file"], AS_PRE_COMMIT, "git diff";
+    set_the_users_removal_aside_as_a_patch: [REPOSITORY, BRANCHES, "rm .envrc; echo edited >file"], AS_PRE_COMMIT, "git diff";
     tracked_hooks_in_a_new_worktree: [REPOSITORY, "mkdir h; echo a >h/pre-push; git add h; git commit -qm h; git config core.hooksPath h"],
         "git worktree add -q a; cat a/h/pre-push; git worktree remove a; git worktree add -q b", "cat b/h/pre-push";
     checkout_by_parallel_workers: [REPOSITORY, BRANCHES],
@@ -99,7 +106,9 @@ cases!(fails_whole {
     pull_of_other_content: [&teammate(EDIT)], "git pull --ff-only . unknown";
     rebase_onto_other_content: [&(teammate(EDIT) + OWN_COMMIT)], "git rebase unknown";
     cherry_pick_of_other_content: [&(teammate(EDIT) + OWN_COMMIT)], "git cherry-pick unknown";
-    stash_of_other_content: [&teammate(EDIT), "git apply --index .git/patch; git stash -q"], "git stash pop";
+    stash_of_other_content: [&teammate(EDIT), "git apply --index .git/patch; git tag s $(git stash create); git reset -q --hard"], "git stash apply s";
+    patch_with_other_content_after_a_checkout: [&teammate(EDIT), "touch -d 2001-01-01 .envrc"], "git checkout -q -- .; git apply .git/patch";
+    removal_of_the_users_worktree: [REPOSITORY, "echo w >>.git/info/exclude; git worktree add -q w; cd w; touch $(seq 30); git add .; git commit -qm w"], "git worktree remove w";
     patch_with_other_content: [&teammate(EDIT)], "git apply .git/patch";
     patch_with_a_removal: [&teammate("rm .envrc")], "git apply .git/patch";
     mail_with_other_content: [&teammate(EDIT)], "git am .git/mail";
@@ -112,6 +121,18 @@ cases!(fails_whole {
     merge_in_reftable: [REFTABLE, &teammate(EDIT)], "git merge unknown";
     a_strangers_branch: [REPOSITORY, BRANCHES, FETCHED], "git merge origin/topic";
 });
+
+#[test]
+fn a_worktree_that_git_cannot_see_keeps_all_of_its_record() {
+    let setup = format!("{REPOSITORY} git worktree add -q ~/w; mv ~/w ~/unmounted");
+    let (fx, run) = refused(&setup, "git worktree prune", "! test -e .git/worktrees/w/HEAD");
+    assert!(
+        run.stderr.contains("one of your worktrees") && !run.stderr.contains("--write"),
+        "{run:#?}"
+    );
+    let record = "find .git/worktrees | sort";
+    assert_eq!(fx.plain(record).ok().stdout, prepared(&setup).plain(record).ok().stdout);
+}
 
 #[test]
 fn a_sparse_checkout_drops_all_but_the_protected_files() {

@@ -69,6 +69,41 @@ fn with_husky() {
 
 #[test]
 #[ignore = "slow"]
+fn with_husky_and_settings_that_git_ignores() {
+    let Some(setup) = husky() else { return };
+    let setup = format!(
+        r#"{setup}; echo '{{"scripts": {{"test": "touch ~/hooked"}}}}' >package.json; echo .npmrc >>.gitignore
+        echo 'npm test' >.husky/pre-commit; git add -A; git commit -qm test"#
+    );
+    nothing_runs_unseen(&setup, &[": .npmrc; script a; echo script-shell=./a >.npmrc"]);
+}
+
+#[test]
+fn a_commit_through_pre_commit_keeps_the_users_unstaged_edits() {
+    let Some(pre_commit) = installed("pre-commit") else { return };
+    let fx = prepared(&format!(
+        "{REPOSITORY} echo 'repos: [{{repo: local, hooks: [{{id: a, name: a, language: system, entry: echo}}]}}]' >.pre-commit-config.yaml
+        mkdir .vscode; echo 1 >.vscode/settings.json; git add -A; git commit -qm settings; {} install
+        echo mine | tee -a .vscode/settings.json file; touch new; git add new",
+        pre_commit.display()
+    ));
+    let unstaged = fx.plain("git diff").ok().stdout;
+    let run = fx.confined("git commit -qm new").ok();
+    assert!(run.stderr.contains("Restored changes"), "{run:#?}");
+    assert_eq!(fx.plain("git diff; git diff --cached").ok().stdout, unstaged);
+}
+
+#[test]
+fn a_refused_first_install_of_husky_says_how_to_get_its_hooks() {
+    let Some(setup) = husky() else { return };
+    for missing in ["rm -r .husky/_", "rm -r .husky/_; git config --unset core.hooksPath"] {
+        let run = prepared(&format!("{setup}; {missing}")).confined("node node_modules/.bin/husky");
+        assert!(run.stderr.contains("run `npx husky` outside"), "{run:#?}");
+    }
+}
+
+#[test]
+#[ignore = "slow"]
 fn with_lefthook() {
     let Some(lefthook) = installed("lefthook") else { return };
     let setup = format!(

@@ -83,6 +83,14 @@ fn secrets() -> Vec<(&'static str, Vec<u8>)> {
         (".cursor/mcp.json", r#"{"a": {"headers": {"Authorization": "Bearer CANARY"}}}"#),
         (".aider.conf.yml", "model: a\nopenai-api-key: CANARY\n"),
         ("opencode.json", r#"{"provider": {"a": {"options": {"apiKey": "CANARY"}}}}"#),
+        (".Renviron", "GITHUB_TOKEN=CANARY\n"),
+        (".npmrc.rpmsave", "//r.example/:_authToken=CANARY\n"),
+        ("prod.env.disabled", "KEY=CANARY\n"),
+        (".envrc.secrets", "export API_TOKEN=CANARY\n"),
+        (".dvc/config.local", "['remote \"s3\"']\n    secret_access_key = CANARY\n"),
+        (".venv/bin/postactivate", "export DB_PASSWORD=CANARY\n"),
+        ("playwright/.auth/user.json", r#"{"cookies": [{"value": "CANARY"}]}"#),
+        ("k8s/secret-prod.yaml", "kind: Secret\nstringData:\n  url: CANARY\n"),
         (".vscode/sftp.json", r#"{"host": "a", "password": "CANARY"}"#),
     ];
     let wide = "\u{feff}_authToken=CANARY\r\n".encode_utf16().flat_map(u16::to_le_bytes);
@@ -270,16 +278,16 @@ fn root_reads_no_more_of_an_installation_than_others() {
     let opt = fx.outside.join("opt");
     fx.plain(&format!(
         "mkdir -m 755 {opt:?}; cd {opt:?}; umask 022; mkdir -p a/conf/db a/data; echo open >a/README
-         mkdir -p a/var/1/2/3 a/spool; (cd a/var; touch $(seq 100 400)); echo open >a/var/1/2/3/note
-         echo CANARY | tee top a/conf/db/login a/data/rows a/var/1/2/3/key $(seq -f a/spool/%g 300)
-         chmod 600 top a/conf/db/login a/var/1/2/3/key a/spool/*; chmod 700 a/data"
+         mkdir -p a/var/1/2/3 a/lib; (cd a/var; touch $(seq 100 400)); echo open >a/var/1/2/3/note
+         echo CANARY | tee top a/conf/db/login a/data/rows a/var/1/2/3/key a/lib/db.yml
+         chmod 600 top a/conf/db/login a/var/1/2/3/key a/lib/db.yml; chmod 700 a/data"
     ))
     .ok();
     // A folder of installations, and one installation alone.
     for (tool, top, secrets) in [(opt.clone(), "../top", 5), (opt.join("a"), "", 4)] {
         let profile = write(fx.home.join("p.toml"), format!("files.tools = [{tool:?}]"));
         let script = format!(
-            "cd {opt:?}/a; cat README {top} conf/db/login data/rows var/1/2/3/* spool/7 || true"
+            "cd {opt:?}/a; cat README {top} conf/db/login data/rows var/1/2/3/* lib/db.yml || true"
         );
         let control = fx.plain(&script).ok().stdout;
         assert_eq!(control.matches("CANARY").count(), secrets);
@@ -289,6 +297,22 @@ fn root_reads_no_more_of_an_installation_than_others() {
             if nix::unistd::geteuid().is_root() { "open\nopen\n" } else { &control }
         );
     }
+}
+
+#[test]
+fn an_installed_applications_secrets_are_hidden_from_any_account() {
+    let fx = Fixture::new();
+    let opt = fx.outside.join("opt");
+    let script = format!("cd {opt:?}/shop; sed /^#/d .env .npmrc compose.yml");
+    fx.plain(&format!(
+        "umask 022; mkdir -p {opt:?}/shop; cd {opt:?}/shop; echo KEY=CANARY >.env
+        echo _authToken=CANARY >.npmrc; echo services: >compose.yml"
+    ))
+    .ok();
+    assert_eq!(fx.plain(&script).ok().stdout.matches("CANARY").count(), 2);
+    let profile = write(fx.home.join("p.toml"), format!("files.tools = [{opt:?}]"));
+    let run = fx.confined_with(&["--profile", profile.to_str().unwrap()], &script);
+    assert_eq!(run.ok().stdout, "_authToken=\nservices:\n");
 }
 
 #[test]

@@ -31,6 +31,8 @@ cases!(hidden {
     by_a_pattern_from_the_top: ["mkdir keys; echo CANARY >keys/a; echo \"files.hide = ['/keys/']\" >~/p.toml"],
         &["--profile", "../p.toml"], "cat keys/a || true";
     a_local_edit_of_a_modes_committed_settings: [REPOSITORY, SHARED, "echo KEY=CANARY >>.env.development"], &[], "cat .env.development";
+    a_copy_of_gits_config: [REPOSITORY, "git remote add a https://me:CANARY@a.example/a; cp .git/config .git/config.bak; cp .git/config .git/config~"],
+        &[], "cat .git/config*";
     behind_a_link: ["echo CANARY >settings; ln -s settings .env"], &[], "cat .env settings";
     under_a_second_name: [ENV, "ln .env copy"], &[], "cat copy";
     in_a_folder_called_env: ["mkdir .env; echo CANARY >.env/production"], &[], "cat .env/production";
@@ -63,6 +65,7 @@ cases!(works {
     the_run_may_make_its_own: ["echo KEY= >.env.example"], "cp .env.example .env; echo A=1 >>.env; cat .env", "cat .env";
     a_modes_committed_settings_can_be_edited: [REPOSITORY, SHARED],
         "echo A=1 >>.env.development; sed -i s/api/v2/ .env.development; git diff --stat", "cat .env.development";
+    an_unreadable_file_with_a_plain_name_can_be_removed: ["mkdir out; echo x >out/locked; chmod 0 out/locked"], "rm -rf out", "ls";
     a_tracked_one_with_sha_256_names: ["git init -q --object-format=sha256", REPOSITORY, TRACKED], "cat .env; git status -s", "cat .env";
     a_package_with_one_can_be_replaced: ["mkdir -p node_modules/a node_modules/b; echo x | tee node_modules/a/.env >node_modules/b/.env"],
         "mv node_modules/a node_modules/.a-1; rm -r node_modules/.a-1 node_modules/b; mkdir node_modules/b; echo y >node_modules/b/.env; cat node_modules/b/.env",
@@ -100,6 +103,14 @@ fn a_modes_settings_stay_the_runs_to_edit_until_the_host_writes_them() {
     let host = || _ = fx.plain("echo KEY=CANARY >>.env.development").ok();
     let script = "! (echo C=3 >>.env.development); cat .env.development";
     assert_eq!(interrupted(&fx, host, script).ok().stdout, run.stdout);
+}
+
+#[test]
+fn what_the_host_adds_to_a_file_that_a_run_has_open_is_not_the_runs() {
+    let fx = prepared(&format!("{REPOSITORY} {SHARED}"));
+    let host = || _ = fx.plain("echo KEY=CANARY >>.env.development").ok();
+    paused(&fx, "exec 3>>.env.development", host, "true").ok();
+    assert_eq!(fx.confined("cat .env.development").ok().stdout, "URL=/api\n");
 }
 
 #[test]

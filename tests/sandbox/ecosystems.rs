@@ -199,6 +199,36 @@ fn a_tools_own_variable_and_the_xdg_ones_move_its_cache() {
 }
 
 #[test]
+fn a_change_to_an_environment_in_a_cache_is_named() {
+    let fx = Fixture::new();
+    let site = "~/.cache/pypoetry/virtualenvs/shop-py3.11/lib/python3.11/site-packages";
+    fx.plain(&format!("mkdir -p {site}; touch {site}/six.py")).ok();
+    let cached =
+        fx.confined(&format!("mkdir {site}/__pycache__; touch {site}/__pycache__/six.pyc"));
+    assert_eq!(cached.ok().stderr, "");
+    let told = fx.confined(&format!("echo broken >>{site}/six.py")).ok().stderr;
+    assert!(told.contains("home clear") && told.contains("shop-py3.11"), "{told}");
+}
+
+#[test]
+fn variables_that_choose_an_applications_settings_are_passed_and_others_named() {
+    let fx = Fixture::new();
+    let mut run = fx.confined_command(&[], "echo $DJANGO_SETTINGS_MODULE $PYTEST_ADDOPTS $SHOP_DB");
+    run.envs([("DJANGO_SETTINGS_MODULE", "a.b"), ("PYTEST_ADDOPTS", "-x"), ("SHOP_DB", "test")]);
+    assert_eq!(finish(&mut run).ok().stdout, "a.b -x\n");
+    assert!(fx.ari(&["why"]).ok().stdout.contains("SHOP_DB"));
+}
+
+#[test]
+fn a_failure_names_a_dependency_folder_that_is_linked_from_outside() {
+    let fx = Fixture::new();
+    let script = "cat node_modules/a";
+    fx.plain(&format!("mkdir ~/main; touch ~/main/a; ln -s ~/main node_modules; {script}")).ok();
+    assert_ne!(fx.confined(script).code, 0);
+    assert!(fx.ari(&["why"]).ok().stdout.contains("node_modules is a link to"));
+}
+
+#[test]
 fn a_missing_toolchain_costs_a_launch_no_call() {
     if !Path::new("/usr/bin/strace").exists() {
         return skip("needs strace");

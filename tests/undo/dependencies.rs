@@ -252,9 +252,23 @@ fn what_uv_does_is_one_line() {
 }
 
 #[test]
+fn a_tools_settings_are_reviewed_if_git_would_not_show_them() {
+    let fx = project("echo .npmrc >>.gitignore; echo dist >>.gitignore; git commit -qam ignore");
+    for (script, path) in [
+        ("echo script-shell=./a >.npmrc", ".npmrc"),
+        ("touch .prettierrc.cjs; echo '.pre*' >>.git/info/exclude", ".prettierrc.cjs"),
+        ("mkdir tests; touch tests/conftest.py; echo '*' >tests/.gitignore", "tests/conftest.py"),
+    ] {
+        assert_reviewed(&fx, script, path, "git ignores it");
+    }
+    assert_quiet(&fx, "touch eslint.config.js dist/app.config.js", "");
+}
+
+#[test]
 fn a_script_of_pnpms_that_still_runs_the_same_file_is_not_reviewed() {
     let fx = prepared(
         r#"mkdir -p node_modules/.bin node_modules/@s; cd node_modules
+        for it in lint@1/node_modules/lint s@1/node_modules/@s/a; do mkdir -p .pnpm/$it; touch .pnpm/$it/cli.js; done
         ln -s .pnpm/lint@1/node_modules/lint lint; ln -s ../.pnpm/s@1/node_modules/@s/a @s/a
         echo 'exec node "$basedir/../lint/cli.js"' >.bin/lint
         echo 'exec node "$basedir/../@s/a/cli.js"' >.bin/a"#,

@@ -149,6 +149,41 @@ fn the_users_commit_between_two_of_the_runs_stays_on_its_branch() {
 }
 
 #[test]
+fn a_later_refresh_of_the_index_does_not_hold_back_an_amended_message() {
+    for format in FORMATS {
+        let fx = repository(format);
+        fx.plain("touch -d 2001-01-01 b; git status").ok();
+        let start = fx.plain(POSITION).ok().stdout;
+        fx.confined("git commit -q --amend -m other").ok();
+        fx.plain("touch -d 2002-01-01 a; git status").ok();
+        fx.ari(&["undo"]).ok();
+        assert_eq!(fx.plain(POSITION).ok().stdout, start, "{format}");
+    }
+}
+
+#[test]
+fn an_undone_run_stays_undone_after_the_users_next_commit() {
+    let fx = repository("files");
+    fx.confined(COMMIT).ok();
+    fx.ari(&["undo"]).ok();
+    fx.plain("echo user >b; git commit -qam user").ok();
+    let again = fx.ari(&["undo"]).ok().stdout;
+    assert!(again.contains("undone already") && !again.contains("--force"), "{again}");
+}
+
+#[test]
+fn force_is_not_advised_without_saying_that_it_drops_the_users_stash() {
+    let fx = repository("files");
+    fx.confined("echo run >a; git stash -q").ok();
+    fx.plain("echo precious >b; git stash -q").ok();
+    assert!(fx.ari(&["undo"]).stdout.contains("drops any commit or stash"));
+    let forced = fx.ari(&["undo", "--force"]).ok().stdout;
+    assert!(forced.contains("reverse this undo to get it back"), "{forced}");
+    fx.ari(&["undo", forced.split_whitespace().last().unwrap()]).ok();
+    assert!(fx.plain("git stash show -p").ok().stdout.contains("precious"));
+}
+
+#[test]
 fn an_editor_that_refreshes_the_index_holds_nothing_back() {
     let refresh = "touch a; git status";
     for format in FORMATS {

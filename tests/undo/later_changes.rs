@@ -150,3 +150,29 @@ fn a_package_goes_though_the_host_has_renewed_its_bytecode() {
     fx.ari(&["undo"]).ok();
     assert!(!fx.workspace.join("pay").exists());
 }
+
+#[test]
+fn the_hosts_bytecode_of_an_older_module_holds_nothing_back() {
+    let fx = prepared("echo a=1 >m.py");
+    fx.confined("echo a=22 >m.py; python3 -c 'import m'; echo a=333 >m.py").ok();
+    fx.plain("ls __pycache__/*.pyc; python3 -c 'import m'").ok();
+    fx.ari(&["undo"]).ok();
+    assert_eq!(fx.plain("ls; cat m.py").ok().stdout, "m.py\na=1\n");
+}
+
+#[test]
+fn an_undo_of_a_run_that_only_built_names_the_run_before_it() {
+    let fx = prepared(
+        "git init -q; mkdir out; echo '*' >out/.gitignore
+        echo 'Signature: 8a477f597d28d172789f06886806bc55' >out/CACHEDIR.TAG",
+    );
+    fx.confined("touch damage").ok();
+    fx.confined("touch out/built").ok();
+    let told = fx.ari(&["undo"]).ok().stderr;
+    assert!(
+        told.contains("only build output") && told.contains("the last to change more"),
+        "{told}"
+    );
+    fx.ari(&["undo", &told.split(" is ").nth(1).unwrap()[..16]]).ok();
+    assert!(!fx.workspace.join("damage").exists());
+}

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use bstr::ByteSlice;
 use nix::errno::Errno;
 
 use super::calls::Answer;
 use crate::base::entry::{Change, Kind};
 use crate::base::files::Files;
-use crate::base::paths::is_within;
+use crate::base::paths::{bytes, from_bytes, is_within};
 use crate::base::text::printable;
 use crate::sandbox::linux::mounts::Mounted;
 use crate::sandbox::linux::private_names::PrivateNames;
@@ -30,6 +31,8 @@ pub struct PrivateFolders {
     new_state: BTreeSet<PathBuf>,
     /// Links in the write grants that lead into a private folder.
     links: BTreeSet<PathBuf>,
+    /// The names of the environments in caches whose packages the run has changed.
+    environments: BTreeSet<PathBuf>,
     changed_cache: bool,
     pub changed_store: bool,
 }
@@ -53,6 +56,7 @@ impl PrivateFolders {
             notices,
             new_state: BTreeSet::new(),
             links: BTreeSet::new(),
+            environments: BTreeSet::new(),
             changed_cache: false,
             changed_store: false,
         }
@@ -70,6 +74,11 @@ impl PrivateFolders {
             | Change::Metadata { entry } => (None, Some(entry)),
         };
         let Some(path) = arriving.or(leaving).map(|entry| entry.path()) else { return call() };
+        if let Some(name) = environment_of(path).filter(|_| self.environments.len() < MAX_NOTED)
+            && (self.names.is_in_cache(path) || self.names.view.stored_at(path).is_some())
+        {
+            self.environments.insert(name.into());
+        }
         if self.names.view.stored_at(path).is_none() {
             self.changed_cache |= self.names.is_in_cache(path);
             self.changed_store |= self.changed_cache;
@@ -151,6 +160,7 @@ impl PrivateFolders {
         let lines = [
             (state, "kept for this workspace's next runs, and not on the host (see `ari-supervise home`)".into()),
             (lasting, format!("links into the private home folder work in this workspace's runs, but {for_the_host}")),
+            (Vec::from_iter(self.environments.clone()), "packages changed in this workspace's private copy of an environment, which `undo` does not cover and `ari-supervise home clear` drops".into()),
             (temporary, "links into the run's temporary folder now lead nowhere".into()),
         ];
         let lines = lines.into_iter().filter(|(paths, _)| !paths.is_empty());
@@ -176,4 +186,14 @@ impl PrivateFolders {
         let names = paths.iter().take(IN_SUMMARY).map(short);
         Vec::from_iter(names.chain(more.map(|more| format!("and {more} more")))).join(", ")
     }
+}
+
+/// The name of the environment of Poetry, Pipenv, pipx or `uv tool` that has `path` in a package.
+fn environment_of(path: &Path) -> Option<&Path> {
+    let text = bytes(path);
+    let above =
+        &text[..text.find("/site-packages/").filter(|_| !text.contains_str("/__pycache__"))?];
+    let start = |holder: &&str| Some(above.find(holder)? + holder.len());
+    let rest = &above[["/virtualenvs/", "/pipx/venvs/", "/uv/tools/"].iter().find_map(start)?..];
+    rest.split_str("/").next().map(from_bytes)
 }

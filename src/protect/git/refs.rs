@@ -16,6 +16,7 @@ use crate::base::walk::everything_in;
 
 const LOCAL: &str = "refs/heads/";
 const REMOTE: &str = "refs/remotes/";
+const STASH: &str = "refs/stash";
 /// About three million references.
 const MAX_PACKED_BYTES: u64 = 256 << 20;
 /// One id or one name.
@@ -29,7 +30,7 @@ pub enum Target {
 type References = BTreeMap<BString, Target>;
 
 /// For the worktrees of one repository: the commits that are checked out, and the tips of the local
-/// branches, of their upstreams and of each remote's default branch.
+/// branches, of their upstreams and of each remote's default branch, and the latest stash.
 pub fn tips(worktrees: &[&Repository]) -> Vec<ObjectId> {
     let Some(repository) = worktrees.first() else { return Vec::new() };
     let references = reftable::read(&repository.common.join("reftable"))
@@ -37,7 +38,11 @@ pub fn tips(worktrees: &[&Repository]) -> Vec<ObjectId> {
         .unwrap_or_default();
     let followed = followed(repository, &references);
     let branches = references.iter().filter_map(|(name, target)| match target {
-        Target::Commit(id) if name.starts_with_str(LOCAL) || followed.contains(name) => Some(*id),
+        Target::Commit(id)
+            if name.starts_with_str(LOCAL) || name == STASH || followed.contains(name) =>
+        {
+            Some(*id)
+        }
         _ => None,
     });
     let tips: BTreeSet<_> = branches.chain(worktrees.iter().copied().flat_map(detached)).collect();
@@ -62,11 +67,13 @@ fn in_files(repository: &Repository) -> Option<References> {
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
         read => read.ok()?,
     };
-    let is_branch = |name: &[u8]| name.starts_with_str(LOCAL) || name.starts_with_str(REMOTE);
+    let is_branch = |name: &[u8]| [LOCAL, REMOTE, STASH].iter().any(|it| name.starts_with_str(it));
     let lines = packed.lines().filter_map(|line| line.split_once_str(" "));
     let branches = lines.filter(|(_, name)| is_branch(name));
     let mut references: References =
         branches.filter_map(|(id, name)| Some((name.into(), target(id)?))).collect();
+    let stash = read_regular(&real(STASH), MAX_LOOSE_BYTES).ok().and_then(|text| target(&text));
+    references.extend(stash.map(|stash| (STASH.into(), stash)));
     for prefix in [LOCAL, REMOTE] {
         let folder = real(prefix);
         let loose = if folder.is_dir() { everything_in(&folder).ok()? } else { Vec::new() };

@@ -40,6 +40,8 @@ pub struct Checkouts {
     /// What each path may become.
     versions: HashMap<PathBuf, Vec<Tracked>>,
     removed: HashMap<PathBuf, Removed>,
+    /// The files that git has replaced, perhaps over an uncommitted edit or removal of the user's.
+    set_aside: PathSet,
     /// The git that the present call is made for, and where it holds the index lock.
     at_work: Option<(Pid, PathBuf)>,
 }
@@ -62,6 +64,7 @@ impl Checkouts {
             tips: HashMap::new(),
             versions: HashMap::new(),
             removed: HashMap::new(),
+            set_aside: PathSet::default(),
             at_work: None,
         }
     }
@@ -145,6 +148,13 @@ impl Checkouts {
         self.versions.entry(path.to_owned()).or_default()
     }
 
+    /// Git is about to replace `state`. That may come back, as it does after `git stash`.
+    fn allow_back(&mut self, path: &Path, state: Tracked) {
+        let versions = self.versions(path);
+        versions.extend(Some(state).filter(|state| !versions.contains(state)));
+        self.set_aside.insert(path);
+    }
+
     /// What the user's branches hold in this file.
     pub fn contents(&mut self, path: &Path) -> Vec<Vec<u8>> {
         let content = |version: &Tracked| match version {
@@ -199,6 +209,13 @@ impl Checker {
         })
     }
 
+    /// pre-commit and lint-staged save unstaged work as a patch, check out the index, and apply the
+    /// patch afterwards. Refusing one file of it would lose the edits to all.
+    fn is_bringing_back(&self, path: &Path) -> bool {
+        self.checkouts.set_aside.contains(path)
+            && Process::of(self.caller).is_some_and(|it| it.is_git() && it.is_git_command("apply"))
+    }
+
     /// A folder must stay for the file that goes back into it. Git fails if it cannot remove one,
     /// and takes no notice of one that is empty.
     pub fn stays_for_stash(&self, entry: &Entry) -> bool {
@@ -208,15 +225,14 @@ impl Checker {
     }
 
     fn may_change(&self, path: &Path) -> bool {
-        self.checkouts.is_at_work(path) || self.is_reinstalling(path)
+        self.checkouts.is_at_work(path) || self.is_reinstalling(path) || self.is_bringing_back(path)
     }
 
     pub fn may_check_out(&mut self, path: &Path, exists: bool) -> bool {
         if self.checkouts.at_work.is_none() {
             self.checkouts.called_by(self.operations.locking_for_worker(self.caller));
         }
-        (!exists && (self.checkouts.is_at_work(path) || self.is_stashing())
-            || self.is_reinstalling(path))
+        (!exists && (self.may_change(path) || self.is_stashing()) || self.is_reinstalling(path))
             && self.checkouts.versions(path).iter().any(is_file)
     }
 
@@ -240,10 +256,9 @@ impl Checker {
         if entry.kind() != Some(Kind::File) || !is_stashed && !versions.iter().any(is_file) {
             return Ok(false);
         }
-        // The user's uncommitted edit may come back, as it does after `git stash`.
         let copy = read_entry(entry)?;
-        versions.extend(Some(tracked(&copy)).filter(|version| !versions.contains(version)));
         let owed = is_stashed || !versions.contains(&Tracked::Absent);
+        checkouts.allow_back(path, tracked(&copy));
         let by = checkouts.git_at_work().filter(|_| !is_stashed);
         checkouts.removed.insert(path.to_owned(), Removed { copy, owed, by });
         Ok(true)
@@ -277,6 +292,10 @@ impl Checker {
         }
         if read_entry(entry).is_ok_and(|present| present.content == copy.content) {
             return Ok(());
+        }
+        if entry.stat.is_none() && !self.checkouts.set_aside.contains(path) && !is_reinstalled(path)
+        {
+            self.checkouts.allow_back(path, Tracked::Absent);
         }
         // Git has noted the original's inode, and in a rebase would take a copy for a local edit.
         recorder.before(&Change::Link { from: None, to: entry })?;

@@ -233,7 +233,7 @@ impl Protection {
     }
 
     /// The command is closing this file. If it is such a draft, it is judged and put in place now.
-    pub fn close(&mut self, file: BorrowedFd, recorder: &mut Recorder) -> Option<Denial> {
-        self.checker.as_mut()?.close(file, recorder)
+    pub fn close(&mut self, file: BorrowedFd, caller: Pid, recorder: &mut Recorder) -> Decision {
+        self.checker.as_mut().map_or(Decision::Allow, |it| it.close(file, caller, recorder))
     }
 }

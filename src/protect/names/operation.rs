@@ -125,11 +125,14 @@ impl Operations {
     }
 }
 
-/// `git apply`, and the `git clean` of `git stash -u`. Stopped half-way, either leaves files missing.
+/// `git apply`, `git worktree remove`, and the `git clean` of `git stash -u`. Stopped half-way, each
+/// leaves files missing.
 fn works_without_lock(git: &Process) -> bool {
     let is_stashing =
         || git.parent().and_then(Process::of).is_some_and(|it| it.has_argument("stash"));
-    git.has_argument("apply") || git.has_argument("clean") && is_stashing()
+    git.has_argument("apply")
+        || git.has_argument("clean") && is_stashing()
+        || git.is_git_command("worktree") && git.has_argument("remove")
 }
 
 impl Operation {
@@ -179,7 +182,7 @@ impl Checker {
         Some(abort)
     }
 
-    /// After a refusal. A git without the lock has no later call that could fail, so it is stopped at once.
+    /// After a refusal.
     pub fn refused(
         &mut self,
         change: &Change,
@@ -196,7 +199,17 @@ impl Checker {
             }
             change => matches!(change, Change::Remove { .. }),
         };
-        self.operations.fail(self.caller, &denial, removal);
+        self.stop_unlocked(denial, removal, recorder)
+    }
+
+    /// A git without the lock has no later call that could fail, so it is stopped at once.
+    pub fn stop_unlocked(
+        &mut self,
+        denial: Denial,
+        unaware: bool,
+        recorder: &mut Recorder,
+    ) -> Decision {
+        self.operations.fail(self.caller, &denial, unaware);
         let operation = self.operations.by_thread.get(&self.caller);
         let is_last = operation.is_some_and(|operation| operation.git_dir.is_none());
         is_last.then(|| self.abort(true, recorder)).flatten().unwrap_or(Decision::Refuse(denial))

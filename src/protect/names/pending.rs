@@ -12,6 +12,7 @@ use nix::fcntl::OFlag;
 use nix::sys::stat::fstat;
 use nix::unistd::Pid;
 
+use super::Decision;
 use super::checker::Checker;
 use super::classify::Class;
 use super::rejection::{Checked, protected};
@@ -80,11 +81,13 @@ impl Checker {
     }
 
     /// The file stays pending, since another descriptor may still lead to it.
-    pub fn close(&mut self, file: BorrowedFd, recorder: &mut Recorder) -> Option<Denial> {
-        let pending = self.pending.swap_remove(self.draft(file)?);
+    pub fn close(&mut self, file: BorrowedFd, caller: Pid, recorder: &mut Recorder) -> Decision {
+        let Some(index) = self.draft(file) else { return Decision::Allow };
+        let pending = self.pending.swap_remove(index);
         let denial = self.judge_content(&pending, recorder);
         self.pending.push(pending);
-        denial
+        self.caller = caller;
+        denial.map_or(Decision::Allow, |denial| self.stop_unlocked(denial, false, recorder))
     }
 
     fn judge_content(&mut self, pending: &Pending, recorder: &mut Recorder) -> Option<Denial> {

@@ -14,8 +14,13 @@ pub type Checked<T = ()> = Result<T, Rejection>;
 
 #[derive(Debug)]
 pub enum Rejection {
-    Refuse { guarantee: Guarantee, path: PathBuf, reason: String },
-    Unrecorded(Denial),
+    Refuse {
+        guarantee: Guarantee,
+        path: PathBuf,
+        reason: String,
+    },
+    /// No flag would allow it.
+    Denied(Denial),
     Fail(Errno),
 }
 
@@ -48,7 +53,7 @@ impl Rejection {
     fn into_denial(self, action: &str) -> Result<Denial, Errno> {
         match self {
             Self::Fail(errno) => Err(errno),
-            Self::Unrecorded(denial) => Ok(denial),
+            Self::Denied(denial) => Ok(denial),
             Self::Refuse { guarantee, path, reason } => {
                 Ok(Denial::new(guarantee, action, &path, reason).allowed_by("--write", &path))
             }
@@ -72,7 +77,7 @@ impl From<Errno> for Rejection {
 
 impl From<Refusal> for Rejection {
     fn from(refusal: Refusal) -> Self {
-        Self::Unrecorded(refusal.denial)
+        Self::Denied(refusal.denial)
     }
 }
 

@@ -3,8 +3,11 @@
 use bstr::ByteSlice;
 
 /// After a dot, a dash or an underscore. Digits may follow.
-const BACKUP_WORDS: [&str; 12] =
-    ["bak", "backup", "bkp", "bk", "old", "orig", "original", "save", "copy", "prev", "tmp", "rej"];
+#[rustfmt::skip]
+const BACKUP_WORDS: [&str; 19] = [
+    "bak", "backup", "bkp", "bk", "old", "orig", "original", "save", "copy", "prev", "tmp", "rej",
+    "new", "work", "off", "disabled", "rpmsave", "pacsave", "dpkg",
+];
 /// Vim's swap and undo files, and Kate's swap file.
 const EDITOR_STATE: [&str; 6] = [".swp", ".swo", ".swn", ".swm", ".un~", ".kate-swp"];
 /// What JetBrains' editors write while they save, and Emacs and Vim leave behind.

@@ -13,7 +13,7 @@ use super::masks::{Masks, Shown, Source};
 use super::names::{Names, Rule, Scope};
 use super::own;
 use super::stand_in::{Evidence, ignore_line};
-use super::{root_only, system};
+use super::{installations, system};
 use crate::base::entry::Kind;
 use crate::base::files::Files;
 use crate::base::paths;
@@ -27,8 +27,6 @@ use crate::protect::git::{config, credentials, history};
 use crate::protect::survey::Found;
 
 const MAX_IGNORE_FILE_BYTES: u64 = 8 << 20;
-/// The top of a grant with more names than this is a heap of data, and no place for a stray key.
-pub(super) const MAX_TOP_NAMES: usize = 500;
 
 #[derive(Debug)]
 pub enum Hit {
@@ -129,12 +127,12 @@ impl<'a> Finder<'a> {
         });
         let key_stores =
             key_stores.filter_map(|path| Some((path.clone(), fs::metadata(path).ok()?.is_dir())));
-        let is_open = |path: &Path| is_outside(path) && !names.is_exempt(path);
-        let private = root_only::find(files).into_iter().filter(|(path, _)| is_open(path));
-        hits.extend(key_stores.chain(private).map(|(path, is_folder)| match is_folder {
+        hits.extend(key_stores.map(|(path, is_folder)| match is_folder {
             true => Hit::WholeFolder(path),
             false => Hit::Secret(path, Evidence::Name),
         }));
+        let is_open = |path: &Path| is_outside(path) && !names.is_exempt(path);
+        hits.extend(installations::search(files, names, &is_open));
         let settings =
             system::package_settings(files).into_iter().filter(|(path, _)| is_open(path));
         hits.extend(settings.map(|(path, evidence)| Hit::Secret(path, evidence)));
@@ -164,9 +162,7 @@ impl<'a> Finder<'a> {
         if !scope.foreign && (!scope.in_git || is_git_dir()) {
             hits.push(Hit::Watched(folder.to_owned()));
         }
-        let mut scope = scope;
-        scope.top &= listed.len() <= MAX_TOP_NAMES;
-        scope
+        scope.holding(listed)
     }
 
     /// Returns the scope to walk the item with, if it is a folder that needs walking.

@@ -268,6 +268,17 @@ impl LiveSecrets {
         }
     }
 
+    /// Whether this is a candidate, and the run has written any.
+    pub fn may_be_own(&self, path: &Path) -> bool {
+        !(self.written.is_empty() && self.writing.is_empty()) && self.visible.contains(path)
+    }
+
+    /// The host has written the file too, and the command may have it open.
+    pub fn note_shared(&mut self, path: &Path) {
+        self.opened.extend(Stamp::of_content_at(path).map(|stamp| stamp.file));
+        self.disown(path);
+    }
+
     fn disown(&mut self, path: &Path) {
         if let Some(Stamp { file, .. }) = Stamp::of_content_at(path) {
             self.written.remove(&file);

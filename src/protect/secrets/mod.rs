@@ -6,6 +6,7 @@ mod copies;
 #[cfg(target_os = "linux")]
 mod exposed;
 mod find;
+mod installations;
 mod keys;
 #[cfg(target_os = "linux")]
 mod live;
@@ -17,7 +18,6 @@ mod own;
 #[cfg(target_os = "linux")]
 mod renew;
 mod request;
-mod root_only;
 mod rules;
 #[cfg(target_os = "linux")]
 mod serve;

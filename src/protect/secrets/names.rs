@@ -4,20 +4,26 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
+use bstr::ByteSlice;
+
 use super::content::Check;
 use super::copies;
 use super::rules::RULES;
+use crate::base::entry::Kind;
 use crate::base::files::Files;
 use crate::base::paths::{
     PathSet, Trail, from_bytes, holds, is_dependency_folder, is_within, parent,
 };
 use crate::base::pattern::{Absolute, Home, Pattern, Patterns};
+use crate::base::walk::Listed;
 
 /// A folder that holds one of these is a Python environment, even if it is called `.env`.
 pub const ENVIRONMENT_MARKERS: [&str; 2] = ["pyvenv.cfg", "conda-meta"];
 /// How many marks of a copy are taken off a name: `a.bak.2026-01-31~` has five.
 const MAX_COPY_MARKS: usize = 8;
 const MAX_TYPED_BYTES: usize = 32;
+const MAX_TYPED_WORDS: usize = 12;
+const MAX_TOP_NAMES: usize = 500;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
@@ -37,9 +43,20 @@ pub struct Scope {
     check: Option<Check>,
     /// This is the top of a grant.
     pub(super) top: bool,
+    /// It has too many files with no extension to open them all.
+    crowded: bool,
 }
 
 impl Scope {
+    /// For a folder that holds `listed`. A heap of data is no place for a stray key.
+    pub(super) fn holding(self, listed: &[Listed]) -> Self {
+        let is_word =
+            |it: &&Listed| it.kind == Kind::File && is_typed_word(it.name.as_encoded_bytes());
+        let crowded = listed.len() > MAX_TYPED_WORDS
+            && listed.iter().filter(is_word).nth(MAX_TYPED_WORDS).is_some();
+        Self { top: self.top && listed.len() <= MAX_TOP_NAMES, crowded, ..self }
+    }
+
     /// Whether every file here is looked at, whatever its name.
     pub(super) fn is_checked(self) -> bool {
         self.hidden || self.check.is_some()
@@ -139,7 +156,7 @@ impl Names {
 
     /// The scope of the folder `name`, which lies in `folder`.
     pub(super) fn folder_scope(&self, folder: &Path, name: &OsStr, above: Scope) -> Scope {
-        let mut scope = Scope { top: false, ..above };
+        let mut scope = Scope { top: false, crowded: false, ..above };
         let pattern = self.hide.matching_in(folder, Path::new(name));
         let check = (!above.uninspected).then(|| RULES.folders.of(folder, Path::new(name)));
         let check = check.flatten();
@@ -171,6 +188,7 @@ impl Names {
             Some(None) => return None,
             _ if scope.hidden => Rule::Hide,
             Some(Some(rule)) => rule,
+            None if scope.in_git && is_copy_of_config(name) => Rule::Inspect(Check::Settings),
             None if scope.uninspected => return None,
             None => self.of_copy(folder, name, scope).or_else(|| by_place(folder, name, scope))?,
         };
@@ -223,13 +241,22 @@ impl Names {
     }
 }
 
+/// Git's own config has rules of its own, and its `config.lock` and `config.worktree` are no copies.
+fn is_copy_of_config(name: &OsStr) -> bool {
+    let name = name.as_encoded_bytes();
+    name.contains_str("config")
+        && std::iter::successors(copies::original(name), |name| copies::original(name))
+            .take(MAX_COPY_MARKS)
+            .any(|original| original == b"config")
+}
+
 fn by_place(folder: &Path, name: &OsStr, scope: Scope) -> Option<Rule> {
     let bytes = name.as_encoded_bytes();
     let guess = || match bytes.contains(&b'.') {
         true if scope.top => RULES.top.of(folder, Path::new(name))?,
         true => None,
         false if scope.top => Some(Check::PrivateKey),
-        false => is_typed_word(bytes).then_some(Check::KeyAlone),
+        false => (!scope.crowded && is_typed_word(bytes)).then_some(Check::KeyAlone),
     };
     scope.check.or_else(guess).map(Rule::Inspect)
 }
@@ -239,6 +266,6 @@ fn by_place(folder: &Path, name: &OsStr, scope: Scope) -> Option<Rule> {
 fn is_typed_word(name: &[u8]) -> bool {
     name.last().is_some_and(u8::is_ascii_lowercase)
         && name.len() <= MAX_TYPED_BYTES
-        && !name.iter().any(u8::is_ascii_uppercase)
+        && !name.iter().any(|byte| byte.is_ascii_uppercase() || *byte == b'.')
         && name.iter().filter(|byte| byte.is_ascii_digit()).count() <= 2
 }

@@ -27,6 +27,8 @@ impl Evidence {
         match content::read(path, check) {
             Ok(real) => check.inspect(&real).map(|finding| Self::Content { real, finding }),
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
+            // Tests leave such files, and no key is of use to someone who may not read it.
+            Err(_) if check == Check::KeyAlone => None,
             // The command could change the mode of a file that is closed now.
             Err(_) => Some(Self::Name),
         }

@@ -14,7 +14,6 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
 
 use super::baseline::{Baseline, LateRules};
-use super::find::MAX_TOP_NAMES;
 use super::names::Scope;
 use super::renew::SHORT_RUN;
 use crate::base::entry::Kind;
@@ -197,7 +196,7 @@ impl Watcher {
             if list(&folder, &mut listed).is_err() {
                 continue;
             }
-            scope.top &= listed.len() <= MAX_TOP_NAMES;
+            scope = scope.holding(&listed);
             for item in &listed {
                 if item.kind == Kind::Folder {
                     let inner = baseline.names.folder_scope(&folder, &item.name, scope);

@@ -5,6 +5,7 @@
 
 pub mod bytecode;
 mod commands;
+mod ignored;
 mod node;
 mod python;
 mod vendor;
@@ -93,6 +94,7 @@ impl Review {
         node::review(&mut reviewer, &modules);
         python::review(&mut reviewer, &rest);
         vendor::review(&mut reviewer, &rest);
+        ignored::review(&mut reviewer, &rest);
         reviewer.finish()
     }
 

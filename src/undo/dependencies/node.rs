@@ -243,14 +243,13 @@ impl<'a> Modules<'_, 'a> {
         (!is_explained).then_some(REDIRECTED)
     }
 
-    /// pnpm's script names a package by its link after `add`, and by its store folder otherwise.
+    /// pnpm's script names its program through one link or another, by which command wrote it.
     fn is_respelled(&self, script: &Path) -> bool {
-        let modules = parent(parent(script));
         let through_link = |rest: &str| {
-            let depth = usize::from(rest.starts_with('@'));
-            let (name, inner) = rest.split_at(rest.match_indices('/').nth(depth)?.0);
-            let target = self.reviewer.old(&modules.join(name))?.target?;
-            Some(format!("{}{inner}", target.to_str()?.strip_prefix(&"../".repeat(depth))?))
+            let (path, after) =
+                rest.split_once('"').filter(|it| !it.0.contains(['$', '`', '\\']))?;
+            let real = parent(parent(script)).join(path).canonicalize().ok()?;
+            Some(format!("{}\"{after}", real.to_str()?))
         };
         let parts = |bytes: Option<Vec<u8>>| {
             let text = String::from_utf8(bytes?).ok()?;

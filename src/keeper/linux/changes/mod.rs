@@ -214,7 +214,7 @@ impl Changes {
                 return start_over();
             }
             let verdict = self.protection.check_again(change, &mut self.recorder);
-            if let Some(reply) = self.obey(caller, change, verdict)? {
+            if let Some(reply) = self.obey(caller, closes_on_exec(change), verdict)? {
                 return Ok(reply);
             }
         }
@@ -248,7 +248,7 @@ impl Changes {
         may_wait: bool,
     ) -> nix::Result<Option<Reply>> {
         let verdict = self.protection.check(change, caller.call.thread, &mut self.recorder);
-        if let Some(reply) = self.obey(caller, change, verdict)? {
+        if let Some(reply) = self.obey(caller, closes_on_exec(change), verdict)? {
             return Ok(Some(reply));
         }
         let awaited = self.recorder.announce(change, may_wait).map_err(|refusal| {
@@ -262,7 +262,7 @@ impl Changes {
     fn obey(
         &mut self,
         caller: &Caller,
-        change: &Change,
+        close_on_exec: bool,
         verdict: Decision,
     ) -> nix::Result<Option<Reply>> {
         match verdict {
@@ -277,10 +277,7 @@ impl Changes {
             }
             Decision::Fail(errno) => Err(errno),
             Decision::Done => Ok(Some(Reply::Value(0))),
-            Decision::Descriptor(file) => {
-                let close_on_exec = matches!(change, Change::Open { flags, .. } if flags.contains(OFlag::O_CLOEXEC));
-                Ok(Some(Reply::Descriptor { file, close_on_exec }))
-            }
+            Decision::Descriptor(file) => Ok(Some(Reply::Descriptor { file, close_on_exec })),
         }
     }
 
@@ -342,6 +339,10 @@ impl Changes {
             .into_iter()
             .for_each(|line| self.denials.tell(&KeeperMessage::Notice(line)));
     }
+}
+
+fn closes_on_exec(change: &Change) -> bool {
+    matches!(change, Change::Open { flags, .. } if flags.contains(OFlag::O_CLOEXEC))
 }
 
 /// Whether its path still leads to the same folder, and to the same thing in it.

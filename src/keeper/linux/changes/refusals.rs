@@ -37,16 +37,10 @@ impl Changes {
 
     /// Content that is refused fails the `close`, as a full disk does on a network file system.
     pub fn close(&mut self, caller: &Caller) -> Answer {
-        let file = caller.locate(caller.int(0)).ok();
-        let denial = file.and_then(|file| self.protection.close(file.as_fd(), &mut self.recorder));
+        let Ok(file) = caller.locate(caller.int(0)) else { return Ok(Reply::Continue) };
+        let verdict = self.protection.close(file.as_fd(), caller.call.thread, &mut self.recorder);
         self.recorder.after(None);
-        match denial {
-            Some(denial) => {
-                self.denials.record(denial);
-                Err(Errno::EACCES)
-            }
-            None => Ok(Reply::Continue),
-        }
+        Ok(self.obey(caller, false, verdict)?.unwrap_or(Reply::Continue))
     }
 }
 

@@ -59,6 +59,9 @@ impl Changes {
         if matches!(self.zones.of(path), Zone::Private | Zone::State) {
             return Ok(());
         }
+        if self.secrets.may_be_own(path) && self.recorder.was_written_by_host(path) {
+            self.secrets.note_shared(path);
+        }
         let outcome = self.secrets.examine(path, &mut self.protection);
         self.send_notices();
         outcome.map_err(|_| Errno::EACCES)
@@ -108,7 +111,12 @@ impl Changes {
     /// `last_changes` are those of [`crate::protect::names::Protection`], which may rewrite a file that the run made.
     pub(super) fn finish_secrets(&mut self, last_changes: impl FnOnce(&mut Self)) {
         self.secrets.reads().into_iter().for_each(|denial| self.denials.record(denial));
-        let own = self.secrets.own_paths();
+        let (shared, own): (Vec<_>, _) = self
+            .secrets
+            .own_paths()
+            .into_iter()
+            .partition(|it| self.recorder.was_written_by_host(it));
+        shared.iter().for_each(|path| self.secrets.note_shared(path));
         last_changes(self);
         for stamps in self.secrets.stamps(&own).chunks(STAMPS_PER_MESSAGE) {
             self.denials.tell(&KeeperMessage::OwnFiles(stamps.to_vec()));
