@@ -40,7 +40,9 @@ pub enum AuditError {
         "the export with {0} began after the chain's first event, so it does not hold all before"
     )]
     PartialExport(PathBuf),
-    #[error("the export {output} is gone; if its events are safe elsewhere, name {cursor} instead")]
+    #[error(
+        "the export {output} is gone or cut short; if its events are safe elsewhere, name {cursor} instead"
+    )]
     ExportGone { output: PathBuf, cursor: PathBuf },
     #[error("{path} is not {what}")]
     NotOurs { path: PathBuf, what: &'static str, source: serde_json::Error },
@@ -111,7 +113,7 @@ pub enum Problem {
     #[error("it is signed with the key {0}, not with the pinned one: the chain was replaced")]
     NotPinnedKey(String),
     #[error(
-        "no signature covers the events from here on; use `audit export --sign`, or add a \
+        "it does not end in a signature, so none is known to cover the events from here on; use `audit export --sign`, or add a \
          --checkpoint that ends where they do"
     )]
     NotSigned,

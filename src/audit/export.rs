@@ -163,11 +163,13 @@ fn hash_of(log: &Log, index: u64) -> Result<String, AuditError> {
 /// How many of the log's events an export has had. `path` is its cursor, or its output file.
 pub(super) fn exported_by(path: &Path, log: &Log) -> Result<u64, AuditError> {
     let beside = path.with_added_extension("cursor");
-    if beside.exists() && !path.exists() {
-        return Err(AuditError::ExportGone { output: path.to_owned(), cursor: beside });
-    }
-    let path = if beside.exists() { &beside } else { path };
+    let (output, path) = if beside.exists() { (Some(path), &*beside) } else { (None, path) };
     let cursor: Cursor = store::read_json(path, "an export's cursor", CURSOR_FORMAT)?;
+    let is_short =
+        |output: &&Path| !output.metadata().is_ok_and(|it| it.len() >= cursor.output_bytes);
+    if let Some(output) = output.filter(is_short) {
+        return Err(AuditError::ExportGone { output: output.into(), cursor: path.into() });
+    }
     if cursor.first > log.start {
         return Err(AuditError::PartialExport(path.to_owned()));
     }

@@ -158,6 +158,12 @@ impl Log {
         self
     }
 
+    /// How many events come before this log's, and the folder to which a rotation moved them.
+    pub fn archived(&self) -> Option<(u64, PathBuf)> {
+        let archive = self.path.join(store::ARCHIVE_FOLDER);
+        (self.start > 0 && !segments(&archive).ok()?.is_empty()).then_some((self.start, archive))
+    }
+
     /// Puts the segments that were rotated out before the others.
     pub fn add_archive(&mut self) -> Result<(), AuditError> {
         if self.seal.is_some() {

@@ -184,6 +184,9 @@ impl Audit {
             Self::Export { source, export, sign, .. } => {
                 let log =
                     if sign { Chain::open(&State::open()?)?.signed()? } else { source.open()? };
+                if export.output.is_none() && export.cursor.is_none() {
+                    source.tell_of_archive(&log);
+                }
                 export.run(log, io::stdout().lock())?;
             }
         }
@@ -197,6 +200,15 @@ impl Source {
             Some(path) => Log::open_path(path)?,
             None => Log::open(&State::open()?)?,
         })
+    }
+
+    fn tell_of_archive(&self, log: &Log) {
+        if let Some((events, archive)) = log.archived().filter(|_| self.file.is_none()) {
+            let archive = text::shell_word(archive);
+            text::tell(&format!(
+                "the {events} events before the last rotation are left out; to read those, name {archive}"
+            ));
+        }
     }
 }
 
@@ -301,6 +313,9 @@ impl List {
         };
         if next > 0 && !self.follow && self.from.is_none() && self.last.is_none() {
             text::tell(&format!("the last {RECENT_EVENTS} events; --from 0 shows all"));
+        }
+        if self.last.is_none() && log.archived().is_some_and(|(events, _)| next <= events) {
+            self.source.tell_of_archive(&log);
         }
         let mut all_readable = self.print(&log, &filter, next)?;
         log.check_tail()?;

@@ -13,7 +13,7 @@ use crate::config::gateway::DEFAULT_TENANT;
 use crate::screen::Trust;
 use crate::tools::tokens;
 use crate::tools::tokens::Tokens;
-use crate::tools::{Caller, Scope};
+use crate::tools::{Caller, Rules, Scope};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -52,9 +52,20 @@ enum Action {
 }
 
 pub fn execute(Arguments { action, json }: Arguments) -> Outcome {
-    let tokens = Tokens::new(&State::open()?);
+    let state = State::open()?;
+    let tokens = Tokens::new(&state);
     let (report, text) = match action {
         Action::Create { agent, tenant, trust, scope, expires } => {
+            let tools = Rules::load(&state).map(|rules| rules.tools);
+            for scope in &scope {
+                if let (Scope::Tool(name), Ok(tools)) = (scope, &tools)
+                    && !tools.contains_key(name)
+                {
+                    tell(&format!(
+                        "there is no tool called {name} yet, so that scope allows nothing"
+                    ));
+                }
+            }
             let (secret, token) =
                 tokens.create(&tenant, &agent, trust, scope, expires.map(|span| span.0))?;
             let mut report = describe(&token);
@@ -96,5 +107,8 @@ fn row(token: &tokens::Token) -> String {
     let names = |all: &Vec<Scope>| all.iter().map(Scope::to_string).collect::<Vec<_>>().join(", ");
     let scopes = scopes.as_ref().map(|all| format!(" ({})", names(all))).unwrap_or_default();
     let (state, created) = (token.status(), &token.created_at);
-    printable(format!("{token_id}  {state:7}  {trust:9}  {created}  {tenant}: {agent}{scopes}"))
+    let end = token.expires_at.as_ref().map(|time| format!(", until {time}")).unwrap_or_default();
+    printable(format!(
+        "{token_id}  {state:7}  {trust:9}  {created}  {tenant}: {agent}{scopes}{end}"
+    ))
 }

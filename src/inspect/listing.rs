@@ -138,6 +138,11 @@ pub fn changes(old: &[Rule], new: &[Rule]) -> Vec<Change> {
             let other =
                 (!rule.adds_up).then(|| others.iter().find(|o| o.key == rule.key)).flatten();
             let widens = match (added, other) {
+                // An empty list allows everything, so its first entry narrows.
+                _ if is_secrets_limit(rule) && others.iter().all(|it| it.key != rule.key) => {
+                    let hosts = rule.key.rsplit_once('.').map(|it| format!("{}.hosts", it.0));
+                    !added && others.iter().any(|it| Some(&it.key) == hosts.as_ref())
+                }
                 (true, Some(old)) => !is_tighter(rule, old),
                 (false, Some(_)) => false,
                 (false, None) if may_protect(rule) => true,
@@ -172,6 +177,11 @@ fn overruled_exceptions(old: &[Rule], new: &[Rule]) -> Vec<Change> {
     moved.map(|rule| Change { added: true, widens: true, rule: rule.clone() }).collect()
 }
 
+fn is_secrets_limit(rule: &Rule) -> bool {
+    rule.key.starts_with("credentials.secrets.")
+        && [".requests", ".headers"].iter().any(|end| rule.key.ends_with(end))
+}
+
 fn is_pattern(rule: &Rule) -> bool {
     ["files.protect", "files.hide"].contains(&&*rule.key)
 }
@@ -179,7 +189,7 @@ fn is_pattern(rule: &Rule) -> bool {
 fn restricts(rule: &Rule) -> bool {
     match &*rule.key {
         _ if is_pattern(rule) => !rule.value.as_str().is_some_and(|text| text.starts_with('!')),
-        "files.private" => true,
+        "files.private" | "network.deny" => true,
         "files.workspace" => rule.value == "read",
         "models.block_injections" => rule.value == true,
         "models.account_access" => rule.value == false,

@@ -166,6 +166,11 @@ impl<'a> Machine<'a> {
             ("credentials", name) if name.ends_with(".key.command") => {
                 Some("it runs a program outside the sandbox".into())
             }
+            ("credentials", name) if name.ends_with(".key.file") => {
+                let file = grant().filter(|it| !it.starts_with(&self.policy.files.state))?;
+                risks::of_read(&file, &self.policy)
+                    .map(|risk| format!("{risk}, and sends that file"))
+            }
             ("credentials", name) if name.ends_with(".hosts") => risks::of_host(&parsed(value)?),
             ("network", "hosts" | "get") => risks::of_host(&parsed(value)?),
             ("network", "ports") => risks::of_port(parsed(value)?),

@@ -221,6 +221,15 @@ impl Policy {
                  history; to have both, put --profile {tool} first"
                 )
             }));
+        for project in Project::around(&workspace, &workspace, &library)? {
+            project.add_patterns(&mut profile);
+            project.apply(&mut profile, false);
+        }
+        for grant in request.write.iter().chain(&request.read).flat_map(|it| it.canonicalize()) {
+            let projects = Project::around(&grant, &workspace, &library)?;
+            let others = projects.iter().filter(|it| !it.path.starts_with(&workspace));
+            others.for_each(|project| project.add_patterns(&mut profile));
+        }
         if let Some(mut project) = Project::load(&workspace, &library)? {
             project.profile.take_as_users(takes_exceptions);
             notices.extend(project.apply(&mut profile, request.is_users));

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::PolicyError;
 use super::profile::{Access, Library, Profile};
+use crate::base::paths::parent;
+use crate::base::pattern::literal_pattern;
 use crate::base::toml_file::{parse_toml, read_text};
 use crate::protect::names::ProfileFile;
 
@@ -33,6 +35,29 @@ impl Project {
         }
         let is_trusted = ProfileFile::new(library.state, &path).is_pinned(&text);
         Ok(Some(Self { path, is_trusted, profile, text }))
+    }
+
+    /// Those of `folder` and of the folders above it in its repository, without the workspace's own.
+    pub fn around(
+        folder: &Path,
+        workspace: &Path,
+        library: &Library,
+    ) -> Result<Vec<Self>, PolicyError> {
+        let depth = folder.ancestors().position(|above| above.join(".git").exists());
+        let folders = folder.ancestors().take(depth.unwrap_or(0) + 1).filter(|it| *it != workspace);
+        folders.filter_map(|folder| Self::load(folder, library).transpose()).collect()
+    }
+
+    /// For a file that is not the workspace's, in which `/name` starts from its own folder.
+    pub fn add_patterns(&self, base: &mut Profile) {
+        let top = literal_pattern(parent(&self.path));
+        let (own, files) = (&self.profile.files, &mut base.files);
+        for (patterns, list) in [(&own.protect, &mut files.protect), (&own.hide, &mut files.hide)] {
+            for pattern in patterns.iter().filter(|it| restricts(it)) {
+                list.push(pattern.clone());
+                list.extend(pattern.starts_with('/').then(|| format!("{top}{pattern}")));
+            }
+        }
     }
 
     /// Lays it over `base`. Gives a line for the user if a part is left out.

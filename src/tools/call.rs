@@ -88,7 +88,13 @@ impl Gate {
                 let id = asked.await?;
                 caller = caller.clone().within("approval", &id);
                 approval = Some(id);
-                // A link may have changed during the wait.
+                // The settings, or a link, may have changed during the wait.
+                let now = self.rules();
+                now.tools
+                    .get(name)
+                    .ok_or(Refusal::UnknownTool)?
+                    .permissions
+                    .check(&caller, name)?;
                 tool.job(&mut arguments, &job.workspace)?;
             }
             let details = json!({
@@ -145,6 +151,9 @@ impl Gate {
             // A caller may well decode the output for a model, so it is screened as it was written.
             let written = String::from_utf8_lossy(&finished.stdout).into_owned();
             let mut outcome = Outcome::new(finished, tool, encoding, began);
+            if outcome.exit_code > 128 && self.kill_switch.is_on() {
+                outcome.error = Some(format!("the tool was ended, as {}", Refusal::KillSwitch));
+            }
             let text = [written, outcome.stderr.clone(), outcome.denials.join("\n")].join("\n");
             let verdict = self.screen_output(caller, &tool.name, &text, tool.output_trust).await?;
             if verdict.blocked {

@@ -136,7 +136,7 @@ impl Gate {
         self.rules.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// Calls under way keep the rules that they began with.
+    /// Calls that have been launched keep the rules that they began with.
     pub fn replace_rules(&self, rules: Rules) {
         *self.rules.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(rules);
     }

@@ -164,6 +164,7 @@ fn explain_names_the_pattern_that_refuses() {
 
 #[test]
 fn diff_fails_only_when_something_widens() {
+    const SECRET: &str = "[credentials.secrets.T]\nhosts = ['a.example']\n";
     let fx = Fixture::new();
     for (old, new) in [
         ("", "network.hosts = ['a.example']"),
@@ -178,6 +179,11 @@ fn diff_fails_only_when_something_widens() {
         ("limits.processes = 64", ""),
         ("", "limits.processes = 100_000"),
         ("limits.file_size = '1G'", ""),
+        ("network.deny = ['a.example']", ""),
+        (&format!("{SECRET}requests = ['GET /**']"), SECRET),
+        (&format!("{SECRET}headers = ['X-Key']"), SECRET),
+        (&format!("{SECRET}headers = ['A']"), &format!("{SECRET}headers = ['A', 'B']")),
+        ("", &format!("{SECRET}requests = ['GET /**']")),
     ] {
         save(&fx, "old", old);
         save(&fx, "new", new);
@@ -187,6 +193,17 @@ fn diff_fails_only_when_something_widens() {
     // Without this entry, the key in that file is no longer hidden.
     save(&fx, "old", "[[command.logins]]\nfile = '~/.tool/login.json'");
     assert_eq!(fx.ari(&["profile", "diff", "old", "default"]).code, 1);
+}
+
+#[test]
+fn check_reports_a_secret_that_is_read_from_a_key_store() {
+    let fx = Fixture::new();
+    for (file, code) in [("~/.ssh/id_x", 1), ("~/tokens/shop", 0)] {
+        let secret =
+            format!("credentials.secrets.T = {{ hosts = ['a.example'], key.file = '{file}' }}");
+        save(&fx, "p", &secret);
+        assert_eq!(fx.ari(&["profile", "check", "p"]).code, code, "{file}");
+    }
 }
 
 #[test]

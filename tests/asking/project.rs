@@ -47,3 +47,17 @@ fn a_run_cannot_write_it_and_a_broken_one_refuses_the_run() {
     fx.plain("rm .ari.toml; ln -s other.toml .ari.toml").ok();
     assert_eq!(fx.confined("true").code, 125);
 }
+
+#[test]
+fn its_patterns_hold_in_a_folder_of_its_repository_and_in_a_grant() {
+    let fx = Fixture::new();
+    fx.plain("git init -q; mkdir data ../notes; echo CANARY | tee data/people data/top").ok();
+    let data = fx.workspace.join("data");
+    let script = format!("cat {data:?}/people {data:?}/top");
+    let ways = [&["--workspace", "data"][..], &["--workspace", "../notes", "--read", "."]];
+    let shown =
+        || ways.map(|flags| fx.confined_with(flags, &script).ok().stdout.matches("CANARY").count());
+    assert_eq!(shown(), [2, 2]);
+    write(fx.workspace.join(".ari.toml"), "files.hide = ['people', '/data/top']");
+    assert_eq!(shown(), [0, 0]);
+}

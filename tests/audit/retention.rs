@@ -18,6 +18,10 @@ fn a_rotated_chain_is_linked_to_its_archive_and_an_export_goes_on() {
     let rotated = audit(&fx, "rotate --json").ok().json();
     fx.confined("true").ok();
     let archive = rotated["archive"].as_str().unwrap();
+    for command in ["list", "export"] {
+        assert!(audit(&fx, command).ok().stderr.contains(archive), "{command}");
+        assert_eq!(audit(&fx, &format!("{command} {archive}")).ok().stderr, "");
+    }
     let old = assert_valid(verify(&fx, &[archive, "--key", "key", "--whole"]), 5);
     let new = assert_valid(verify(&fx, &["--key", "key"]), 3);
     assert_eq!((&new["previousHash"], &rotated["hash"]), (&old["hash"], &old["hash"]));
@@ -46,6 +50,8 @@ fn only_what_every_export_has_is_pruned() {
     assert!(archived.exists());
     fx.plain("mv out shipped").ok();
     assert!(audit(&fx, "prune out").stderr.contains("is gone"));
+    write(fx.workspace.join("out"), "");
+    assert!(audit(&fx, "prune out").stderr.contains("cut short"));
     assert_eq!(pruned("out.cursor"), 1);
     fx.plain("mv shipped out").ok();
     assert!(!archived.exists());

@@ -156,6 +156,21 @@ fn a_call_whose_token_is_revoked_while_it_waits_is_not_made() {
 }
 
 #[test]
+fn a_call_whose_tool_is_switched_off_while_it_waits_is_not_made() {
+    let fx = Fixture::new();
+    let file = write(fx.workspace.join("old"), "x");
+    let server = Server::start(&fx, PATIENT);
+    let call = server.operator.begin_call("delete_file", json!({"path": "old"}));
+    let id = server.waiting();
+    crate::client::configure(&fx, "[tools.delete_file]\nenabled = false");
+    server.signal(nix::sys::signal::Signal::SIGHUP);
+    wait_until("the reload", || server.log().contains("config_reloaded"));
+    fx.ari(&["approve", &id]).ok();
+    answer(call).refused(404, "unknown_tool");
+    assert!(file.exists());
+}
+
+#[test]
 fn the_kill_switch_stops_a_call_that_waits_for_its_turn() {
     let fx = Fixture::new();
     let tool = "[tools.hold]\ncommand = ['sh', '-c', 'mktemp began.XXXXXX; exec flock -s gate true']\n\

@@ -29,6 +29,10 @@ fn a_token_fixes_who_calls_and_can_be_revoked_at_once() {
     assert_eq!(fx.ari(&["token", "revoke", "nothing"]).code, 2);
     assert_eq!(fx.ari(&["token", "create", "--tenant", "a:b"]).code, 2);
 
+    let typo = fx.ari(&["token", "create", "--scope", "tools:raed_file", "--expires", "1d"]).ok();
+    assert!(typo.stderr.contains("no tool called raed_file"), "{typo:#?}");
+    assert!(fx.ari(&["token", "list"]).ok().stdout.contains(", until 20"));
+
     let brief = server.client(&["--expires", "200ms"]);
     wait_until("the token expires", || brief.get("/status").status == 401);
     let missing = agent.bare("GET /status", "Host: localhost").refused(401, "no_token");

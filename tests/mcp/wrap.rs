@@ -195,6 +195,19 @@ fn no_key_moves_to_a_command_line() {
 }
 
 #[test]
+fn the_shown_change_holds_no_key() {
+    let arguments = ["--api-key", "zq81Lmn0pQr7xx", "--region", "eu-west"];
+    let entry = json!({"command": "cat", "args": arguments, "env": {"GH_PAT": "plainvalue123456"}});
+    let (fx, path, _) = listed("list.json", &json!({"servers": {"s": entry}}).to_string());
+    let said = fx.ari(&["mcp", "wrap", &path, "--yes"]).ok().stdout;
+    assert!(
+        said.contains("eu-west") && !said.contains("zq81") && !said.contains("plainv"),
+        "{said}"
+    );
+    assert!(read(&path).contains("zq81Lmn0pQr7xx"));
+}
+
+#[test]
 fn a_variable_that_was_added_later_does_not_become_a_header() {
     let (fx, path, _) = listed("settings.json", GEMINI);
     fx.ari(&["mcp", "wrap", &path, "--yes"]).ok();

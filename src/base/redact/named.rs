@@ -70,7 +70,8 @@ impl Kind {
         };
         // A bare PWD is the working folder.
         let password = name.ends_with("_PWD").then_some(Self::Password);
-        ending.or_else(last_word).map(|&(_, kind)| kind).or(password)
+        let access_token = name.ends_with("_PAT").then_some(Self::Key);
+        ending.or_else(last_word).map(|&(_, kind)| kind).or(password).or(access_token)
     }
 }
 

@@ -46,6 +46,16 @@ impl Entry<'_> {
         items.iter().map(|item| item.as_text().unwrap_or_default()).collect()
     }
 
+    /// In the file's text, a key does not stand next to the flag that gives it away.
+    pub fn register_secrets(&self) {
+        let words = self.arguments();
+        let mut shown = serde_json::Value::from(words.clone());
+        crate::base::redact::json(&mut shown);
+        let hidden =
+            words.iter().enumerate().filter(|(at, _)| shown[at] == crate::base::redact::REDACTED);
+        hidden.for_each(|(_, word)| crate::base::redact::register(word));
+    }
+
     fn headers_key(&self) -> &'static str {
         if self.syntax == Syntax::Json { "headers" } else { "http_headers" }
     }

@@ -105,6 +105,7 @@ impl Change {
             }
             let (changed, left) =
                 (edits.as_ref().is_ok_and(|it| !it.is_empty()), edits.clone().err());
+            entry.register_secrets();
             servers.push(Server { name: entry.name.into(), changed, left, notes });
             all.extend(edits.unwrap_or_default());
         }
