@@ -234,7 +234,6 @@ impl Launch<'_> {
         if report.changed_store {
             report.notices.extend(store.check_size(config.home));
         }
-        drop(sandbox);
         match closed.unwrap_or_else(|| undo::close_notes(state, &notes)) {
             Ok(findings) => {
                 findings.denials.into_iter().for_each(|denial| record.deny(denial));
@@ -262,6 +261,8 @@ impl Launch<'_> {
             report.fail(&LaunchError::Audit(error));
             record.end(report.for_the_chain());
         }
+        // Last, so that the kernel takes the sandbox apart while the above is written.
+        drop(sandbox);
         Ok(report)
     }
 
