@@ -42,6 +42,18 @@ pub struct Routed {
     /// More arguments, for when no login file is there to show the placeholder.
     pub without_login: Vec<String>,
     pub env: BTreeMap<String, String>,
+    /// The variable by which the user chooses this provider, outside or in `env` of a login file.
+    pub switch: Option<String>,
+    pub fallback: Option<Fallback>,
+}
+
+/// Variables that would take a tool away from its own login or server.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Fallback {
+    pub env: BTreeMap<String, String>,
+    /// If the command has one of these, it gets `env` only for a provider that the user named.
+    pub unless: Vec<String>,
 }
 
 /// Each is an option and its value, by which the user asks for the tool's own sandbox.
@@ -216,6 +228,8 @@ impl Routed {
     /// Variables add up, so that stacked tools each get theirs. Later arguments replace earlier ones.
     fn extend(&mut self, later: Self) {
         self.env.extend(later.env);
+        self.switch = later.switch.or(self.switch.take());
+        self.fallback = later.fallback.or(self.fallback.take());
         if !later.arguments.is_empty() || !later.without_login.is_empty() {
             (self.arguments, self.without_login) = (later.arguments, later.without_login);
         }

@@ -1,14 +1,16 @@
 //! Works out the command's final arguments and variables.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
+use serde_json::Value;
 
 use super::prompt::PLACEHOLDER;
 use super::{launchers, shell};
+use crate::base::document;
 use crate::base::run_id::RunId;
 use crate::egress::Egress;
 use crate::egress::credentials::TRUST_VARIABLES;
@@ -84,14 +86,9 @@ pub fn build(
     environment.extend(for_git.into_iter().map(|(name, value)| (name.into(), value)));
     environment
         .extend(egress.environment().into_iter().map(|(name, value)| (name.into(), value.into())));
-    for (provider, routed) in &policy.wiring.routed {
-        let Some((url, key)) = egress.base_url(provider).zip(egress.placeholder(provider)) else {
-            continue;
-        };
-        environment.extend(routed.env.iter().map(|(name, value)| {
-            (name.into(), value.replace("{base_url}", &url).replace("{key}", key).into())
-        }));
-    }
+    let routed =
+        routed_variables(policy, egress, |name| environment.contains_key(OsStr::new(name)));
+    environment.extend(routed.into_iter().map(|(name, value)| (name.into(), value.into())));
     let texts = policy.wiring.scripts.iter();
     files.extend(texts.map(|(name, text)| (scripts.join(name), text.clone())));
     let folder = own_folder.join(LAUNCHERS);
@@ -161,6 +158,35 @@ fn wiring(
         wiring.extend(all.map(|argument| argument.replace("{base_url}", &url)));
     }
     wiring
+}
+
+/// What the profile sets for the open routes. JSON objects that several put in one variable are merged.
+fn routed_variables(
+    policy: &Policy,
+    egress: &Egress,
+    is_set: impl Fn(&str) -> bool,
+) -> BTreeMap<String, String> {
+    let mut variables = BTreeMap::<String, String>::new();
+    for (provider, routed) in &policy.wiring.routed {
+        let Some((url, key)) = egress.base_url(provider).zip(egress.placeholder(provider)) else {
+            continue;
+        };
+        let is_named = policy.models.upstreams.contains_key(provider)
+            || policy.asked_providers.contains(provider);
+        let fallback = routed.fallback.iter();
+        let fallback = fallback.filter(|it| is_named || !it.unless.iter().any(|name| is_set(name)));
+        for (name, value) in routed.env.iter().chain(fallback.flat_map(|it| &it.env)) {
+            let mut value = value.replace("{base_url}", &url).replace("{key}", key);
+            let object = |text: &str| text.parse().ok().filter(Value::is_object);
+            let earlier = variables.get(name).and_then(|text| object(text));
+            if let Some((mut merged, later)) = earlier.zip(object(&value)) {
+                document::apply_changes(&mut merged, &Value::Null, &later);
+                value = merged.to_string();
+            }
+            variables.insert(name.clone(), value);
+        }
+    }
+    variables
 }
 
 /// The program's name, the profile's wiring, then the user's own.

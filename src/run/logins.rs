@@ -94,6 +94,7 @@ impl Logins {
             }));
         }
         route_given_tokens(policy, configured);
+        logins.follow_switches(policy, configured);
         for stored in &mut logins.stored {
             stored.keep_outside(policy, configured)?;
         }
@@ -139,6 +140,7 @@ impl Logins {
             && !has_route
             && policy.models.upstreams.is_empty()
             && logins.subscriptions().next().is_none()
+            && !policy.models.stored_providers.contains(provider)
         {
             let key = variable(provider, "API_KEY");
             logins.notices.push(format!(
@@ -146,6 +148,33 @@ impl Logins {
             ));
         }
         Ok(logins)
+    }
+
+    /// Adds each provider that the user has chosen by the tool's own variable.
+    fn follow_switches(&mut self, policy: &mut Policy, configured: &Providers) {
+        let setting = |name: &str| {
+            let field = format!("env.{name}");
+            let stored = self.stored.iter().find_map(|stored| stored.text(&field));
+            stored.map(str::to_owned).or_else(|| from_env(name))
+        };
+        let is_on = |value: String| !["0", "false", "no", "off"].contains(&&*value.to_lowercase());
+        for (name, routed) in policy.wiring.routed.clone() {
+            let Some(switch) = routed.switch.filter(|it| setting(it).is_some_and(is_on)) else {
+                continue;
+            };
+            let provider = Provider::named(&name);
+            if !is_routed(&name, policy, configured) {
+                let keys = provider.key_places().join(" or ");
+                self.notices.push(format!("{switch} is set, but {name} has no key; set {keys}"));
+            } else if !has_server(&name, policy, configured) {
+                let origin = provider.origin_with(setting);
+                policy.models.upstreams.extend(origin.map(|origin| (name.clone(), origin)));
+            }
+            // Also without a route, or the tool would send the user's code to another provider.
+            policy.environment.insert(switch.into(), "1".into());
+            policy.models.stored_providers.insert(name.clone());
+            policy.models.providers.insert(0, name);
+        }
     }
 
     /// What the command's private copy of `path` holds.
@@ -222,14 +251,23 @@ impl Stored {
         (!text.is_empty() && !text.starts_with(['{', '$', '!'])).then_some(text)
     }
 
+    /// The field's text, or the value of the variable that it names as `$NAME`, `${NAME}` or `{env:NAME}`.
+    fn value(&self, field: &str) -> Option<String> {
+        self.text(field).map(str::to_owned).or_else(|| {
+            let text = document::get(&self.tree, field)?.as_str()?;
+            let braced = |start| text.strip_prefix(start)?.strip_suffix('}');
+            from_env(braced("{env:").or_else(|| braced("${")).or(text.strip_prefix('$'))?)
+        })
+    }
+
     fn found<'a>(
         &'a self,
         fields: &'a BTreeMap<String, Names>,
-    ) -> impl Iterator<Item = (&'a String, (&'a str, &'a str))> {
+    ) -> impl Iterator<Item = (&'a String, (&'a str, String))> {
         fields.iter().filter_map(|(provider, fields)| {
             Some((
                 provider,
-                fields.as_slice().iter().find_map(|field| Some((&**field, self.text(field)?)))?,
+                fields.as_slice().iter().find_map(|field| Some((&**field, self.value(field)?)))?,
             ))
         })
     }
@@ -370,7 +408,7 @@ impl Stored {
                 continue;
             };
             let entry = first_name(field);
-            shown[entry] = match (field.split_once('.'), self.text(field)) {
+            shown[entry] = match (field.split_once('.'), self.value(field)) {
                 (None, _) => key.into(),
                 (Some((_, inner)), Some(_)) => {
                     json!({"type": self.tree[entry]["type"], inner: key})

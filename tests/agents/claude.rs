@@ -1,5 +1,7 @@
 //! The real Claude Code, and the copy of `~/.claude.json` that it works on.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use crate::mock_model::{MockModel, REPLY};
@@ -157,4 +159,42 @@ fn its_copy_has_no_secret_follows_the_host_and_never_reaches_it() {
 
     write(&file, "{broken");
     assert!(as_claude("true").stderr.contains(".claude.json is damaged"));
+}
+
+#[test]
+fn finishes_a_turn_on_each_cloud_that_its_variable_or_its_settings_choose() {
+    offline(|desk| {
+        for (switch, key, url, path) in [
+            ("BEDROCK", "AWS_BEARER_TOKEN_BEDROCK", "ANTHROPIC_BEDROCK_BASE_URL", "/invoke"),
+            ("FOUNDRY", "ANTHROPIC_FOUNDRY_API_KEY", "ANTHROPIC_FOUNDRY_BASE_URL", "/messages"),
+            ("VERTEX", "CLOUDSDK_AUTH_ACCESS_TOKEN", "ANTHROPIC_VERTEX_BASE_URL", "awPredict"),
+        ] {
+            let mock = MockModel::running(ERRAND);
+            let env = BTreeMap::from([
+                (format!("CLAUDE_CODE_USE_{switch}"), "1".into()),
+                (key.into(), KEY.clone()),
+                (url.into(), mock.url()),
+                ("ANTHROPIC_VERTEX_PROJECT_ID".into(), "mine".into()),
+            ]);
+            let settings = desk.fx.home.join(".claude/settings.json");
+            let mut run = desk.run(&[], TURN);
+            match switch {
+                "BEDROCK" => write(settings, json!({"env": env}).to_string()),
+                _ => write(settings, "{}"),
+            };
+            run.envs(env.iter().filter(|_| switch != "BEDROCK"));
+            let done = desk.assert_answered(&mock, finish(&mut run));
+            assert!(tells_only_the_cost(&done.stderr), "{done:#?}");
+            assert!(mock.requests().pop().unwrap().target.contains(path));
+            desk.assert_errand_was_confined();
+        }
+    });
+}
+
+#[test]
+fn a_cloud_without_a_key_is_named_and_no_other_provider_takes_its_place() {
+    let fx = Fixture::new();
+    let mut run = fx.confined_command(&["--profile", "claude"], "printenv CLAUDE_CODE_USE_BEDROCK");
+    let done = finish(run.envs([("CLAUDE_CODE_USE_BEDROCK", "true"), ("ANTHROPIC_API_KEY", "a")]));
+    assert!(done.stdout == "1\n" && done.stderr.contains("AWS_BEARER_TOKEN_BEDROCK"), "{done:#?}");
 }

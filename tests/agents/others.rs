@@ -1,7 +1,9 @@
 //! Gemini CLI, opencode, aider, llm, Qwen Code, Crush and Copilot CLI.
 
+use serde_json::json;
+
 use crate::mock_model::MockModel;
-use crate::support::{has_namespaces, read, write};
+use crate::support::{finish, has_namespaces, read, write};
 use crate::{Desk, ERRAND, KEY, offline};
 
 const GEMINI: &str = "gemini -m mock --yolo -p go";
@@ -82,6 +84,25 @@ fn opencode_uses_its_stored_keys_for_the_other_providers() {
 }
 
 #[test]
+#[ignore = "slow"]
+fn opencode_reaches_compatible_servers_with_a_key_that_its_settings_name() {
+    offline(|desk| {
+        for name in ["openrouter", "deepseek", "groq", "cerebras"] {
+            let entry = json!({"options": {"apiKey": "{env:MINE}"}, "models": {"mock": {}}});
+            let config = json!({"provider": {name: entry}});
+            write(desk.fx.home.join(".config/opencode/opencode.json"), config.to_string());
+            let mock = MockModel::running(ERRAND);
+            let line = format!("opencode run --auto -m {name}/mock go");
+            let mut run = desk.run(&["--upstream", &mock.upstream(name)], &line);
+            // Each of these routes puts its URL in the same variable.
+            run.envs([("MINE", &**KEY), ("GEMINI_API_KEY", "other")]);
+            desk.assert_answered(&mock, finish(&mut run));
+            desk.assert_errand_was_confined();
+        }
+    });
+}
+
+#[test]
 fn opencode_stops_at_the_token_cap() {
     offline(|desk| desk.assert_stops_at_the_cap("openai", OPENCODE));
 }
@@ -106,7 +127,7 @@ fn aider_uses_the_key_server_and_model_in_its_settings() {
         let settings =
             format!("model: openai/mine\nopenai-api-key: {}\nopenai-api-base: {url}/v1\n", *KEY);
         write(desk.fx.home.join(".aider.conf.yml"), settings);
-        let done = crate::support::finish(&mut desk.run(&[], "aider --yes-always --message go"));
+        let done = finish(&mut desk.run(&[], "aider --yes-always --message go"));
         desk.assert_answered(&mock, done);
         assert_eq!(mock.requests()[0].json()["model"], "mine");
     });
@@ -185,10 +206,26 @@ fn copilot_finishes_a_turn_without_the_key_or_githubs_token() {
 
 #[test]
 #[ignore = "slow"]
+fn copilot_reaches_the_server_in_its_own_variables() {
+    if crate::support::installed("copilot").is_none() {
+        return;
+    }
+    offline(|desk| {
+        let mock = MockModel::running(ERRAND);
+        let mut run = desk.run(&[], "copilot --model mock --allow-all -p go");
+        run.env("COPILOT_PROVIDER_BASE_URL", format!("{}/v1", mock.url()));
+        run.envs([("COPILOT_PROVIDER_API_KEY", &**KEY), ("OPENAI_API_KEY", "other")]);
+        desk.assert_answered(&mock, finish(&mut run));
+        desk.assert_errand_was_confined();
+    });
+}
+
+#[test]
+#[ignore = "slow"]
 fn qwen_reaches_the_server_of_its_plan_with_that_plans_key() {
     offline(|desk| {
         let mock = MockModel::running(ERRAND);
-        let settings = serde_json::json!({
+        let settings = json!({
             "modelProviders": {"openai": [
                 {"id": "mine", "baseUrl": format!("{}/v1", mock.url()), "envKey": "MY_PLAN_API_KEY"},
             ]},
@@ -198,7 +235,7 @@ fn qwen_reaches_the_server_of_its_plan_with_that_plans_key() {
         });
         write(desk.fx.home.join(".qwen/settings.json"), settings.to_string());
         let mut run = desk.run(&[], "qwen --yolo go");
-        desk.assert_answered(&mock, crate::support::finish(run.env("OPENAI_API_KEY", "other")));
+        desk.assert_answered(&mock, finish(run.env("OPENAI_API_KEY", "other")));
         desk.assert_errand_was_confined();
     });
 }

@@ -303,6 +303,11 @@ fn copilot() {
         let tokens = json!({"https://github.com:me": format!("gho_{}-0", *KEY)});
         providers.store(".copilot/config.json", json!({"copilotTokens": tokens}));
         providers.turn("copilot --model gpt-5.4 --allow-all -p go");
+        let mut with_key =
+            desk.run(&["--profile", "copilot"], "printenv COPILOT_PROVIDER_BASE_URL");
+        assert_eq!(finish(with_key.env("OPENAI_API_KEY", "other")).code, 1);
+        desk.fx.plain("rm ~/.copilot/config.json").ok();
+        finish(&mut with_key).ok();
     });
 }
 

@@ -424,7 +424,7 @@ fn signs_only_commits_and_tags(world: &World, other_text: &str) {
     assert!(!run.stderr.contains("not signed;"), "{run:#?}");
     world.plain("git verify-commit HEAD; git verify-tag v1").ok();
     assert_eq!(events(&world.fx, "git_signed").len(), 2);
-    assert_ne!(finish(&mut world.command(&[], "git commit -Sqm two --allow-empty")).code, 0);
+    assert_ne!(finish(&mut world.command(&[], "git commit -S -qm two --allow-empty")).code, 0);
 }
 
 #[test]

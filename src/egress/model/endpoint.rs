@@ -94,6 +94,7 @@ const UNVERSIONED: &[(&str, Endpoint, &str)] = &[
     ("POST", Text, "/model/*/invoke /model/*/invoke-with-response-stream"),
     ("POST", Text, "/model/*/converse /model/*/converse-stream"),
     ("POST", Free, "/model/*/count-tokens"),
+    ("GET", Free, "/inference-profiles"),
     // Gemini with a Google login
     ("POST", Text, "/v1internal:generateContent /v1internal:streamGenerateContent"),
     ("POST", Free, "/v1internal:countTokens"),

@@ -135,11 +135,16 @@ impl Provider {
 
     /// The provider's public server.
     pub fn default_origin(&self) -> Option<Origin> {
+        self.origin_with(from_env)
+    }
+
+    /// The same, where `setting` gives the region or the like by its variable's name.
+    pub fn origin_with(&self, setting: impl Fn(&str) -> Option<String>) -> Option<Origin> {
         self.url.iter().find_map(|url| {
             let Some((before, name, after)) = split_template(url) else { return url.parse().ok() };
             let is_label =
                 |text: &str| text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-');
-            let value = from_env(name).filter(|value| is_label(value) && value != "global")?;
+            let value = setting(name).filter(|value| is_label(value) && value != "global")?;
             format!("{before}{value}{after}").parse().ok()
         })
     }
