@@ -1,7 +1,10 @@
 //! `.ari.toml`, the profile that comes with a workspace. Whoever wrote the repository wrote it, so
 //! what widens a run counts only once the user has trusted this very text.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use nix::unistd::geteuid;
 
 use super::PolicyError;
 use super::profile::{Access, Library, Profile};
@@ -37,27 +40,31 @@ impl Project {
         Ok(Some(Self { path, is_trusted, profile, text }))
     }
 
-    /// Those of `folder` and of the folders above it in its repository, without the workspace's own.
+    /// Those of `folder` and of the folders above it, without the workspace's own. No `.git` ends
+    /// the search, since a run can make one.
     pub fn around(
         folder: &Path,
         workspace: &Path,
         library: &Library,
     ) -> Result<Vec<Self>, PolicyError> {
-        let depth = folder.ancestors().position(|above| above.join(".git").exists());
-        let folders = folder.ancestors().take(depth.unwrap_or(0) + 1).filter(|it| *it != workspace);
+        let owner = |path: &Path| Some(path.symlink_metadata().ok()?.uid());
+        // Anyone can leave one in a shared folder such as /tmp.
+        let counts = |uid: u32| uid == geteuid().as_raw() || Some(uid) == owner(folder);
+        let holds_one = |it: &&Path| *it != workspace && owner(&it.join(NAME)).is_some_and(counts);
+        let folders = folder.ancestors().filter(holds_one);
         folders.filter_map(|folder| Self::load(folder, library).transpose()).collect()
     }
 
-    /// For a file that is not the workspace's, in which `/name` starts from its own folder.
+    /// Adds its restricting patterns, for its own folder only.
     pub fn add_patterns(&self, base: &mut Profile) {
         let top = literal_pattern(parent(&self.path));
-        let (own, files) = (&self.profile.files, &mut base.files);
-        for (patterns, list) in [(&own.protect, &mut files.protect), (&own.hide, &mut files.hide)] {
-            for pattern in patterns.iter().filter(|it| restricts(it)) {
-                list.push(pattern.clone());
-                list.extend(pattern.starts_with('/').then(|| format!("{top}{pattern}")));
-            }
-        }
+        let anchored = |pattern: &String| match pattern.chars().next()? {
+            '!' | '~' | '$' => None,
+            '/' => Some(format!("{top}{pattern}")),
+            _ => Some(format!("{top}/**/{pattern}")),
+        };
+        base.files.protect.extend(self.profile.files.protect.iter().filter_map(anchored));
+        base.files.hide.extend(self.profile.files.hide.iter().filter_map(anchored));
     }
 
     /// Lays it over `base`. Gives a line for the user if a part is left out.

@@ -26,6 +26,14 @@ pub fn advise(mut denial: Denial, policy: &Policy) -> Denial {
         (Some(grant), _) if policy.machine.as_ref().is_some_and(|it| !it.allows(grant)) => {
             Some("the machine's policy does not allow it".into())
         }
+        // Git needs the rest of the workspace's own work tree.
+        (Some(Grant::Write(top)), _)
+            if denial.guarantee == Guarantee::Files
+                && policy.files.workspace.starts_with(top)
+                && top.join(".git").exists() =>
+        {
+            risks::of_any_write(top, policy).filter(|_| *top != policy.files.workspace)
+        }
         (Some(Grant::Write(path)), _) if denial.guarantee == Guarantee::Files => {
             risks::of_write(path, policy).filter(|_| !path.starts_with(&policy.files.workspace))
         }
@@ -102,6 +110,7 @@ pub(super) fn about_file(
         (Guarantee::Files, Grant::Write(path))
             if is_real(path)
                 && !path.starts_with(&files.workspace)
+                && !files.workspace.starts_with(path)
                 && !(path.is_dir() && is_checked_for_secrets(files, path)) =>
         {
             // Naming a protected path lifts its protection.

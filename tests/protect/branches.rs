@@ -46,6 +46,8 @@ cases!(works {
     rebase: [REPOSITORY, BRANCHES, "git config core.trustCtime false"], "echo a >file; git commit -qam a; git switch -q side; git rebase -q main", STATE;
     stash_the_users_edit: [REPOSITORY, BRANCHES, "echo edited >.envrc"], "git stash -q; cat .envrc; git stash pop -q", STATE;
     pop_an_earlier_stash: [REPOSITORY, BRANCHES, "echo edited >.envrc; git stash -q"], "git stash pop -q", STATE;
+    pop_an_earlier_stash_of_untracked_files: [REPOSITORY, "echo mine >.envrc; echo b >b; git stash -qu"], "git stash pop -q", "cat .envrc b; git stash list";
+    pop_an_earlier_stash_of_a_removal: [REPOSITORY, "echo a >.envrc; git add .; git commit -qm a; rm .envrc; git stash -q"], "git stash pop -q", "git status -s";
     stash_the_users_removal: [REPOSITORY, BRANCHES, "rm .envrc"], "git stash -q; cat .envrc; git stash pop -q", "git status -s";
     set_the_users_edit_aside_as_a_patch: [REPOSITORY, BRANCHES, "echo edited | tee -a .envrc file"], AS_PRE_COMMIT, "git diff";
     set_the_users_removal_aside_as_a_patch: [REPOSITORY, BRANCHES, "rm .envrc; echo edited >file"], AS_PRE_COMMIT, "git diff";
@@ -97,6 +99,38 @@ fn fails_whole(setup: &str, command: &str) {
     assert_eq!(run.stdout.contains("git rebase --abort"), is_rebasing, "{command}: {run:#?}");
 }
 
+/// As [`fails_whole`], in a run whose workspace is `app`.
+#[track_caller]
+fn fails_whole_in_a_subfolder(setup: &str, command: &str) {
+    const PACKAGES: &str = "mkdir app lib; echo 1 | tee app/a lib/l; git add .; git commit -qm base
+        git switch -qc side; echo 2 | tee app/a app/b; ";
+    const ALL: &str = "git log --format=%s; git status -sb; git diff HEAD; git ls-files -s";
+    let setup = format!("{REPOSITORY} {PACKAGES} {setup}");
+    let command = format!("exec 2>&1; cd ../app; {command}");
+    prepared(&setup).plain(&format!("cd app; {command}")).ok();
+    let fx = prepared(&setup);
+    let before = fx.plain(ALL).ok().stdout;
+    let run = fx.confined_with(&["--workspace", "app"], &command);
+    let flag = format!("--write {}", fx.workspace.display());
+    let told = run.stderr.contains(&flag) && run.stdout.contains("were rolled back");
+    assert!(run.code != 0 && told, "{run:#?}");
+    assert_eq!(fx.plain(ALL).ok().stdout, before, "{run:#?}");
+    fx.confined_with(&["--workspace", "app", "--write", "."], &command).ok();
+}
+
+const BACK: &str = "git add .; git commit -qm side; git switch -q main";
+
+cases!(fails_whole_in_a_subfolder {
+    switch_that_edits_the_rest: ["echo 2 >lib/l", BACK], "git switch side";
+    switch_that_adds_to_the_rest: ["echo 2 >lib/new", BACK], "git switch side";
+    switch_with_workers_that_adds_to_the_rest: ["echo 2 >lib/new", BACK], "git -c checkout.workers=2 -c checkout.thresholdForParallelism=1 switch side";
+    merge_that_removes_from_the_rest: ["rm lib/l", BACK], "git merge side";
+    cherry_pick_that_adds_a_package: ["mkdir new; echo 2 >new/n", BACK], "git cherry-pick side";
+    stash_of_edits_to_the_rest: ["echo 2 >lib/l"], "git stash";
+    checkout_over_edits_to_the_rest: ["echo 2 >lib/l"], "git checkout -- :/";
+    patch_that_edits_the_rest: ["echo 2 >lib/l; git diff -R >.git/patch"], "git -C .. apply .git/patch";
+});
+
 const EDIT: &str = "sed -i s/1/theirs/ .envrc";
 const OWN_COMMIT: &str = "; touch mine; git add mine; git commit -qm mine";
 
@@ -108,6 +142,8 @@ cases!(fails_whole {
     cherry_pick_of_other_content: [&(teammate(EDIT) + OWN_COMMIT)], "git cherry-pick unknown";
     stash_of_other_content: [&teammate(EDIT), "git apply --index .git/patch; git tag s $(git stash create); git reset -q --hard"], "git stash apply s";
     patch_with_other_content_after_a_checkout: [&teammate(EDIT), "touch -d 2001-01-01 .envrc"], "git checkout -q -- .; git apply .git/patch";
+    removal_of_what_an_old_stash_lacks: [REPOSITORY, "echo b >file; git stash -q; echo a >.envrc; git add .; git commit -qm a"], "git rm -q .envrc";
+    checkout_from_a_new_branch_called_index: [&teammate(EDIT), "git rev-parse unknown >.git/id"], "cp .git/id .git/refs/heads/index; git checkout -q index -- .envrc";
     removal_of_the_users_worktree: [REPOSITORY, "echo w >>.git/info/exclude; git worktree add -q w; cd w; touch $(seq 30); git add .; git commit -qm w"], "git worktree remove w";
     patch_with_other_content: [&teammate(EDIT)], "git apply .git/patch";
     patch_with_a_removal: [&teammate("rm .envrc")], "git apply .git/patch";

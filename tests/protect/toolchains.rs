@@ -65,7 +65,9 @@ fn a_stash_cannot_remove_or_change_a_protected_file_for_good() {
     let forged = "git stash -qu; mkdir -p .vscode; git init -q other; mkdir other/.vscode; echo x >other/.vscode/launch.json
         (cd other; git commit -qm a --allow-empty; git stash -qu); git fetch -q ./other refs/stash
         git stash apply -q FETCH_HEAD || true";
-    for (script, outside) in [("git stash -qu", ""), (forged, "x\n")] {
+    let patched = "git diff --no-index .vscode/launch.json /dev/null >.git/patch || true
+        git stash -qu; git stash pop -q; git apply .git/patch";
+    for (script, outside) in [("git stash -qu", ""), (forged, "x\n"), (patched, "")] {
         let (control, fx) = (prepared(&setup), prepared(&setup));
         control.plain(script).ok();
         assert_eq!(control.plain("cat .vscode/launch.json").stdout, outside);

@@ -10,6 +10,7 @@ use gix::objs::{CommitRefIter, Find, Kind, TreeRefIter};
 use super::index;
 use super::layout::Repository;
 use super::plain::{is_plain, object_folders};
+use super::refs::Tips;
 use crate::base::paths;
 use crate::base::paths::read_regular;
 
@@ -87,13 +88,27 @@ impl Objects {
             Tracked::File(Version { content, executable: mode.is_executable() })
         })
     }
+
+    /// What the user changed at `path`. The parents of a stash are the commit that it was made on,
+    /// the index, and with `-u` the untracked files. See git-stash(1).
+    fn stashed(&self, stash: ObjectId, path: &Path) -> Option<Vec<Tracked>> {
+        let commit = self.read(stash, Kind::Commit)?;
+        let mut parents = CommitRefIter::from_bytes(&commit, self.hash).parent_ids();
+        let at = |commit| self.tracked(commit, path);
+        let base = at(parents.next()?)?;
+        let edited = [stash, parents.next()?].into_iter().filter_map(at).filter(|it| *it != base);
+        let untracked = parents.next().and_then(at).filter(|it| *it != Tracked::Absent);
+        Some(edited.chain(untracked).collect())
+    }
 }
 
-/// The different things that these commits have at `path`, which starts at the top.
-pub fn versions(repository: &Repository, commits: &[ObjectId], path: &Path) -> Vec<Tracked> {
+/// The different things that the user has at `path`, which starts at the top.
+pub fn versions(repository: &Repository, tips: &Tips, path: &Path) -> Vec<Tracked> {
     let Some(objects) = Objects::open(repository) else { return Vec::new() };
+    let committed = tips.branches.iter().filter_map(|commit| objects.tracked(*commit, path));
+    let stashed = tips.latest_stash.and_then(|stash| objects.stashed(stash, path));
     let mut versions = Vec::new();
-    for version in commits.iter().filter_map(|commit| objects.tracked(*commit, path)) {
+    for version in committed.chain(stashed.unwrap_or_default()) {
         if !versions.contains(&version) {
             versions.push(version);
         }

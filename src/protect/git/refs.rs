@@ -29,24 +29,31 @@ pub enum Target {
 
 type References = BTreeMap<BString, Target>;
 
-/// For the worktrees of one repository: the commits that are checked out, and the tips of the local
-/// branches, of their upstreams and of each remote's default branch, and the latest stash.
-pub fn tips(worktrees: &[&Repository]) -> Vec<ObjectId> {
-    let Some(repository) = worktrees.first() else { return Vec::new() };
+#[derive(Default)]
+pub struct Tips {
+    /// The commits that are checked out, and the tips of the local branches, of their upstreams and
+    /// of each remote's default branch.
+    pub branches: Vec<ObjectId>,
+    pub latest_stash: Option<ObjectId>,
+}
+
+/// For the worktrees of one repository.
+pub fn tips(worktrees: &[&Repository]) -> Tips {
+    let Some(repository) = worktrees.first() else { return Tips::default() };
     let references = reftable::read(&repository.common.join("reftable"))
         .or_else(|| in_files(repository))
         .unwrap_or_default();
     let followed = followed(repository, &references);
     let branches = references.iter().filter_map(|(name, target)| match target {
-        Target::Commit(id)
-            if name.starts_with_str(LOCAL) || name == STASH || followed.contains(name) =>
-        {
-            Some(*id)
-        }
+        Target::Commit(id) if name.starts_with_str(LOCAL) || followed.contains(name) => Some(*id),
         _ => None,
     });
     let tips: BTreeSet<_> = branches.chain(worktrees.iter().copied().flat_map(detached)).collect();
-    tips.into_iter().collect()
+    let latest_stash = match references.get(STASH.as_bytes().as_bstr()) {
+        Some(Target::Commit(id)) => Some(*id),
+        _ => None,
+    };
+    Tips { branches: tips.into_iter().collect(), latest_stash }
 }
 
 fn detached(worktree: &Repository) -> Option<ObjectId> {
@@ -133,7 +140,8 @@ mod tests {
         let repository = Repository::at_git_dir(folder.path().canonicalize().unwrap());
         let (path, id) =
             (|name: &str| repository.common.join(name), |digit: &str| digit.repeat(40));
-        let found = || tips(&[&repository]).iter().map(ObjectId::to_string).collect::<Vec<_>>();
+        let found =
+            || tips(&[&repository]).branches.iter().map(ObjectId::to_string).collect::<Vec<_>>();
         let grow = |name, size| {
             fs::File::options().write(true).open(path(name)).unwrap().set_len(size).unwrap()
         };

@@ -10,7 +10,6 @@ use std::fs::{File, Permissions, set_permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use gix::ObjectId;
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::Pid;
 
@@ -26,6 +25,7 @@ use crate::journal::Recorder;
 use crate::protect::git::config::{Config, Setting};
 use crate::protect::git::history::{Tracked, Version};
 use crate::protect::git::layout::Repository;
+use crate::protect::git::refs::Tips;
 use crate::protect::git::{history, refs};
 
 /// Husky writes these again, unchanged, on every `npm install`.
@@ -36,12 +36,14 @@ pub struct Checkouts {
     by_top: BTreeMap<PathBuf, Repository>,
     /// Common folders whose branches have not been read yet. That is done before their first change.
     unread: PathSet,
-    tips: HashMap<PathBuf, Vec<ObjectId>>,
+    tips: HashMap<PathBuf, Tips>,
     /// What each path may become.
     versions: HashMap<PathBuf, Vec<Tracked>>,
     removed: HashMap<PathBuf, Removed>,
     /// The files that git has replaced, perhaps over an uncommitted edit or removal of the user's.
     set_aside: PathSet,
+    /// The files that `git stash -u` has taken and no branch has.
+    untracked: PathSet,
     /// The git that the present call is made for, and where it holds the index lock.
     at_work: Option<(Pid, PathBuf)>,
 }
@@ -65,6 +67,7 @@ impl Checkouts {
             versions: HashMap::new(),
             removed: HashMap::new(),
             set_aside: PathSet::default(),
+            untracked: PathSet::default(),
             at_work: None,
         }
     }
@@ -90,11 +93,16 @@ impl Checkouts {
     pub fn before_change(&mut self, path: &Path) {
         // Even `git status` writes the index.
         while let Some(common) = self.unread.covering(path)
-            && !path.ends_with("index.lock")
-            && !path.ends_with("index")
+            && !self.is_index(path)
         {
             self.read_tips(common);
         }
+    }
+
+    /// The name alone does not say so: a branch can have it too.
+    fn is_index(&self, path: &Path) -> bool {
+        (path.ends_with("index") || path.ends_with("index.lock"))
+            && self.at_launch.iter().any(|repository| repository.git_dir == parent(path))
     }
 
     fn read_tips(&mut self, common: &Path) {
@@ -130,7 +138,8 @@ impl Checkouts {
         {
             let repository = repository.clone();
             self.read_tips(&repository.common);
-            let tips = self.tips.get(&repository.common).map_or(&[][..], Vec::as_slice);
+            let none = Tips::default();
+            let tips = self.tips.get(&repository.common).unwrap_or(&none);
             let mut versions = history::versions(&repository, tips, relative);
             if is_reinstalled(path) {
                 // Git ignores them, so their absence from a branch excuses no removal.
@@ -253,11 +262,16 @@ impl Checker {
             );
         }
         let versions = checkouts.versions(path);
-        if entry.kind() != Some(Kind::File) || !is_stashed && !versions.iter().any(is_file) {
+        let (is_known, may_go) =
+            (versions.iter().any(is_file), versions.contains(&Tracked::Absent));
+        if entry.kind() != Some(Kind::File) || !is_stashed && !is_known {
             return Ok(false);
         }
         let copy = read_entry(entry)?;
-        let owed = is_stashed || !versions.contains(&Tracked::Absent);
+        if !is_known {
+            checkouts.untracked.insert(path);
+        }
+        let owed = is_stashed || !may_go || checkouts.untracked.contains(path);
         checkouts.allow_back(path, tracked(&copy));
         let by = checkouts.git_at_work().filter(|_| !is_stashed);
         checkouts.removed.insert(path.to_owned(), Removed { copy, owed, by });

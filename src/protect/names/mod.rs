@@ -59,9 +59,8 @@ pub use self::sweep::Sweep;
 use super::Survey;
 use super::secrets::Masks;
 use super::survey::Found;
-use crate::base::denial::Denial;
-use crate::base::entry::Change;
-use crate::base::entry::Kind;
+use crate::base::denial::{Denial, Guarantee};
+use crate::base::entry::{Change, Entry, Kind};
 use crate::base::files::Files;
 use crate::base::paths::{self, PathSet};
 use crate::journal::Recorder;
@@ -146,13 +145,35 @@ impl Protection {
 
     /// For each change inside a write grant.
     pub fn check(&mut self, change: &Change, caller: Pid, recorder: &mut Recorder) -> Decision {
+        self.started_checker().verdict(change, caller, recorder)
+    }
+
+    /// For a change outside the write grants. A verdict if git makes it in the work tree of which
+    /// the workspace is a subfolder.
+    pub fn check_outside(
+        &mut self,
+        action: &str,
+        entry: &Entry,
+        caller: Pid,
+        recorder: &mut Recorder,
+    ) -> Option<Decision> {
+        let mut tops = self.found.repositories.iter().filter_map(|it| it.top.as_ref());
+        let top = tops
+            .find(|top| self.files.workspace.starts_with(top) && entry.path().starts_with(top))?;
+        let reason = "the workspace is only a subfolder of this repository";
+        let denial =
+            Denial::new(Guarantee::Files, action, entry.path(), reason).allowed_by("--write", top);
+        self.started_checker().refused_outside(entry, caller, denial, recorder)
+    }
+
+    fn started_checker(&mut self) -> &mut Checker {
         let start = || {
             let (files, found) = (self.files.clone(), self.found.clone());
             let mut checker = Checker::new(files, found, self.masks.clone(), self.notes.clone());
             checker.shared_pins.clone_from(&self.shared_pins);
             Box::new(checker)
         };
-        self.checker.get_or_insert_with(start).verdict(change, caller, recorder)
+        self.checker.get_or_insert_with(start)
     }
 
     /// For the change that was last allowed, if another run may have changed the tree since.

@@ -63,6 +63,7 @@ impl Operations {
 
     /// The locking git command, for a process that `checkout.workers` has started.
     pub fn locking_for_worker(&self, thread: Pid) -> Option<(Pid, &Path)> {
+        self.by_thread.values().find(|operation| operation.git_dir.is_some())?;
         let worker = Process::of(thread).filter(|it| it.has_argument("checkout--worker"))?;
         self.locking(worker.parent()?)
     }
@@ -103,6 +104,10 @@ impl Operations {
 
     /// Call before the change is judged, since the checker makes some changes itself.
     pub fn remember(&mut self, thread: Pid, change: &Change) {
+        let is_new = matches!(change, Change::Open { entry, .. } if entry.stat.is_none());
+        let may_be_worker = is_new && !self.by_thread.contains_key(&thread);
+        let git = may_be_worker.then(|| self.locking_for_worker(thread)).flatten();
+        let thread = git.map_or(thread, |(git, _)| git);
         let Some(operation) = self.by_thread.get_mut(&thread) else { return };
         let [Some(entry), None] = entries(change) else { return };
         let before = match change {
@@ -200,6 +205,25 @@ impl Checker {
             change => matches!(change, Change::Remove { .. }),
         };
         self.stop_unlocked(denial, removal, recorder)
+    }
+
+    /// For a path that the run may only read, in a work tree of which it may write a part. None if
+    /// the caller is not a git that is changing a work tree.
+    pub fn refused_outside(
+        &mut self,
+        entry: &Entry,
+        caller: Pid,
+        denial: Denial,
+        recorder: &mut Recorder,
+    ) -> Option<Decision> {
+        let change = match entry.kind() {
+            Some(_) => Change::Remove { entry },
+            None => Change::Make { entry, kind: Kind::File },
+        };
+        self.caller = self.operations.locking_for_worker(caller).map_or(caller, |(git, _)| git);
+        self.operations.begin(self.caller, &change);
+        let is_at_work = self.operations.by_thread.contains_key(&self.caller);
+        is_at_work.then(|| self.refused(&change, denial, recorder))
     }
 
     /// A git without the lock has no later call that could fail, so it is stopped at once.

@@ -144,6 +144,23 @@ impl Changes {
         Err(if is_full { Errno::ENOSPC } else { Errno::EACCES })
     }
 
+    /// As [`Changes::writable`], for the calls with which git changes a work tree.
+    pub fn writable_entry(
+        &mut self,
+        caller: &Caller,
+        action: &str,
+        entry: &Entry,
+    ) -> nix::Result<Zone> {
+        if self.zones.of(entry.path()) == Zone::Closed
+            && let Some(verdict) =
+                self.protection.check_outside(action, entry, caller.call.thread, &mut self.recorder)
+        {
+            self.obey(caller, false, verdict)?;
+            return Err(Errno::EACCES);
+        }
+        self.writable(action, entry.path())
+    }
+
     /// Makes a change in a zone that [`Changes::writable`] gave.
     pub fn make(
         &mut self,

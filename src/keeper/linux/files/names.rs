@@ -135,7 +135,7 @@ impl FileCalls {
             (_, 0) if !argument.ends_in_slash() => UnlinkatFlags::NoRemoveDir,
             _ => return Err(Errno::ENOTDIR),
         };
-        let zone = self.changes.writable("remove", entry.path())?;
+        let zone = self.changes.writable_entry(caller, "remove", &entry)?;
         if self.changes.zones().find(entry.path()).0 == entry.path() {
             return Err(Errno::EBUSY);
         }
@@ -268,7 +268,7 @@ impl FileCalls {
         if argument.ends_in_slash() && kind != Kind::Folder {
             return Err(Errno::ENOENT);
         }
-        let zone = self.changes.writable("create", entry.path())?;
+        let zone = self.changes.writable_entry(caller, "create", &entry)?;
         Ok((entry, zone))
     }
 }

@@ -126,7 +126,7 @@ impl FileCalls {
             Some(libc::S_IFREG) => "write",
             Some(_) => return Ok(Reply::Continue),
         };
-        let zone = self.changes.writable(action, entry.path())?;
+        let zone = self.changes.writable_entry(caller, action, &entry)?;
         if entry.stat.is_none() || flags.contains(OFlag::O_TRUNC) {
             // Or the file would be made or emptied for an open that then fails.
             caller.check_room()?;
