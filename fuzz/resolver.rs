@@ -67,7 +67,8 @@ fn compare(base: BorrowedFd<'_>, path: &Path, follow: bool, root: &Path) {
     let kernels = || {
         let file = open(OFlag::O_PATH)?;
         let (stat, real) = (fstat(&file)?, fs::read_link(through_proc(file.as_fd())).unwrap());
-        Ok(((stat.st_nlink > 0).then_some(real), stat.st_dev, stat.st_ino))
+        let is_named = stat.st_nlink > 0 && real.parent().is_some();
+        Ok((is_named.then_some(real), stat.st_dev, stat.st_ino))
     };
     let found = look_up(base, path.as_os_str(), follow);
     let ours = found.clone().and_then(|(real, stat)| {

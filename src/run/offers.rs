@@ -72,6 +72,8 @@ pub(super) fn about_file(
     let question = |detail: String| Question::new(&denial.action, &denial.target, detail);
     // The command chose the name, and a link on the host could make it mean another.
     let is_real = |path: &Path| path.canonicalize().is_ok_and(|real| real == path);
+    let overlaps_workspace =
+        |path: &Path| path.starts_with(&files.workspace) || files.workspace.starts_with(path);
     if let (Guarantee::Files, Grant::Write(path)) = (denial.guarantee, &grant)
         && is_real(path)
         && !is_within(path, &files.write)
@@ -109,8 +111,7 @@ pub(super) fn about_file(
         }
         (Guarantee::Files, Grant::Write(path))
             if is_real(path)
-                && !path.starts_with(&files.workspace)
-                && !files.workspace.starts_with(path)
+                && !overlaps_workspace(path)
                 && !(path.is_dir() && is_checked_for_secrets(files, path)) =>
         {
             // Naming a protected path lifts its protection.

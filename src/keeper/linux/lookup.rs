@@ -13,7 +13,8 @@ use super::redirects::Redirects;
 use super::resolve::{PathArgument, Resolver, Target};
 use crate::sys::seccomp::{Listener, Notification};
 
-/// The real path that `path` leads to from `base`, and what is there. A removed file has no path.
+/// The real path that `path` leads to from `base`, and what is there. A removed file has no path,
+/// and neither has the root, which is no folder's entry.
 pub fn look_up(
     base: BorrowedFd<'_>,
     path: &OsStr,
