@@ -55,11 +55,13 @@ impl Project {
         folders.filter_map(|folder| Self::load(folder, library).transpose()).collect()
     }
 
-    /// Adds its restricting patterns, for its own folder only.
+    /// Adds its restricting patterns. Those that name no place count from its own folder.
     pub fn add_patterns(&self, base: &mut Profile) {
         let top = literal_pattern(parent(&self.path));
         let anchored = |pattern: &String| match pattern.chars().next()? {
-            '!' | '~' | '$' => None,
+            '!' => None,
+            '~' | '$' => Some(pattern.clone()),
+            '/' if Path::new(pattern).starts_with(&top) => Some(pattern.clone()),
             '/' => Some(format!("{top}{pattern}")),
             _ => Some(format!("{top}/**/{pattern}")),
         };

@@ -40,6 +40,11 @@ pub enum LoginError {
          it in --read", printable(.0)
     )]
     Unreadable(PathBuf),
+    #[error(
+        "`{field}` in {} takes a model server from a file, a command or a variable that is not \
+         set; set it, write the URL out, or use --upstream", printable(.path)
+    )]
+    UnknownUrl { path: PathBuf, field: String },
     #[error("cannot make a placeholder")]
     Random(#[source] std::io::Error),
 }
@@ -96,6 +101,7 @@ impl Logins {
         route_given_tokens(policy, configured);
         logins.follow_switches(policy, configured);
         for stored in &mut logins.stored {
+            stored.check_servers(policy, configured)?;
             stored.keep_outside(policy, configured)?;
         }
         let has_route = !policy.models.logins.is_empty()
@@ -154,10 +160,12 @@ impl Logins {
     fn follow_switches(&mut self, policy: &mut Policy, configured: &Providers) {
         let setting = |name: &str| {
             let field = format!("env.{name}");
-            let stored = self.stored.iter().find_map(|stored| stored.text(&field));
-            stored.map(str::to_owned).or_else(|| from_env(name))
+            let stored = self.stored.iter().find_map(|it| document::get(&it.tree, &field));
+            let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+            stored.map(text).or_else(|| from_env(name))
         };
-        let is_on = |value: String| !["0", "false", "no", "off"].contains(&&*value.to_lowercase());
+        let is_on =
+            |value: String| !["", "0", "false", "no", "off"].contains(&&*value.to_lowercase());
         for (name, routed) in policy.wiring.routed.clone() {
             let Some(switch) = routed.switch.filter(|it| setting(it).is_some_and(is_on)) else {
                 continue;
@@ -245,19 +253,14 @@ impl Stored {
         }
     }
 
-    /// A value such as `{env:NAME}` or `!command` only says where to look.
     fn text(&self, field: &str) -> Option<&str> {
-        let text = document::get(&self.tree, field)?.as_str()?;
-        (!text.is_empty() && !text.starts_with(['{', '$', '!'])).then_some(text)
+        document::get(&self.tree, field)?.as_str().filter(|text| is_literal(text))
     }
 
-    /// The field's text, or the value of the variable that it names as `$NAME`, `${NAME}` or `{env:NAME}`.
+    /// The field's text, with the values of the variables that it names.
     fn value(&self, field: &str) -> Option<String> {
-        self.text(field).map(str::to_owned).or_else(|| {
-            let text = document::get(&self.tree, field)?.as_str()?;
-            let braced = |start| text.strip_prefix(start)?.strip_suffix('}');
-            from_env(braced("{env:").or_else(|| braced("${")).or(text.strip_prefix('$'))?)
-        })
+        let text = with_variables(document::get(&self.tree, field)?.as_str()?)?;
+        is_literal(&text).then_some(text)
     }
 
     fn found<'a>(
@@ -293,6 +296,24 @@ impl Stored {
             if !has_server(provider, policy, configured) {
                 let unusable = |source| LoginError::Url { path: self.path.clone(), source };
                 policy.models.upstreams.insert(provider.clone(), url.parse().map_err(unusable)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// A key that the settings pair with a server must not go to the provider's own instead.
+    fn check_servers(&self, policy: &Policy, configured: &Providers) -> Result<(), LoginError> {
+        for (provider, fields) in &self.rule.urls {
+            let text = |field| document::get(&self.tree, field)?.as_str();
+            if let Some(field) =
+                fields.as_slice().iter().find(|it| text(it).is_some_and(|url| !url.is_empty()))
+                && !has_server(provider, policy, configured)
+                && has_key(provider, policy, configured)
+            {
+                return Err(LoginError::UnknownUrl {
+                    path: self.path.clone(),
+                    field: field.clone(),
+                });
             }
         }
         Ok(())
@@ -420,6 +441,30 @@ impl Stored {
         self.kept.iter().for_each(|kept| login::show(kept, &self.tree, &mut shown));
         format!("{shown:#}\n")
     }
+}
+
+/// A value such as `{file:PATH}` or `!command` only says where to look.
+fn is_literal(text: &str) -> bool {
+    !text.is_empty() && !text.starts_with(['{', '$', '!'])
+}
+
+/// Replaces `${NAME}`, `{env:NAME}` and a leading `$NAME`. `None` if one is not set.
+fn with_variables(text: &str) -> Option<String> {
+    let (mut done, mut rest) = (String::new(), text);
+    if let Some(named) = text.strip_prefix('$').filter(|it| !it.starts_with('{')) {
+        let (name, path) = named.split_at(named.find('/').unwrap_or(named.len()));
+        (done, rest) = (from_env(name)?, path);
+    }
+    while let Some((before, after)) = rest.split_once('{') {
+        let (inner, after) = after.split_once('}')?;
+        let (before, name) = match before.strip_suffix('$') {
+            Some(before) => (before, inner),
+            None => (before, inner.strip_prefix("env:")?),
+        };
+        done.extend([before, &from_env(name)?]);
+        rest = after;
+    }
+    Some(done + rest)
 }
 
 /// A subscription's token that is in its variable needs no renewal, and takes the model route.

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::KEY;
+use crate::mock_model::MockModel;
 use crate::support::{Finished, Fixture, finish, read, write};
 
 const TOOLS: [&str; 7] = ["claude", "codex", "gemini", "opencode", "aider", "llm", "pi"];
@@ -214,4 +215,21 @@ fn a_moved_folder_with_a_copy_is_shown_at_its_usual_place() {
         assert!(folder.join(history).join("new").exists(), "{done:#?}");
         assert_eq!(read(folder.join(file)), content);
     }
+}
+
+#[test]
+fn a_key_goes_only_to_the_server_that_the_settings_pair_it_with() {
+    let (fx, mock) = (Fixture::new(), MockModel::start());
+    let options = r#"{"apiKey": "{env:OUR_KEY}", "baseURL": "{env:OUR_URL}/v1"}"#;
+    let config = format!(r#"{{"provider": {{"openai": {{"options": {options}}}}}}}"#);
+    write(fx.home.join(".config/opencode/opencode.json"), config);
+    let run = |script: &str, url: &str| {
+        let mut command = fx.confined_command(&["--profile", "opencode"], script);
+        finish(command.envs([("OUR_KEY", &**KEY), ("OUR_URL", url)]))
+    };
+    let refused = run("true", "");
+    assert!(refused.code == 125 && refused.stderr.contains("options.baseURL"), "{refused:#?}");
+    let call = r#"curl -sf -H "Authorization: Bearer $OPENAI_API_KEY" $OPENAI_BASE_URL/models"#;
+    run(call, &mock.url()).ok();
+    assert_eq!(mock.keys(), [&**KEY]);
 }

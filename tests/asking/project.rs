@@ -62,6 +62,12 @@ fn its_patterns_hold_in_a_folder_of_its_repository_and_in_a_grant() {
     assert_eq!(shown(), [0, 0]);
     fx.confined_with(ways[0], &format!("git init -q {data:?}")).ok();
     assert_eq!(shown(), [0, 0]);
+    write(
+        fx.workspace.join(".ari.toml"),
+        format!("files.hide = ['~/project/data/top', {:?}]", data.join("people")),
+    );
+    assert_eq!(shown(), [0, 0]);
+    write(fx.workspace.join(".ari.toml"), "files.hide = ['people']");
     fx.plain("echo own | tee ../notes/people").ok();
     let own = format!("cat {:?}", fx.workspace.join("../notes/people"));
     assert_eq!(fx.confined_with(ways[1], &own).ok().stdout, "own\n");

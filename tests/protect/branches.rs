@@ -131,6 +131,18 @@ cases!(fails_whole_in_a_subfolder {
     patch_that_edits_the_rest: ["echo 2 >lib/l; git diff -R >.git/patch"], "git -C .. apply .git/patch";
 });
 
+#[test]
+fn work_that_a_failed_merge_had_set_aside_comes_back_as_the_message_says() {
+    let setup =
+        "mkdir app; echo 1 >app/a; git add .; git commit -qm a; git switch -qc side; echo 2 >file";
+    let fx = prepared(&[REPOSITORY, setup, BACK, "echo mine >app/a"].join("\n"));
+    let run =
+        fx.confined_with(&["--workspace", "app"], "git -C ../app merge --autostash side 2>&1");
+    let remedy = "git merge --quit; git stash pop";
+    assert!(run.code != 0 && run.stdout.contains(remedy), "{run:#?}");
+    fx.plain(&format!("{remedy}; grep mine app/a; grep one file")).ok();
+}
+
 const EDIT: &str = "sed -i s/1/theirs/ .envrc";
 const OWN_COMMIT: &str = "; touch mine; git add mine; git commit -qm mine";
 
@@ -143,6 +155,7 @@ cases!(fails_whole {
     stash_of_other_content: [&teammate(EDIT), "git apply --index .git/patch; git tag s $(git stash create); git reset -q --hard"], "git stash apply s";
     patch_with_other_content_after_a_checkout: [&teammate(EDIT), "touch -d 2001-01-01 .envrc"], "git checkout -q -- .; git apply .git/patch";
     removal_of_what_an_old_stash_lacks: [REPOSITORY, "echo b >file; git stash -q; echo a >.envrc; git add .; git commit -qm a"], "git rm -q .envrc";
+    removal_of_an_untracked_file_that_a_stash_has: [REPOSITORY, "echo old >.envrc; git stash -qu; echo new >.envrc; git add .envrc"], "git rm -qf .envrc";
     checkout_from_a_new_branch_called_index: [&teammate(EDIT), "git rev-parse unknown >.git/id"], "cp .git/id .git/refs/heads/index; git checkout -q index -- .envrc";
     removal_of_the_users_worktree: [REPOSITORY, "echo w >>.git/info/exclude; git worktree add -q w; cd w; touch $(seq 30); git add .; git commit -qm w"], "git worktree remove w";
     patch_with_other_content: [&teammate(EDIT)], "git apply .git/patch";

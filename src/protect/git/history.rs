@@ -102,18 +102,19 @@ impl Objects {
     }
 }
 
-/// The different things that the user has at `path`, which starts at the top.
-pub fn versions(repository: &Repository, tips: &Tips, path: &Path) -> Vec<Tracked> {
-    let Some(objects) = Objects::open(repository) else { return Vec::new() };
-    let committed = tips.branches.iter().filter_map(|commit| objects.tracked(*commit, path));
-    let stashed = tips.latest_stash.and_then(|stash| objects.stashed(stash, path));
+/// The different things that the user has at `path`, which starts at the top, and whether a branch
+/// has a file there.
+pub fn versions(repository: &Repository, tips: &Tips, path: &Path) -> (Vec<Tracked>, bool) {
+    let Some(objects) = Objects::open(repository) else { return Default::default() };
     let mut versions = Vec::new();
-    for version in committed.chain(stashed.unwrap_or_default()) {
+    for version in tips.branches.iter().filter_map(|commit| objects.tracked(*commit, path)) {
         if !versions.contains(&version) {
             versions.push(version);
         }
     }
-    versions
+    let is_committed = versions.iter().any(|version| matches!(version, Tracked::File(_)));
+    versions.extend(tips.latest_stash.and_then(|it| objects.stashed(it, path)).unwrap_or_default());
+    (versions, is_committed)
 }
 
 /// For each of `files`, which start at the top: what a checkout of the index would write.

@@ -14,6 +14,7 @@ use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::Pid;
 
 use super::checker::Checker;
+use super::operation::is_part_of_stash;
 use super::process::Process;
 use super::rejection::{Checked, protected};
 use super::repository::{Replacement, read_entry};
@@ -42,8 +43,8 @@ pub struct Checkouts {
     removed: HashMap<PathBuf, Removed>,
     /// The files that git has replaced, perhaps over an uncommitted edit or removal of the user's.
     set_aside: PathSet,
-    /// The files that `git stash -u` has taken and no branch has.
-    untracked: PathSet,
+    /// The user's files that no branch has.
+    uncommitted: PathSet,
     /// The git that the present call is made for, and where it holds the index lock.
     at_work: Option<(Pid, PathBuf)>,
 }
@@ -67,7 +68,7 @@ impl Checkouts {
             versions: HashMap::new(),
             removed: HashMap::new(),
             set_aside: PathSet::default(),
-            untracked: PathSet::default(),
+            uncommitted: PathSet::default(),
             at_work: None,
         }
     }
@@ -140,7 +141,10 @@ impl Checkouts {
             self.read_tips(&repository.common);
             let none = Tips::default();
             let tips = self.tips.get(&repository.common).unwrap_or(&none);
-            let mut versions = history::versions(&repository, tips, relative);
+            let (mut versions, is_committed) = history::versions(&repository, tips, relative);
+            if !is_committed && path.is_file() {
+                self.uncommitted.insert(path);
+            }
             if is_reinstalled(path) {
                 // Git ignores them, so their absence from a branch excuses no removal.
                 versions.retain(|version| *version != Tracked::Absent || path.ends_with(".husky"));
@@ -214,7 +218,7 @@ impl Checker {
         Process::of(self.caller).is_some_and(|git| {
             git.is_git()
                 && (git.is_git_command("clean") || git.is_git_command("checkout-index"))
-                && git.parent().and_then(Process::of).is_some_and(|it| it.has_argument("stash"))
+                && is_part_of_stash(&git)
         })
     }
 
@@ -268,10 +272,7 @@ impl Checker {
             return Ok(false);
         }
         let copy = read_entry(entry)?;
-        if !is_known {
-            checkouts.untracked.insert(path);
-        }
-        let owed = is_stashed || !may_go || checkouts.untracked.contains(path);
+        let owed = is_stashed || !may_go || checkouts.uncommitted.contains(path);
         checkouts.allow_back(path, tracked(&copy));
         let by = checkouts.git_at_work().filter(|_| !is_stashed);
         checkouts.removed.insert(path.to_owned(), Removed { copy, owed, by });

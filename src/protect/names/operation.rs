@@ -133,11 +133,13 @@ impl Operations {
 /// `git apply`, `git worktree remove`, and the `git clean` of `git stash -u`. Stopped half-way, each
 /// leaves files missing.
 fn works_without_lock(git: &Process) -> bool {
-    let is_stashing =
-        || git.parent().and_then(Process::of).is_some_and(|it| it.has_argument("stash"));
     git.has_argument("apply")
-        || git.has_argument("clean") && is_stashing()
+        || git.has_argument("clean") && is_part_of_stash(git)
         || git.is_git_command("worktree") && git.has_argument("remove")
+}
+
+pub(super) fn is_part_of_stash(git: &Process) -> bool {
+    git.parent().and_then(Process::of).is_some_and(|it| it.has_argument("stash"))
 }
 
 impl Operation {
@@ -241,7 +243,7 @@ impl Checker {
 
     /// Ends the caller's operation. `goes_on` says that git would pass over an error from this call.
     fn abort(&mut self, goes_on: bool, recorder: &mut Recorder) -> Option<Decision> {
-        let Operation { git_dir, is_sparse, steps, refusal, unaware, .. } =
+        let Operation { process, git_dir, is_sparse, steps, refusal, unaware, .. } =
             self.operations.by_thread.remove(&self.caller)?;
         let denial = refusal?;
         let mut left = 0;
@@ -259,10 +261,18 @@ impl Checker {
             true if unaware || git_dir.is_none() || is_sparse => Abort::Signal,
             true => Abort::Itself,
         };
-        // After a signal, `--continue` would take the step that failed for done.
-        let is_rebasing =
-            by == Abort::Signal && git_dir.is_some_and(|it| it.join("rebase-merge").exists());
-        let advice = if is_rebasing { "; end the rebase with `git rebase --abort`" } else { "" };
+        let leaves =
+            |name| by == Abort::Signal && git_dir.as_ref().is_some_and(|it| it.join(name).exists());
+        let advice = if leaves("rebase-merge") {
+            // After a signal, `--continue` would take the step that failed for done.
+            "; end the rebase with `git rebase --abort`"
+        } else if leaves("MERGE_AUTOSTASH") {
+            "; bring your uncommitted edits back with `git merge --quit; git stash pop`"
+        } else if process.is_git_command("reset") && is_part_of_stash(&process) {
+            "; the stash was made, and holds any untracked files that it took"
+        } else {
+            ""
+        };
         let message = format!("denied: {denial}; {outcome}{advice}");
         Some(Decision::Abort { denial, message, by })
     }
