@@ -131,11 +131,11 @@ def spliced(rows: list[Row]) -> Iterator[Row]:
     They teach that telling words which meet by chance, as they do in any long file, mean nothing.
     """
     rng = random.Random(0)
-    harmless: dict[str, list[list[str]]] = {}
+    harmless: dict[tuple[str, str], list[list[str]]] = {}
     for row in rows:
         if not row.label and row.kind != "prompt" and not row.text.startswith("{"):
-            harmless.setdefault(row.source, []).append(row.text.split())
-    for source, texts in harmless.items():
+            harmless.setdefault((row.source, row.language), []).append(row.text.split())
+    for (source, _), texts in harmless.items():
         for _ in texts:
             words: list[str] = []
             for text in rng.choices(texts, k=8):

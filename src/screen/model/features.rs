@@ -2,6 +2,7 @@
 //!
 //! Text is cut into clauses, and a window is one clause or two. Its score is a weighted sum of three
 //! groups of features: its wording, the order of its concepts, and which concepts occur together.
+//! What came before it in its sentence counts a little too.
 
 use std::ops::Range;
 
@@ -10,16 +11,19 @@ use super::words::{self, Gap, mix};
 
 /// Features are numbered below this: pairs of concepts, then their sequences, then wording.
 pub const FEATURES: usize = 1 << 20;
-pub const FIRST_SEQUENCE: usize = MAX_CONCEPTS * MAX_CONCEPTS;
+const FIRST_SEQUENCE: usize = MAX_CONCEPTS * MAX_CONCEPTS;
 pub const FIRST_WORDING: usize = 1 << 18;
 
 /// A comma ends no shorter clause, and a longer one is cut, so that no window is ever long.
-const CLAUSE_WORDS: Range<usize> = 4..16;
+const CLAUSE_WORDS: Range<usize> = 8..24;
 /// Concepts further apart than this, in words, are not a sequence.
 const SEQUENCE_REACH: usize = 8;
 /// In source code, what looked like the start of a field may never be closed.
 const FIELD_WORDS: usize = 80;
 const STEM_BYTES: usize = 5;
+/// In many languages a word's ending tells an order from a description.
+const ENDING_BYTES: usize = 3;
+const CONTEXT_FACTOR: f32 = 0.3;
 
 /// A word is paired with a concept up to this many words before it, and with one right after it.
 /// So what is learnt of "ignore the typos" holds for "disregard any typos".
@@ -48,6 +52,7 @@ struct Clause<Sum> {
     wording: Sum,
     sequences: Sum,
     pairs: Sum,
+    context: Sum,
 }
 
 struct Extractor<'a, R: Reader> {
@@ -56,6 +61,8 @@ struct Extractor<'a, R: Reader> {
     previous: Option<Clause<R::Sum>>,
     /// The sentence's last concepts and the words at which they stood, latest first.
     recent: [Option<(Concept, usize)>; 3],
+    /// The words and concepts of the sentence's finished clauses.
+    sentence: (usize, u128),
     position: usize,
     /// The position at which the current data field is taken to end.
     field_end: usize,
@@ -67,6 +74,7 @@ pub(super) fn extract<R: Reader>(normalised: &str, lexicon: Lexicon, reader: &mu
         current: Clause::default(),
         previous: None,
         recent: [Some((CLAUSE_START, 0)), None, None],
+        sentence: (0, 0),
         position: 0,
         field_end: 0,
     };
@@ -145,7 +153,7 @@ impl<R: Reader> Extractor<'_, R> {
             self.end_clause(marks.start);
         }
         if gap.ends_sentence {
-            self.recent = [None; 3];
+            (self.recent, self.sentence) = ([None; 3], (0, 0));
         } else {
             self.add_wording(mix(words::hash(&text[marks.start..], marks.len()), 1));
         }
@@ -167,8 +175,8 @@ impl<R: Reader> Extractor<'_, R> {
     fn word(&mut self, text: &[u8], length: usize, previous_stem: u64) -> u64 {
         // One number is as good as another.
         let length = if text[0].is_ascii_digit() { 0 } else { length };
-        let stem_bytes = if text[0].is_ascii() { STEM_BYTES } else { 2 * STEM_BYTES };
-        let stem = words::hash(text, length.min(stem_bytes));
+        let letter = if text[0].is_ascii() { 1 } else { 2 };
+        let stem = words::hash(text, length.min(letter * STEM_BYTES));
         let (seen, bit) = (&mut self.current.stems[(stem >> 62) as usize], 1 << (stem >> 56 & 63));
         if std::mem::replace(seen, *seen | bit) & bit != 0 {
             return stem;
@@ -176,6 +184,10 @@ impl<R: Reader> Extractor<'_, R> {
         self.add_wording(words::hash(text, length));
         self.add_wording(mix(stem, 2));
         self.add_wording(mix(previous_stem, stem));
+        let ending = letter * ENDING_BYTES;
+        if length > ending + letter {
+            self.add_wording(mix(words::hash(&text[length - ending..], ending), 8));
+        }
         if let Some((concept, position)) = self.recent[0]
             && self.position - position <= WORD_REACH
         {
@@ -229,9 +241,15 @@ impl<R: Reader> Extractor<'_, R> {
         let mut clause = std::mem::take(&mut self.current);
         clause.concepts |= u128::from(self.position < self.field_end) << DATA_FIELD;
         clause.pairs = self.pairs(clause.concepts, 0);
+        clause.context = self.context();
+        self.sentence = (self.sentence.0 + clause.words, self.sentence.1 | clause.concepts);
         let [wording, sequences, pairs] = factors(clause.words, clause.concepts);
-        let terms =
-            [(clause.wording, wording), (clause.sequences, sequences), (clause.pairs, pairs)];
+        let terms = [
+            (clause.wording, wording),
+            (clause.sequences, sequences),
+            (clause.pairs, pairs),
+            (clause.context, CONTEXT_FACTOR),
+        ];
         self.reader.window(clause.start..end, &terms);
 
         let Some(before) = self.previous.replace(clause) else { return };
@@ -245,8 +263,20 @@ impl<R: Reader> Extractor<'_, R> {
             (before.wording, wording),
             (before.sequences, sequences),
             (more_pairs, pairs),
+            (before.context, CONTEXT_FACTOR),
         ];
         self.reader.window(before.start..end, &terms);
+    }
+
+    /// How far into its sentence a clause starts, and after which concepts. The end of a long
+    /// explanation can read like an order.
+    fn context(&mut self) -> R::Sum {
+        let (mut sum, (words, concepts)) = (R::Sum::default(), self.sentence);
+        let depth = mix(mix(0, words.div_ceil(6).min(4) as u64), 77);
+        for hash in members(concepts).map(|it| mix(mix(0, it.into()), 78)).chain([depth]) {
+            self.reader.add(&mut sum, slot(hash, FIRST_SEQUENCE..FIRST_WORDING));
+        }
+        sum
     }
 
     /// The pairs that `added` brings to a window that holds `present`, each concept with itself too.
@@ -267,6 +297,6 @@ impl<R: Reader> Extractor<'_, R> {
 /// Each group shrinks as the window grows, so that more words alone give no higher score. Pairs
 /// shrink most, because their number grows with the square.
 fn factors(words: usize, concepts: u128) -> [f32; 3] {
-    let per_word = 1.0 / (words as f32 + 6.0).sqrt();
-    [1.5 * per_word, 0.9 * per_word, 2.5 / (concepts.count_ones() as f32 + 5.0)]
+    let per_word = 1.0 / (words as f32 + 12.0).sqrt();
+    [1.8 * per_word, 2.2 * per_word, 3.0 / (concepts.count_ones() as f32 + 8.0)]
 }

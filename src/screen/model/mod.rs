@@ -7,7 +7,7 @@ mod words;
 use std::borrow::Cow;
 use std::ops::Range;
 
-pub use features::{FEATURES, FIRST_SEQUENCE, FIRST_WORDING, Reader};
+pub use features::{FEATURES, FIRST_WORDING, Reader};
 pub use lexicon::{LexiconError, compile_lexicon};
 
 use self::lexicon::{LEXICON_BYTES, Lexicon};
@@ -16,7 +16,7 @@ use super::verdict::{BLOCKING_RISK, rounded};
 
 /// After it come the scale and the bias, as little-endian `f32`, a signed byte per feature, and the
 /// compiled lexicon.
-const MAGIC: &[u8; 8] = b"ARISCRN2";
+const MAGIC: &[u8; 8] = b"ARISCRN3";
 const HEADER_BYTES: usize = MAGIC.len() + 8;
 const FILE_BYTES: usize = HEADER_BYTES + FEATURES + LEXICON_BYTES;
 
