@@ -90,8 +90,7 @@ done
 
 # Anthropic's SDK reads Bedrock's streams with botocore.
 into . botocore google-genai ollama
-# numpy is there for its types, which the training scripts use.
-into . openai anthropic mcp schemathesis jsonschema numpy ruff==0.17.8 mypy==2.5.0
+into . openai anthropic mcp schemathesis jsonschema ruff==0.17.8 mypy==2.5.0
 # These pin their dependencies, so each gets an environment of its own.
 into llm llm==0.36
 into otlp opentelemetry-proto==1.45.2
