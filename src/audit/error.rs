@@ -113,8 +113,8 @@ pub enum Problem {
     #[error("it is signed with the key {0}, not with the pinned one: the chain was replaced")]
     NotPinnedKey(String),
     #[error(
-        "it does not end in a signature, so none is known to cover the events from here on; use `audit export --sign`, or add a \
-         --checkpoint that ends where they do"
+        "it does not end in a signature, so none is known to cover the events from here on; \
+         use `audit export --sign`, or add a --checkpoint that ends where they do"
     )]
     NotSigned,
     #[error("the event that the checkpoint names is not in this stretch of the chain")]

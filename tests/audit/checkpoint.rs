@@ -107,15 +107,15 @@ fn a_signed_export_needs_only_the_key() {
     assert_eq!(signed, lines.concat());
     assert_valid(check(&lines), 4);
     assert_valid(check(&lines[2..]), 2);
-    assert_broken(check(&lines[..3]), 0, "no signature");
+    assert_broken(check(&lines[..3]), 0, "not end in a signature");
     let mut forged = lines.clone();
     forged[1] = forged[1].replace("tester", "nobody");
     rehash(&mut forged);
-    assert_broken(check(&forged), 0, "no signature");
+    assert_broken(check(&forged), 0, "not end in a signature");
     let mut padded = lines.clone();
     padded[3] = padded[3].replace(r#""details":{"#, r#""details":{"approvedBy":"boss","#);
     rehash(&mut padded);
-    assert_broken(check(&padded), 0, "no signature");
+    assert_broken(check(&padded), 0, "not end in a signature");
     let other = with_events(3).ari(&["audit", "export", "--sign"]).ok().stdout;
     assert_broken(check(&[other]), 0, "pinned");
 }
