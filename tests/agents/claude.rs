@@ -122,6 +122,13 @@ fn its_interface_asks_nothing_saves_a_model_and_resumes() {
         assert!(saved.contains("sonnet") && saved.contains("low"), "{saved}");
         assert!(!desk.fx.home.join(".claude.json").exists());
 
+        tmux.enter(&format!("{run} --continue --dangerously-skip-permissions"));
+        tmux.wait_for("bypass permissions on");
+        tmux.wait_for("remember-the-walrus");
+        say("/exit");
+        tmux.wait_for_prompt();
+        assert!(!tmux.screen().contains("ari-supervise:"), "{}", tmux.screen());
+
         let line = "claude -p --continue go";
         desk.assert_answered(&mock, desk.turn(&mock, "anthropic", &[], line));
         assert!(was_sent(&mock, "remember-the-walrus"));

@@ -166,7 +166,13 @@ def with_vertex() -> None:
         client.models.generate_content(model="gemini-4-hydrogen", contents="hello").text
     )
     client.models.compute_tokens(model="gemini-4-hydrogen", contents="hello")
-    client.models.generate_images(model="imagen", prompt="a cat")
+    made = client.models.generate_images(model="imagen", prompt="a cat")
+    print("uncounted")
+    image = made.generated_images[0].image
+    client.models.upscale_image(model="imagen", image=image, upscale_factor="x2")
+    print("uncounted")
+    shown = genai.types.RawReferenceImage(reference_id=1, reference_image=image)
+    client.models.edit_image(model="imagen", prompt="a hat", reference_images=[shown])
     print("uncounted")
     client.tunings.tune(
         base_model="gemini-4-hydrogen", training_dataset={"gcs_uri": "gs://a/b"}
