@@ -185,7 +185,7 @@ impl Audit {
                 let log =
                     if sign { Chain::open(&State::open()?)?.signed()? } else { source.open()? };
                 if export.output.is_none() && export.cursor.is_none() {
-                    source.tell_of_archive(&log);
+                    source.tell_of_archive(&log, 0);
                 }
                 export.run(log, io::stdout().lock())?;
             }
@@ -202,8 +202,12 @@ impl Source {
         })
     }
 
-    fn tell_of_archive(&self, log: &Log) {
-        if let Some((events, archive)) = log.archived().filter(|_| self.file.is_none()) {
+    /// For a listing that starts at the event `first`.
+    fn tell_of_archive(&self, log: &Log, first: u64) {
+        if self.file.is_none()
+            && let Some((events, archive)) = log.archived()
+            && first <= events
+        {
             let archive = text::shell_word(archive);
             text::tell(&format!(
                 "the {events} events before the last rotation are left out; to read those, name {archive}"
@@ -314,8 +318,8 @@ impl List {
         if next > 0 && !self.follow && self.from.is_none() && self.last.is_none() {
             text::tell(&format!("the last {RECENT_EVENTS} events; --from 0 shows all"));
         }
-        if self.last.is_none() && log.archived().is_some_and(|(events, _)| next <= events) {
-            self.source.tell_of_archive(&log);
+        if self.last.is_none() {
+            self.source.tell_of_archive(&log, next);
         }
         let mut all_readable = self.print(&log, &filter, next)?;
         log.check_tail()?;

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::OFlag;
 use serde_json::{Value, json};
 
+use super::references::{is_literal, with_variables};
 use super::servers;
 use crate::base::document;
 use crate::base::document::{Format, first_name};
@@ -441,30 +442,6 @@ impl Stored {
         self.kept.iter().for_each(|kept| login::show(kept, &self.tree, &mut shown));
         format!("{shown:#}\n")
     }
-}
-
-/// A value such as `{file:PATH}` or `!command` only says where to look.
-fn is_literal(text: &str) -> bool {
-    !text.is_empty() && !text.starts_with(['{', '$', '!'])
-}
-
-/// Replaces `${NAME}`, `{env:NAME}` and a leading `$NAME`. `None` if one is not set.
-fn with_variables(text: &str) -> Option<String> {
-    let (mut done, mut rest) = (String::new(), text);
-    if let Some(named) = text.strip_prefix('$').filter(|it| !it.starts_with('{')) {
-        let (name, path) = named.split_at(named.find('/').unwrap_or(named.len()));
-        (done, rest) = (from_env(name)?, path);
-    }
-    while let Some((before, after)) = rest.split_once('{') {
-        let (inner, after) = after.split_once('}')?;
-        let (before, name) = match before.strip_suffix('$') {
-            Some(before) => (before, inner),
-            None => (before, inner.strip_prefix("env:")?),
-        };
-        done.extend([before, &from_env(name)?]);
-        rest = after;
-    }
-    Some(done + rest)
 }
 
 /// A subscription's token that is in its variable needs no renewal, and takes the model route.

@@ -16,6 +16,7 @@ pub mod platform;
 pub mod prompt;
 mod questions;
 mod recovery;
+mod references;
 pub mod report;
 pub mod risks;
 mod screen_modes;

@@ -68,6 +68,11 @@ impl Operations {
         self.locking(worker.parent()?)
     }
 
+    /// The thread itself, unless it is such a worker.
+    fn acting_for(&self, thread: Pid) -> Pid {
+        self.locking_for_worker(thread).map_or(thread, |(git, _)| git)
+    }
+
     /// That command changes no commit, so a file that it cannot remove may just stay. It also passes
     /// over an index that it cannot write.
     pub fn is_sparse_checkout(&self, thread: Pid) -> bool {
@@ -106,8 +111,7 @@ impl Operations {
     pub fn remember(&mut self, thread: Pid, change: &Change) {
         let is_new = matches!(change, Change::Open { entry, .. } if entry.stat.is_none());
         let may_be_worker = is_new && !self.by_thread.contains_key(&thread);
-        let git = may_be_worker.then(|| self.locking_for_worker(thread)).flatten();
-        let thread = git.map_or(thread, |(git, _)| git);
+        let thread = if may_be_worker { self.acting_for(thread) } else { thread };
         let Some(operation) = self.by_thread.get_mut(&thread) else { return };
         let [Some(entry), None] = entries(change) else { return };
         let before = match change {
@@ -222,7 +226,7 @@ impl Checker {
             Some(_) => Change::Remove { entry },
             None => Change::Make { entry, kind: Kind::File },
         };
-        self.caller = self.operations.locking_for_worker(caller).map_or(caller, |(git, _)| git);
+        self.caller = self.operations.acting_for(caller);
         self.operations.begin(self.caller, &change);
         let is_at_work = self.operations.by_thread.contains_key(&self.caller);
         is_at_work.then(|| self.refused(&change, denial, recorder))

@@ -210,9 +210,7 @@ impl Names {
             // It is binary, and gets the text only as the user types.
             return edited.into_iter().find_map(rule)?.map(|_| Rule::Hide);
         }
-        let first = copies::original(name.as_encoded_bytes());
-        let originals = std::iter::successors(first, |name| copies::original(name));
-        originals.take(MAX_COPY_MARKS).find_map(|name| rule(&name))?
+        originals(name.as_encoded_bytes()).find_map(|name| rule(&name))?
     }
 
     /// The scope that a walk from its grant would give to `folder`.
@@ -244,10 +242,13 @@ impl Names {
 /// Git's own config has rules of its own, and its `config.lock` and `config.worktree` are no copies.
 fn is_copy_of_config(name: &OsStr) -> bool {
     let name = name.as_encoded_bytes();
-    name.contains_str("config")
-        && std::iter::successors(copies::original(name), |name| copies::original(name))
-            .take(MAX_COPY_MARKS)
-            .any(|original| original == b"config")
+    name.contains_str("config") && originals(name).any(|original| original == b"config")
+}
+
+/// The names of which this may be a copy, with one more mark taken off each time.
+fn originals(name: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    std::iter::successors(copies::original(name), |name| copies::original(name))
+        .take(MAX_COPY_MARKS)
 }
 
 fn by_place(folder: &Path, name: &OsStr, scope: Scope) -> Option<Rule> {
