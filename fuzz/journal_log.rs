@@ -4,8 +4,9 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 
+use ari_supervise::journal::frame;
 use ari_supervise::journal::history::History;
-use ari_supervise::journal::log::{Log, Record, frame};
+use ari_supervise::journal::log::{Log, Record};
 
 /// The first byte says how the rest is cut into writes.
 ///
@@ -16,7 +17,8 @@ pub fn journal_log(data: &[u8]) {
     let (mut log, whole, is_sound) = read_in_pieces(bytes, bytes.len().max(1));
     let (_, followed, was_sound) = read_in_pieces(bytes, usize::from(size) + 1 + bytes.len() / 16);
     assert_eq!((&whole, is_sound), (&followed, was_sound));
-    assert!(whole.len() <= bytes.len(), "a record grew as it was read");
+    // One of format 1 gains a checksum.
+    assert!(whole.len() <= 2 * bytes.len(), "a record grew as it was read");
     let (_, again, is_sound_again) = read_in_pieces(&whole, whole.len().max(1));
     assert!(is_sound_again && again == whole);
 
@@ -25,7 +27,7 @@ pub fn journal_log(data: &[u8]) {
     let mut mended = vec![0; log.file.metadata().unwrap().len() as usize];
     log.file.read_exact_at(&mut mended, 0).unwrap();
     let mut expected = whole;
-    frame(&Record::Sealing, &mut expected).unwrap();
+    frame::encode(&Record::Sealing, &mut expected).unwrap();
     assert_eq!(read_in_pieces(&mended, mended.len()).1, expected);
 }
 
@@ -36,7 +38,7 @@ fn read_in_pieces(bytes: &[u8], piece: usize) -> (Log, Vec<u8>, bool) {
     for piece in bytes.chunks(piece) {
         (&log.file).write_all(piece).unwrap();
         let read = log.catch_up(|record: Record| {
-            frame(&record, &mut written).unwrap();
+            frame::encode(&record, &mut written).unwrap();
             history.apply(record);
         });
         is_sound &= read.is_ok();

@@ -183,7 +183,6 @@ impl Steps<'_> {
         Ok(result)
     }
 
-    /// The next action's event, or the run's last, makes this one durable.
     async fn note(&self, action: &str, mut details: Value) -> Result<(), RunError> {
         details["request"] = self.id.as_str().into();
         Ok(self.gate.recorder.record_unsynced(self.caller.event(action, details)).await?)

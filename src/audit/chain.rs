@@ -44,6 +44,11 @@ impl Chain {
         self.begin()?.append(events, self.store.boot.is_none())
     }
 
+    /// Puts what [`Self::append_unsynced`] added on the disk.
+    pub fn sync(&self) -> Result<(), AuditError> {
+        self.append(&[])
+    }
+
     /// The chain up to an event that signs it. That is added unless the last is one.
     pub fn signed(&self) -> Result<Log, AuditError> {
         let log = Log::in_store(&self.store)?;

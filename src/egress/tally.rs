@@ -241,7 +241,7 @@ impl Tally {
             }
         }
         if !events.is_empty()
-            && let Err(error) = self.chain.append_unsynced(&events)
+            && let Err(error) = self.chain.append(&events)
         {
             self.failed(&error);
         }

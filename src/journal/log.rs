@@ -8,6 +8,7 @@ use std::os::unix::fs::FileExt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::frame;
 use super::node::{Inode, Node, Time};
 
 /// The names of one file share a number. Unlike an inode's, it is never used again.
@@ -121,20 +122,6 @@ pub struct TakenBack {
     pub is_complete: bool,
 }
 
-/// Appends a value behind its length.
-pub fn frame(value: &impl Serialize, bytes: &mut Vec<u8>) -> io::Result<()> {
-    let start = bytes.len();
-    bytes.extend([0; 4]);
-    *bytes = postcard::to_extend(value, std::mem::take(bytes)).map_err(io::Error::other)?;
-    let length = u32::try_from(bytes.len() - start - 4).map_err(io::Error::other)?;
-    bytes[start..start + 4].copy_from_slice(&length.to_le_bytes());
-    Ok(())
-}
-
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
-    postcard::from_bytes(bytes).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
-}
-
 /// Most often nothing is new, or a record or two.
 const FIRST_READ: usize = 4 << 10;
 
@@ -153,7 +140,7 @@ impl Log {
     /// All of the records or none.
     pub fn append(&mut self, records: &[impl Serialize]) -> io::Result<()> {
         let mut bytes = Vec::with_capacity(512);
-        records.iter().try_for_each(|record| frame(record, &mut bytes))?;
+        records.iter().try_for_each(|record| frame::encode(record, &mut bytes))?;
         let written = self.file.write(&bytes)?;
         if written == bytes.len() {
             return Ok(());
@@ -187,14 +174,10 @@ impl Log {
     pub fn catch_up<T: DeserializeOwned>(&mut self, mut apply: impl FnMut(T)) -> io::Result<()> {
         let bytes = self.unread()?;
         let mut rest = bytes.as_slice();
-        // A crash can leave half a record, or zeros.
-        while let Some((length, tail)) = rest.split_first_chunk()
-            && let Some((body, tail)) = tail.split_at_checked(u32::from_le_bytes(*length) as usize)
-            && !body.is_empty()
-        {
-            apply(decode(body)?);
-            self.read += 4 + body.len() as u64;
-            rest = tail;
+        while let Some((record, size)) = frame::next(rest, self.read)? {
+            apply(record);
+            self.read += size as u64;
+            rest = &rest[size..];
         }
         Ok(())
     }
@@ -212,6 +195,7 @@ impl Log {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Content {
+    /// Format 1's [`Self::InPack`].
     Packed {
         offset: u64,
         length: u64,
@@ -219,6 +203,17 @@ pub enum Content {
     Alone(FileId),
     /// In the snapshot, which goes once the changes are known.
     Cloned(FileId),
-    /// An earlier turn's own work, of which no copy could be made.
+    /// No copy could be made of an earlier turn's own work, or a power cut took it.
     Missing,
+    InPack {
+        offset: u64,
+        length: u64,
+        checksum: u32,
+    },
+}
+
+impl Content {
+    pub fn in_pack(offset: u64, bytes: &[u8]) -> Self {
+        Self::InPack { offset, length: bytes.len() as u64, checksum: crc32fast::hash(bytes) }
+    }
 }

@@ -2,10 +2,10 @@
 //! much as the copy. The keeper can append to the journal's pack, and never read it.
 
 use std::collections::HashSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{Read, Seek, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use nix::unistd::{getegid, geteuid};
 
@@ -65,23 +65,29 @@ impl Packer {
     /// Copies a [candidate](Self::candidate)'s bytes. `None` leaves the file to the supervisor.
     pub fn pack(&mut self, entry: &Entry, mut node: Node) -> Option<Record> {
         let mut pack = self.pack.as_ref().filter(|_| self.has_room_for(&node))?;
-        // A mount on the name is a mask, and only the supervisor sees the file beneath.
-        let mut file = handles::open_unless_mounted(entry.folder(), entry.name()).ok()?;
-        Node::of_open(&file).ok().filter(|opened| node.is_untouched(opened))?;
-        // An access list names users and groups, which the keeper may not see as they are.
-        let names = attributes::names_of(file.as_fd()).ok()?;
-        names.iter().all(|name| **name == *handles::HOSTS_LABEL).then_some(())?;
-        let mut bytes = vec![0; node.size as usize];
-        file.read_exact(&mut bytes).ok()?;
-        if bytes.starts_with(sqlite::MAGIC) || sqlite::may_have_log(entry) {
+        let bytes = read_plain(entry.folder(), entry.name(), &node)?;
+        if sqlite::may_have_log(entry) {
             return None;
         }
         self.room -= node.size;
         pack.write_all(&bytes).ok()?;
         // An empty write does not move to the end, and an empty file may lie anywhere.
         let offset = pack.stream_position().ok()?.checked_sub(node.size)?;
-        let content = Content::Packed { offset, length: node.size };
+        let content = Content::in_pack(offset, &bytes);
         node.attributes = Some(Vec::new());
         Some(Record::Packed(entry.path().into(), node, content))
     }
+}
+
+/// The bytes of a file that is still `node`, has no attributes and is no database.
+pub fn read_plain(folder: BorrowedFd, name: &OsStr, node: &Node) -> Option<Vec<u8>> {
+    // A mount on the name is a mask, and only the supervisor sees the file beneath.
+    let mut file = handles::open_unless_mounted(folder, name).ok()?;
+    Node::of_open(&file).ok().filter(|opened| node.is_untouched(opened))?;
+    // An access list names users and groups, which the keeper may not see as they are.
+    let names = attributes::names_of(file.as_fd()).ok()?;
+    names.iter().all(|name| **name == *handles::HOSTS_LABEL).then_some(())?;
+    let mut bytes = vec![0; node.size as usize];
+    file.read_exact(&mut bytes).ok()?;
+    (!bytes.starts_with(sqlite::MAGIC)).then_some(bytes)
 }

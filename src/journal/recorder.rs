@@ -20,6 +20,7 @@ use super::packer::Packer;
 use super::scope::Scope;
 use super::tracker::{Target, Tracker};
 use super::wire::{self, PendingChange, Reply, Request};
+use super::write_ahead::WriteAhead;
 use super::{build_output, position, sqlite};
 use crate::base::denial::{Denial, Guarantee};
 use crate::base::entry::{Change, Entry, Kind};
@@ -77,6 +78,7 @@ pub struct Recorder {
     ordinary: HashSet<OsString>,
     tracker: Tracker,
     packer: Packer,
+    write_ahead: WriteAhead,
     /// Of the change at hand: whether it can wait, and the paths that hold the host's work.
     may_wait: bool,
     hosts: Vec<PathBuf>,
@@ -123,6 +125,7 @@ impl Recorder {
             ordinary: HashSet::new(),
             tracker: Tracker::default(),
             packer: Packer::default(),
+            write_ahead: WriteAhead::default(),
             may_wait: false,
             hosts: Vec::new(),
             indexes: Vec::new(),
@@ -195,11 +198,15 @@ impl Recorder {
     pub fn tick(&mut self) {
         self.after(None);
         self.tracker.tick();
+        if self.write_ahead.is_due_to_end() {
+            self.end_burst();
+        }
     }
 
     /// Call between two changes. A turn that changed nothing goes on, unless `always`.
     pub fn end_turn(&mut self, always: bool) -> io::Result<()> {
         self.after(None);
+        self.end_burst();
         let Some(log) = &mut self.log else { return Ok(()) };
         log.append(&Vec::from_iter(self.built.records()))?;
         self.tracker.end_turn()?;
@@ -419,6 +426,9 @@ impl Recorder {
                 self.hosts.push(path.into());
             }
         }
+        if loses_bytes {
+            self.wait_for_disk(entry, below)?;
+        }
         let is_first = !is_below(&self.rebuildable, path) && self.recorded.insert(path.into());
         // This was a file, so anything later created beneath it is new.
         if below || (is_first && entry.kind() != Some(Kind::Folder)) {
@@ -436,6 +446,45 @@ impl Recorder {
         }
         let record = self.packer.pack(entry, node)?;
         self.append(record).ok()
+    }
+
+    /// Returns once a power cut can no longer lose what has just been kept of `entry`.
+    fn wait_for_disk(&mut self, entry: &Entry, below: bool) -> Result<(), Failure> {
+        if self.write_ahead.is_due_to_end() {
+            self.end_burst();
+        }
+        let Some(node) = entry.stat.as_ref().map(Node::of) else { return Ok(()) };
+        if !below && (self.write_ahead.holds(&node) || self.write_ahead(entry).is_some()) {
+            return Ok(());
+        }
+        self.ask(&Request::Sync, None).map(drop)
+    }
+
+    fn write_ahead(&mut self, entry: &Entry) -> Option<()> {
+        // A database's files are of use only together.
+        if !self.write_ahead.is_worthwhile() || sqlite::may_have_log(entry) {
+            return None;
+        }
+        if self.write_ahead.log.is_none() {
+            self.write_ahead.log = Some(self.ask_for_log(&Request::WriteAhead).ok()?);
+        }
+        let Self { scope, rebuildable, recorded, whole, unkept, tracker, .. } = self;
+        let within = |path: &Path| scope.covers(path) && !rebuildable.contains(path.as_os_str());
+        let is_at_risk = |path: &Path, node: &Node| {
+            let is_known = is_below(whole, path) || recorded.contains(path.as_os_str());
+            let is_hosts = !node.is_folder() && !tracker.authors.is_claimed(node);
+            // Our own open would pass for another program's.
+            !tracker.is_watching(node.inode)
+                && (!is_known || is_hosts || unkept.contains(&node.inode))
+        };
+        self.write_ahead.save(entry, within, is_at_risk)
+    }
+
+    fn end_burst(&mut self) {
+        if self.write_ahead.end_burst() {
+            // After a failure the log keeps what it holds.
+            let _ = self.ask(&Request::Checkpoint, None);
+        }
     }
 
     fn knows(&self, path: &Path) -> bool {

@@ -254,6 +254,10 @@ impl Tracker {
         let _ = self.flush();
     }
 
+    pub fn is_watching(&self, inode: Inode) -> bool {
+        self.open.contains(inode)
+    }
+
     pub fn lacked_watch(&self) -> bool {
         self.open.lacked_watch
     }

@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::log;
+use super::frame;
 use super::node::{Inode, Node};
 use crate::sys::message;
 
@@ -29,6 +29,12 @@ pub enum Request {
     /// Allot some of the store's room to the [`super::packer`]. The reply brings the pack, to
     /// append to.
     Pack,
+    /// Put all that the journal holds on the disk.
+    Sync,
+    /// The reply brings the [`super::write_ahead`] log, to append to.
+    WriteAhead,
+    /// Like `Sync`, and then empty that log.
+    Checkpoint,
     /// See [`super::cache_links`]. It puts nothing on record.
     Link {
         from: OsString,
@@ -75,19 +81,19 @@ pub fn send(
     descriptor: Option<BorrowedFd>,
 ) -> io::Result<()> {
     let mut bytes = Vec::new();
-    log::frame(value, &mut bytes)?;
+    frame::encode(value, &mut bytes)?;
     let sent = message::send(socket.as_fd(), &bytes, descriptor.as_slice())?;
     socket.write_all(&bytes[sent..])
 }
 
 /// `UnexpectedEof` once the other side has gone.
 pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, Option<OwnedFd>)> {
-    let mut length = [0; 4];
-    let (first, mut descriptors) = message::receive(socket.as_fd(), &mut length)?;
-    socket.read_exact(&mut length[first..])?;
-    let mut body = vec![0; u32::from_le_bytes(length) as usize];
-    socket.read_exact(&mut body)?;
-    Ok((log::decode(&body)?, descriptors.pop()))
+    let mut head = [0; 4];
+    let (first, mut descriptors) = message::receive(socket.as_fd(), &mut head)?;
+    socket.read_exact(&mut head[first..])?;
+    let mut rest = vec![0; frame::length(head)];
+    socket.read_exact(&mut rest)?;
+    Ok((frame::decode(head, &rest)?, descriptors.pop()))
 }
 
 /// What is about to happen to a name, and so how much must be kept.

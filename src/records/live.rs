@@ -62,7 +62,7 @@ impl LiveRecord {
         start: &Start,
         has_journal: impl Fn(&RunId) -> bool,
     ) -> Result<Self, RunError> {
-        let path = state.root().join("runs").join(format!("{}.jsonl", start.run));
+        let path = Run::path_of(state, start.run.as_str());
         let create = || {
             let open = || File::options().append(true).create_new(true).mode(0o600).open(&path);
             let file = open()
@@ -167,6 +167,16 @@ impl LiveRecord {
 
     pub fn end(&self, report: Value) {
         let _ = self.append(&Line::End(report));
+    }
+
+    /// Runs `vouch`, which syncs the record's digest, and returns once the record is on the disk too.
+    pub fn sync_with<T>(&self, vouch: impl FnOnce() -> T) -> T {
+        // The two then share one commit of the file system.
+        crate::sys::files::start_writeback(&self.file);
+        let vouched = vouch();
+        // The chain has what matters most.
+        let _ = self.file.sync_data();
+        vouched
     }
 
     fn append(&self, line: &impl Serialize) -> io::Result<()> {

@@ -207,7 +207,11 @@ impl Run {
     /// Reads that record alone.
     pub fn find(state: &State, id: &str) -> Option<Self> {
         hex::decode(id).ok()?;
-        Self::read(&state.root().join("runs").join(format!("{id}.jsonl")))
+        Self::read(&Self::path_of(state, id))
+    }
+
+    pub fn path_of(state: &State, id: &str) -> PathBuf {
+        state.root().join("runs").join(format!("{id}.jsonl"))
     }
 
     pub fn history(&self) -> History {

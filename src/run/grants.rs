@@ -93,7 +93,7 @@ impl Grants<'_> {
             return Ok(self.egress.allow(rule.clone())?);
         }
         let details = json!({"run": self.context.run, "grant": grant});
-        self.context.chain.append_unsynced(&[Event::new(
+        self.context.chain.append(&[Event::new(
             "grant_added",
             "supervisor",
             Trust::System,

@@ -104,8 +104,7 @@ impl Launch<'_> {
             details["error"] = with_causes(error).into();
             start_event::describe_origin(&mut details);
             // The chain may be what failed, and then there is nowhere to say so.
-            let _ =
-                chain.append_unsynced(&[Event::new("run_refused", ACTOR, Trust::System, details)]);
+            let _ = chain.append(&[Event::new("run_refused", ACTOR, Trust::System, details)]);
         })
     }
 
@@ -255,9 +254,8 @@ impl Launch<'_> {
         let mut details = report.for_the_chain();
         record.end(details.clone());
         details["record"] = json!(record.digest());
-        if let Err(error) =
-            chain.append_unsynced(&[Event::new("run_ended", ACTOR, Trust::System, details)])
-        {
+        let ended = Event::new("run_ended", ACTOR, Trust::System, details);
+        if let Err(error) = record.sync_with(|| chain.append(&[ended])) {
             report.fail(&LaunchError::Audit(error));
             record.end(report.for_the_chain());
         }

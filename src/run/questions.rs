@@ -123,7 +123,7 @@ impl<'a> Questions<'a> {
             "diff": question.diff.as_ref().map(|diff| audit::fingerprint(diff.as_bytes())),
         });
         let event = Event::new("question_asked", "supervisor", Trust::System, details);
-        grants.context.chain.append_unsynced(&[event])?;
+        grants.context.chain.append(&[event])?;
         let posted = self.store.post(&id)?;
         let asked = Asked {
             id,
@@ -243,7 +243,7 @@ impl<'a> Questions<'a> {
             let details = json!({"run": grants.context.run, "question": id});
             // It grants nothing, and the end event tells of a chain that cannot be written.
             let event = Event::new(action, "supervisor", Trust::System, details);
-            let _ = grants.context.chain.append_unsynced(&[event]);
+            let _ = grants.context.chain.append(&[event]);
         }
         let Question { kind, subject, grant, .. } = question;
         let at = timestamp(Duration::ZERO);

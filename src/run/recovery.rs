@@ -59,7 +59,7 @@ fn finish(state: &State, notes: &Notes) -> io::Result<()> {
                 json!({"run": id, "programs": programs, "paths": paths, "record": record});
             let event = Event::new("run_lost", "supervisor", Trust::System, details);
             // Whatever keeps it out of the chain stops the next run too, which says so.
-            let _ = Chain::open(state).and_then(|chain| chain.append_unsynced(&[event]));
+            let _ = Chain::open(state).and_then(|chain| chain.append(&[event]));
         }
     }
     notes.remove();

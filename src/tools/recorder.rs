@@ -1,7 +1,9 @@
 //! Appends to the chain for many tasks at once: all that arrive during one write share the next.
 
 use std::io;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
@@ -9,6 +11,8 @@ use crate::audit::{AuditError, Chain, Event};
 
 /// Bounds how long other processes wait for the chain's lock.
 const MAX_GROUP: usize = 1024;
+/// How long an event for which nobody waits may stay off the disk.
+const SYNC_DELAY: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum RecordError {
@@ -32,13 +36,9 @@ impl Recorder {
     /// Starts a thread.
     pub fn start(chain: Chain) -> io::Result<Self> {
         let (sender, queue) = mpsc::channel();
-        std::thread::Builder::new().name("audit".into()).spawn(move || {
-            while let Ok(first) = queue.recv() {
-                let group = std::iter::once(first).chain(queue.try_iter()).take(MAX_GROUP);
-                let (events, receipts): (Vec<_>, _) = group.unzip();
-                commit(&chain, events, receipts);
-            }
-        })?;
+        std::thread::Builder::new()
+            .name("audit".into())
+            .spawn(move || write_all(&chain, &queue))?;
         Ok(Self(sender))
     }
 
@@ -47,7 +47,7 @@ impl Recorder {
         self.submit(event, true).await
     }
 
-    /// Returns once a kill cannot lose the event. A power cut can, until the next durable one.
+    /// Returns once a kill cannot lose the event. A power cut can, for [`SYNC_DELAY`].
     pub async fn record_unsynced(&self, event: Event) -> Result<(), RecordError> {
         self.submit(event, false).await
     }
@@ -61,6 +61,29 @@ impl Recorder {
         let (sender, receipt) = oneshot::channel();
         let _ = self.0.send((event, Receipt { durable, sender: Some(sender) }));
         receipt.await.map_or(Err(RecordError::Stopped), |(result, _)| result)
+    }
+}
+
+fn write_all(chain: &Chain, queue: &mpsc::Receiver<(Event, Receipt)>) {
+    let mut sync_at = None::<Instant>;
+    loop {
+        let wait = sync_at.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+        let next = queue.recv_timeout(wait);
+        let is_over = matches!(next, Err(RecvTimeoutError::Disconnected));
+        if let Ok(first) = next {
+            let group = std::iter::once(first).chain(queue.try_iter()).take(MAX_GROUP);
+            let (events, receipts): (Vec<_>, Vec<_>) = group.unzip();
+            let is_synced = receipts.iter().any(|receipt| receipt.durable);
+            commit(chain, events, receipts);
+            sync_at = (!is_synced).then(|| sync_at.unwrap_or(Instant::now() + SYNC_DELAY));
+        }
+        if sync_at.take_if(|at| is_over || *at <= Instant::now()).is_some() {
+            // The next event's caller hears of a failure.
+            let _ = chain.sync();
+        }
+        if is_over {
+            return;
+        }
     }
 }
 

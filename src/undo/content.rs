@@ -22,7 +22,6 @@ pub const PACK: &str = "pack";
 pub const SNAPSHOT: &str = "snapshot";
 /// A copy that is cancelled stops within this much.
 const STRIDE: u64 = 8 << 20;
-const CUT_SHORT: &str = "the kept copy is cut short";
 
 pub struct Contents {
     folder: Folder,
@@ -47,12 +46,28 @@ impl Contents {
     }
 
     /// Packs at most `limit` bytes.
-    pub fn pack(&mut self, file: File, limit: u64) -> io::Result<Content> {
+    pub fn pack(&mut self, file: impl Read, limit: u64) -> io::Result<Content> {
         let mut bytes = Vec::with_capacity(limit as usize);
         file.take(limit).read_to_end(&mut bytes)?;
         let offset = self.pack.seek(SeekFrom::End(0))?;
         self.pack.write_all_at(&bytes, offset)?;
-        Ok(Content::Packed { offset, length: bytes.len() as u64 })
+        Ok(Content::in_pack(offset, &bytes))
+    }
+
+    /// Puts the pack on the disk, and the names of the other copies.
+    pub fn sync(&self) -> io::Result<()> {
+        self.pack.sync_data()?;
+        Ok(nix::unistd::fsync(&self.folder.0)?)
+    }
+
+    /// Whether a power cut has taken this copy, or a part of it.
+    pub fn has_lost(&self, content: Content) -> bool {
+        use io::ErrorKind::{InvalidData, NotFound};
+        let read = match content {
+            Content::Alone(_) => self.read(content).map(drop),
+            _ => self.unpack(content).map(drop),
+        };
+        read.is_err_and(|error| matches!(error.kind(), InvalidData | NotFound))
     }
 
     /// Also replaces what [`Self::adopt`] linked.
@@ -68,7 +83,8 @@ impl Contents {
     ) -> io::Result<Content> {
         let (draft, copy) = Draft::create(self.folder.0.as_fd(), OFlag::empty())?;
         copy_data(file, &copy, cancelled)?;
-        draft.commit(&copy, id.to_string().as_ref(), Durability::Kill)?;
+        // So a copy that has its name is whole.
+        draft.commit(&copy, id.to_string().as_ref(), Durability::OldOrNew)?;
         Ok(Content::Alone(id))
     }
 
@@ -82,7 +98,7 @@ impl Contents {
         match content {
             Content::Alone(id) => self.remove(id),
             #[cfg(target_os = "linux")]
-            Content::Packed { offset, length } => {
+            Content::Packed { offset, length } | Content::InPack { offset, length, .. } => {
                 use nix::fcntl::{FallocateFlags, fallocate};
                 let hole =
                     FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
@@ -123,16 +139,16 @@ impl Contents {
                 }
                 file => Ok(file?.take(u64::MAX)),
             },
-            Content::Missing => Err(io::Error::other("no copy was kept when the turn began")),
+            Content::Missing => Err(io::Error::other("the journal has no copy of it")),
             Content::Cloned(id) => {
                 let snapshot = Folder(self.folder.handle(SNAPSHOT.as_ref())?);
                 Ok(snapshot.file(id.to_string().as_ref())?.take(u64::MAX))
             }
-            Content::Packed { offset, length } => {
+            Content::Packed { offset, length } | Content::InPack { offset, length, .. } => {
                 let flags = OFlag::O_RDONLY | OFlag::O_CLOEXEC;
                 let mut pack = File::from(openat(&self.folder.0, PACK, flags, Mode::empty())?);
                 if pack.metadata()?.len() < offset.saturating_add(length) {
-                    return Err(io::Error::other(CUT_SHORT));
+                    return Err(io::Error::other("the kept copy is cut short"));
                 }
                 pack.seek(SeekFrom::Start(offset))?;
                 Ok(pack.take(length))
@@ -141,19 +157,27 @@ impl Contents {
     }
 
     pub fn write_to(&self, content: Content, mut target: &File) -> io::Result<()> {
-        match content {
-            Content::Packed { offset, length: length @ ..=SMALL } => {
-                let mut bytes = vec![0; length as usize];
-                self.pack.read_exact_at(&mut bytes, offset).map_err(|error| {
-                    match error.kind() {
-                        io::ErrorKind::UnexpectedEof => io::Error::other(CUT_SHORT),
-                        _ => error,
-                    }
-                })?;
-                target.write_all(&bytes)
+        match (self.unpack(content)?, content) {
+            (Some(bytes), _) => target.write_all(&bytes),
+            (_, Content::Packed { .. }) => {
+                io::copy(&mut self.read(content)?, &mut target).map(drop)
             }
-            Content::Packed { .. } => io::copy(&mut self.read(content)?, &mut target).map(drop),
             _ => copy_with_holes(self.read(content)?.get_ref(), target),
+        }
+    }
+
+    /// The bytes of a copy that has a checksum.
+    fn unpack(&self, content: Content) -> io::Result<Option<Vec<u8>>> {
+        let Content::InPack { offset, length, .. } = content else { return Ok(None) };
+        let damaged = || io::Error::new(io::ErrorKind::InvalidData, "the kept copy is damaged");
+        if length > SMALL && length > self.pack.metadata()?.len() {
+            return Err(damaged());
+        }
+        let mut bytes = vec![0; length as usize];
+        match self.pack.read_exact_at(&mut bytes, offset) {
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
+            Ok(()) if Content::in_pack(offset, &bytes) == content => Ok(Some(bytes)),
+            _ => Err(damaged()),
         }
     }
 }

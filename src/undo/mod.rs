@@ -20,6 +20,7 @@ mod pins;
 mod plan;
 mod quota;
 mod rebuildable;
+mod recovery;
 mod report;
 mod repository;
 mod reserve;

@@ -228,7 +228,7 @@ impl Quota {
                 Event::new("undo_pruned", "supervisor", Trust::System, details)
             });
             let events: Vec<_> = events.collect();
-            if Chain::open(&self.state).and_then(|chain| chain.append_unsynced(&events)).is_ok() {
+            if Chain::open(&self.state).and_then(|chain| chain.append(&events)).is_ok() {
                 for (one, ..) in locked {
                     let _ = note_pruned(one).and_then(|()| discard(&one.folder));
                 }

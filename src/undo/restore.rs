@@ -338,7 +338,21 @@ impl<'a> Restorer<'a> {
             store.append(vec![Record::FolderTime(parent.into(), time)])?;
         }
         self.writer.news.clear();
-        self.writer.keep(folder, path, pending).map(drop)
+        self.writer.keep(folder, path, pending)?;
+        if pending == PendingChange::Removal && self.holds_users_work(path) {
+            self.writer.store.sync()?;
+        }
+        Ok(())
+    }
+
+    /// Only `--force` replaces that. A power cut must not then lose it.
+    fn holds_users_work(&self, path: &Path) -> bool {
+        let Some(step) = self.plan.steps.get(path).filter(|_| self.plan.force) else {
+            return false;
+        };
+        let is_as_left = |now: &Node| step.difference.left().is_some_and(|it| it.is_untouched(now));
+        self.plan.differences.store.history.foreign(path).is_some()
+            || step.now.as_ref().is_some_and(|now| !now.is_folder() && !is_as_left(now))
     }
 }
 

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::dependencies::{is_bytecode_cache, is_in_dependency_folder};
+use super::recovery;
 use super::store::Store;
 use super::writer::{JournalWriter, room_for};
 use crate::base::entry::Entry;
@@ -45,6 +46,9 @@ pub fn complete(mut store: Store) -> io::Result<Store> {
         wait_for_the_keeper(authors)?;
         store.catch_up()?;
         last_sign = last_sign.max(authors.last_written()?);
+    }
+    if !store.busy {
+        recovery::recover(&mut store)?;
     }
     let latest = Time::from(last_sign + Duration::from_millis((HEARTBEAT_MILLIS + 50).into()));
     // A keeper that tells who wrote what closes the journal only once the command is gone.

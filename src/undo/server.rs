@@ -185,7 +185,14 @@ fn act(
                 writer.noted = writer.store.history.before.keys().cloned().collect();
             }
         }
-        Request::Snapshot => snapshot::take(writer).map(|()| writer.noted.clear())?,
+        Request::Snapshot => {
+            snapshot::take(writer)?;
+            writer.noted.clear();
+            writer.store.sync()?;
+        }
+        Request::Sync => writer.store.sync()?,
+        Request::WriteAhead => return Ok(Some(writer.store.open_write_ahead()?.into())),
+        Request::Checkpoint => writer.store.checkpoint()?,
         Request::Link { .. } | Request::Grants => {}
         Request::Pack if handles::sees_more_than_a_sandbox() => {}
         Request::Pack => {
@@ -224,6 +231,7 @@ fn finish(mut writer: JournalWriter) -> io::Result<Summary> {
     writer.copies.cancel(&writer.store.contents);
     writer.store.log.drop_torn_tail()?;
     writer.store.mark_alive();
+    writer.store.checkpoint()?;
     writer.store.reserve = Some(Reserve::of(&writer.store.state));
     seal::seal(&mut writer, None)?;
     let (mut differences, has_turns) =

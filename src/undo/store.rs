@@ -26,6 +26,9 @@ use crate::journal::log::{Log, Record};
 use crate::journal::node::Time;
 use crate::journal::scope::Scope;
 use crate::journal::tree::Folder;
+use crate::journal::write_ahead::WRITE_AHEAD;
+use crate::records::Run;
+use crate::sys::files::start_writeback;
 
 const FORMAT: &[u8] = b"ari-supervise undo 1\n";
 pub const HEADER: &str = "header";
@@ -130,6 +133,8 @@ pub struct Store {
     /// Set once the command is gone, so that it cannot use up the room that this frees.
     pub reserve: Option<Reserve>,
     pub span: Option<Span>,
+    /// Whether its [entry points](Self::entry_points) are on the disk.
+    is_findable: bool,
 }
 
 impl Store {
@@ -179,8 +184,19 @@ impl Store {
         let (state, folder) = (state.clone(), root(state).join(header.id.as_str()));
         let contents = Contents::open(Folder(File::open(&folder)?.into()))?;
         let (history, log) = (History::default(), Log::new(log));
-        let (busy, reserve, span) = Default::default();
-        Ok(Self { state, folder, header, history, contents, log, lock, busy, reserve, span })
+        Ok(Self {
+            state,
+            folder,
+            header,
+            history,
+            contents,
+            log,
+            lock,
+            busy: false,
+            reserve: None,
+            span: None,
+            is_findable: false,
+        })
     }
 
     /// It goes after the header, so that no reader meets half of a new one.
@@ -189,7 +205,46 @@ impl Store {
         let length = self.lock.metadata()?.len();
         self.lock.write_all(&bytes).inspect_err(|_| drop(self.lock.set_len(length)))?;
         self.header.scope.add_grant(grant);
+        self.is_findable = false;
         Ok(())
+    }
+
+    /// Returns once all that the journal holds is on the disk.
+    pub fn sync(&mut self) -> io::Result<()> {
+        let entry_points = if self.is_findable { Vec::new() } else { self.entry_points()? };
+        // Once all are under way, one commit of the file system serves them.
+        entry_points.iter().chain([&self.log.file]).for_each(start_writeback);
+        self.contents.sync()?;
+        self.log.file.sync_data()?;
+        entry_points.iter().try_for_each(File::sync_all)?;
+        self.is_findable = true;
+        Ok(())
+    }
+
+    /// The files and folders by which `undo` finds the journal.
+    fn entry_points(&self) -> io::Result<Vec<File>> {
+        let header = self.folder.join(HEADER);
+        let record = Run::path_of(&self.state, self.header.id.as_str());
+        // An undo has no record.
+        let record = record.ancestors().take(if record.exists() { 2 } else { 0 });
+        header.ancestors().take(4).chain(record).map(File::open).collect()
+    }
+
+    /// For the keeper, which must not read what is there.
+    pub fn open_write_ahead(&self) -> io::Result<File> {
+        let mut options = OpenOptions::new();
+        let log =
+            options.append(true).create(true).mode(0o600).open(self.folder.join(WRITE_AHEAD))?;
+        File::open(&self.folder)?.sync_all().map(|()| log)
+    }
+
+    /// Syncs the journal, which makes the write-ahead log needless.
+    pub fn checkpoint(&mut self) -> io::Result<()> {
+        match OpenOptions::new().write(true).open(self.folder.join(WRITE_AHEAD)) {
+            Ok(log) if log.metadata()?.len() > 0 => self.sync().and_then(|()| log.set_len(0)),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Reads what the keeper has appended.

@@ -60,7 +60,7 @@ pub fn end_turn(writer: &mut JournalWriter) -> io::Result<Option<EndedTurn>> {
         let details = json!({"run": run, "turn": number, "paths": paths});
         let event = Event::new("turn_ended", "supervisor", Trust::System, details);
         // If the chain is broken, the run's end says so.
-        let _ = Chain::open(&writer.store.state).and_then(|chain| chain.append_unsynced(&[event]));
+        let _ = Chain::open(&writer.store.state).and_then(|chain| chain.append(&[event]));
     }
     Ok(turn)
 }

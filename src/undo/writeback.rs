@@ -1,7 +1,6 @@
-//! Sends a journal to the disk as it grows.
-//!
-//! A removal or a rename reaches the disk within five seconds, but the kernel holds new bytes for
-//! thirty. A power cut in between would leave the change and lose the copy.
+//! Sends to the disk the parts of a journal that no call waits for, such as the names of new files and
+//! who wrote what. The kernel would hold them for thirty seconds, and `undo` after a power cut would
+//! leave more of the run's work in place.
 
 use std::collections::HashSet;
 use std::fs::{self, File};

@@ -6,6 +6,8 @@
 // Each test binary uses its own part of this.
 #![allow(dead_code)]
 
+pub mod disk;
+
 use std::ffi::OsStr;
 use std::fs;
 use std::io::Write;

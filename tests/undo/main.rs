@@ -15,6 +15,7 @@ mod interleaved;
 mod later_changes;
 mod live;
 mod log;
+mod power_cut;
 mod random;
 mod rebuildable;
 mod restore;

@@ -98,7 +98,10 @@ impl Notes {
     pub(super) fn append(&self, note: &Note) -> io::Result<()> {
         // Each is framed by zeros, so one that a full disk cut short spoils no other.
         let framed = postcard::to_stdvec_cobs(note).map_err(io::Error::other)?;
-        (&self.file).write_all(&[&[0], &framed[..]].concat())
+        (&self.file).write_all(&[&[0], &framed[..]].concat())?;
+        // The change may outlast a power cut, and must still be cleaned up.
+        let comes_before_a_change = !matches!(note, Note::Made(_) | Note::Disarmed(_));
+        if comes_before_a_change { self.file.sync_data() } else { Ok(()) }
     }
 
     pub(super) fn read(&self) -> io::Result<Vec<Note>> {
