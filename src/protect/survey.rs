@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::git::layout::Repository;
+use super::git::reflog;
 use super::git::settings::Settings;
 use super::names::Places;
 use super::secrets::{Baseline, EXCLUDE_FILE, Finder, Hit, Masks, Scope};
@@ -15,6 +16,7 @@ use crate::base::files::Files;
 use crate::base::paths;
 use crate::base::paths::{PathSet, is_within};
 use crate::base::pattern::Home;
+use crate::base::text::{printable, shell_word, tell};
 use crate::base::walk::{Job, Listed, walk};
 
 /// The large parts of a `.git` folder, which hold nothing to hide or protect.
@@ -37,6 +39,8 @@ pub struct Survey {
     signs: bool,
     /// The workspace uses Git LFS, and cannot be changed.
     reads_lfs: bool,
+    /// Those in a write grant that are hidden because they hold a login.
+    reflogs: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -115,12 +119,32 @@ impl Survey {
         let is_closed = |it: &&Repository| !is_within(&it.common, &files.write);
         let reads_lfs = !is_within(&files.workspace, &files.write)
             && repositories.iter().filter(is_closed).any(|it| it.common.join("lfs").is_dir());
-        let Gathered { folders, links, hits, .. } = all;
+        let Gathered { folders, links, mut hits, .. } = all;
+        let is_hidden = |it: &PathBuf| is_within(it, &grants) && !files.named_read.contains(it);
+        let mut reflogs =
+            Vec::from_iter(repositories.iter().flat_map(reflog::with_logins).filter(is_hidden));
+        hits.extend(reflogs.iter().cloned().map(Hit::by_name));
+        reflogs.retain(|path| is_within(path, &files.write));
         let places = Places::default();
         let mut found = Found { folders, links, repositories, settings, user_settings, places };
         found.places = Places::locate(files, &home, &found);
         let (masks, baseline) = finder.into_masks(hits, &found);
-        Ok(Self { masks, found: Arc::new(found), baseline: Arc::new(baseline), signs, reads_lfs })
+        let (found, baseline) = (Arc::new(found), Arc::new(baseline));
+        Ok(Self { masks, found, baseline, signs, reads_lfs, reflogs })
+    }
+
+    /// For a run, in which git must be able to append to its reflogs. The user is told of each change.
+    pub fn take_for_run(files: &Files) -> Result<Self, SurveyError> {
+        let survey = Self::take(files)?;
+        // One that cannot be changed stays hidden.
+        let blanked = survey.reflogs.iter().filter(|path| reflog::blank_logins(path).is_ok());
+        let names = Vec::from_iter(blanked.map(|path| shell_word(path)));
+        if names.is_empty() {
+            return Ok(survey);
+        }
+        let names = printable(&names.join(" "));
+        tell(&format!("git had logged a URL with its login, which is now asterisks, in: {names}"));
+        Self::take(files)
     }
 
     /// Variables for the command. `scratch` is the folder given to [`Masks::apply`], and `more` are

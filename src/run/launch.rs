@@ -155,7 +155,7 @@ impl Launch<'_> {
 
         let (policy, files) = (&self.policy, &self.policy.files);
         super::finish_killed_runs(state);
-        let mut survey = Survey::take(files)?;
+        let mut survey = Survey::take_for_run(files)?;
         let logged_in = logins.mask(&mut survey.masks, &egress);
         let subscriptions: Value =
             logins.subscriptions().map(|path| path.to_string_lossy()).collect();

@@ -9,7 +9,13 @@ const LOGIN: &str = "git remote add origin https://me:CANARY@example.com/a.git
 const PLANTED: &str = "git init -q --bare planted; git config -f ~/notes a.name CANARY; git config -f ~/notes a.token x
     git -C planted config --add include.path ~/notes; git -C planted config --add include.path ../.pypirc";
 
+/// Git logs the arguments of a pull as they were typed.
+const PULLED: &str = "git clone -q . ~/up; git -C ~/up commit -qm two --allow-empty
+    git -c url.$HOME/up.insteadOf=https://me:CANARY@example.com/a pull -q https://me:CANARY@example.com/a";
+
 cases!(hidden {
+    in_a_reflog: [REPOSITORY, PULLED], &[], "git commit -qm three --allow-empty; git reflog; git reflog main";
+    in_the_reflog_of_a_repository_that_stays_as_it_is: [REPOSITORY, PULLED], &["--profile", "read-only"], "cat .git/logs/HEAD .git/logs/refs/heads/main";
     in_the_repository: [REPOSITORY, LOGIN], &[], "cat .git/config; git remote -v | grep https://.*example.com/a.git";
     in_a_nested_repository: [REPOSITORY, UPSTREAM, "cd upstream", LOGIN], &[], "cat upstream/.git/config";
     in_an_included_file: [REPOSITORY, "git config -f .git/extra http.extraheader CANARY; git config include.path extra"], &[], "git config --list";
@@ -59,4 +65,34 @@ fn undo_restores_the_real_config() {
     assert_ne!(read(fx.workspace.join(".git/config")), before);
     fx.ari(&["undo"]).ok();
     assert_eq!(read(fx.workspace.join(".git/config")), before);
+}
+
+#[test]
+fn a_reflog_loses_only_its_login_and_the_user_is_told() {
+    let fx = prepared(&format!(
+        "{REPOSITORY}{PULLED}; git commit -qm 'see https://me@host/' --allow-empty"
+    ));
+    let log = || read(fx.workspace.join(".git/logs/HEAD"));
+    let before = log();
+    fx.confined_with(&["--profile", "read-only"], "true").ok();
+    assert_eq!(log(), before);
+    assert!(fx.confined("true").ok().stderr.contains(".git/logs/refs/heads/main"));
+    assert_eq!(log(), before.replace("me:CANARY", "*********"));
+    assert_eq!(fx.confined("true").ok().stderr, "");
+}
+
+#[test]
+fn no_link_leads_the_change_of_a_reflog_outside() {
+    for link in [
+        "ln -s ~/logs/HEAD .git/logs",
+        "ln ~/logs/HEAD .git/logs",
+        "rm -r .git/logs; ln -s ~/logs .git",
+    ] {
+        let fx = prepared(&format!(
+            "{REPOSITORY}{PULLED}; mkdir ~/logs; mv .git/logs/HEAD ~/logs; {link}"
+        ));
+        let run = fx.confined("cat .git/logs/HEAD || true").ok();
+        assert!(!run.stdout.contains("CANARY"), "{link}");
+        assert!(read(fx.home.join("logs/HEAD")).contains("me:CANARY@"), "{link}");
+    }
 }

@@ -345,3 +345,37 @@ fn an_mcp_token_in_an_agents_own_settings_is_taken_out() {
         assert!(run.stdout.contains("mcp"), "{run:#?}");
     }
 }
+
+#[test]
+fn secrets_beside_programs_and_among_a_toolchains_settings_are_hidden() {
+    let fx = Fixture::new();
+    let node = ".nvm/versions/node/v20";
+    let secrets = [
+        "bin/.env",
+        "bin/backup/.env",
+        ".local/bin/credentials.json",
+        ".nvm/.env",
+        ".pyenv/etc/mirror/pip.conf",
+        &format!("{node}/.npmrc"),
+        &format!("{node}/bin/prod.env"),
+        &format!("{node}/lib/node_modules/bot/.env"),
+        &format!("{node}/lib/node_modules/@team/cli/config.json"),
+    ];
+    for path in secrets {
+        let text = match path.ends_with(".json") {
+            true => format!("{{\"token\": \"{TOKEN}\"}}"),
+            false => format!("token={TOKEN}"),
+        };
+        write(fx.home.join(path), text);
+    }
+    let harmless = ["bin/README", &format!("{node}/lib/node_modules/bot/config.json")];
+    harmless.iter().for_each(|path| _ = write(fx.home.join(path), "{\"open\": 1}\n"));
+    let home = fx.home.display();
+    let script = format!("cd {home}; cat {} {}", secrets.join(" "), harmless.join(" "));
+    assert_eq!(fx.plain(&script).ok().stdout.matches(TOKEN).count(), secrets.len());
+    let mut run = fx.confined_command(&[], &script);
+    run.env("PATH", format!("{home}/bin:{home}/{node}/bin:/usr/bin:/bin"));
+    let run = crate::support::finish(&mut run).ok();
+    assert!(!run.stdout.contains(TOKEN), "{run:#?}");
+    assert_eq!(run.stdout.matches("open").count(), harmless.len(), "{run:#?}");
+}

@@ -1,5 +1,7 @@
 //! Git's config as the command sees it: without passwords and tokens.
 
+use std::ops::Range;
+
 use bstr::ByteSlice;
 
 use super::config::{Config, Heading, Line, Section, Setting};
@@ -65,22 +67,27 @@ fn looks_secret(text: &[u8]) -> bool {
     SECRET_KEYS.iter().any(assigned) || without_logins(text) != text
 }
 
-/// Drops `user:password@` from each URL. Over HTTP the user name alone is often a token.
-fn without_logins(mut text: &[u8]) -> Vec<u8> {
-    let mut kept = Vec::with_capacity(text.len());
-    while let Some(at) = text.find("://") {
-        let (before, rest) = text.split_at(at + 3);
-        kept.extend(before);
-        let scheme = before.to_ascii_lowercase();
-        let web = scheme.ends_with(b"http://") || scheme.ends_with(b"https://");
-        let authority = &rest[..rest.find_byteset(b"/ \t\n").unwrap_or(rest.len())];
-        text = match authority.rfind_byte(b'@') {
-            Some(end) if web || authority[..end].contains(&b':') => &rest[end + 1..],
-            _ => rest,
-        };
+/// Drops `user:password@` from each URL.
+fn without_logins(text: &[u8]) -> Vec<u8> {
+    let (mut kept, mut start) = (Vec::with_capacity(text.len()), 0);
+    for login in logins(text) {
+        kept.extend(&text[start..login.start]);
+        start = login.end + 1;
     }
-    kept.extend(text);
+    kept.extend(&text[start..]);
     kept
+}
+
+/// Where URLs have a login, without its `@`. Over HTTP the user name alone is often a token.
+pub fn logins(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    text.find_iter("://").filter_map(|at| {
+        let (start, rest) = (at + 3, &text[at + 3..]);
+        let scheme = text[at.saturating_sub(5)..at].to_ascii_lowercase();
+        let web = scheme.ends_with(b"http") || scheme.ends_with(b"https");
+        let authority = &rest[..rest.find_byteset(b"/ \t\n").unwrap_or(rest.len())];
+        let end = authority.rfind_byte(b'@')?;
+        (web || authority[..end].contains(&b':')).then_some(start..start + end)
+    })
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ pub(crate) mod history;
 pub(crate) mod index;
 pub(crate) mod layout;
 mod plain;
+pub(super) mod reflog;
 pub(super) mod refs;
 mod reftable;
 mod related;

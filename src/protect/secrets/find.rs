@@ -47,9 +47,13 @@ impl Hit {
         access(&folder, AccessFlags::X_OK).is_ok().then_some(Self::WholeFolder(folder))
     }
 
+    pub fn by_name(path: PathBuf) -> Self {
+        Self::Secret(path, Evidence::Name)
+    }
+
     fn of_file(path: PathBuf, rule: Rule) -> Option<Self> {
         if rule == Rule::Hide {
-            return Some(Self::Secret(path, Evidence::Name));
+            return Some(Self::by_name(path));
         }
         let metadata = fs::symlink_metadata(&path).ok().filter(fs::Metadata::is_file)?;
         Some(match Evidence::gather(&path, rule) {

@@ -1,7 +1,9 @@
-//! Secrets in what administrators install, as in /opt: an application's `.env`, and for a run as
-//! root all that only root may read. Root needs no capability for that, and Landlock ignores modes.
+//! Secrets in toolchains and in what administrators install, as in /opt. They are too large to walk at
+//! each launch, so this looks where people put things: beside programs, and among settings. For a run
+//! as root it also finds what only root may read, since Landlock ignores modes.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -14,7 +16,7 @@ use super::system::prefixes;
 use crate::base::account;
 use crate::base::entry::Kind;
 use crate::base::files::Files;
-use crate::base::paths::PathSet;
+use crate::base::paths::{PathSet, is_within};
 use crate::base::walk::{Job, Listed, walk};
 
 /// What a package manager fills. It installs nothing private there.
@@ -34,46 +36,60 @@ const PROGRAM_FOLDERS: [&str; 21] = [
 const SETTINGS: [&str; 9] =
     [".yml", ".yaml", ".conf", ".ini", ".properties", ".env", "env.sh", ".key", ".pem"];
 
+const SETTINGS_FOLDERS: [&str; 7] =
+    ["etc", "conf", "config", ".config", "secrets", "keys", "certs"];
+
 /// Where a folder lies.
 #[derive(Clone, Copy, PartialEq)]
 enum Level {
     /// It holds installations, as /opt does.
     Above,
     Top,
+    Settings,
+    /// Searched only for what is private to root.
     Inner,
     Programs,
+    /// It holds the packages that npm installs for all projects.
+    Packages,
+    Package,
 }
 
 pub fn search(files: &Files, names: &Names, is_open: &(dyn Fn(&Path) -> bool + Sync)) -> Vec<Hit> {
     let is_root = nix::unistd::geteuid().is_root();
-    let is_searched = |tool: &&PathBuf| {
-        !tool.starts_with(&files.home)
-            && !PACKAGED.iter().any(|folder| tool.starts_with(folder))
-            // A folder on `PATH`, and the libraries beside it, are granted one by one.
-            && !holds_programs(tool)
-    };
-    let local =
-        (is_root && files.tools.iter().any(|tool| tool == "/usr")).then(|| "/usr/local".into());
-    let tools =
-        files.tools.iter().filter(is_searched).map(|tool| {
-            (tool.clone(), if tool.ends_with("opt") { Level::Above } else { Level::Top })
-        });
-    let roots = tools.chain(local.map(|local| (local, Level::Top))).filter(|(root, _)| {
-        fs::metadata(root).is_ok_and(|it| it.is_dir() && !(is_root && is_private(&it)))
-    });
-
     // A toolchain that was installed under a strict umask is private throughout, and still needed.
     let mut needed = prefixes();
+    // Such as the active version of Node, deep in its manager's folder.
+    let on_path = Vec::from_iter(needed.iter().filter(|it| is_within(it, &files.tools)).cloned());
     needed.extend([&files.write, &files.read, &files.caches].into_iter().flatten().cloned());
     needed.insert(files.home.clone());
     let others = [&files.write, &files.read, &files.public].into_iter().flatten();
-    let seen_to = others.chain([&files.home, &files.state]).collect();
-    let search = Search { names, is_open, is_root, needed, seen_to };
-    let walked = walk(roots.collect(), true, |hits: &mut Vec<_>, (folder, level), listed, next| {
+    let seen_to = others.chain([&files.state]).collect();
+    let search = Search { names, is_open, is_root, home: &files.home, needed, seen_to };
+
+    let is_packaged = |tool: &Path| {
+        !tool.starts_with(&files.home) && PACKAGED.iter().any(|folder| tool.starts_with(folder))
+    };
+    let local = files.tools.iter().any(|tool| tool == "/usr").then(|| "/usr/local".into());
+    let tools = files.tools.iter().cloned().chain(on_path).filter(|tool| !is_packaged(tool));
+    let roots = BTreeSet::from_iter(tools.chain(local)).into_iter().filter_map(|root| {
+        let level = match () {
+            () if root.ends_with("opt") => Level::Above,
+            () if holds_programs(&root) => Level::Programs,
+            () => Level::Top,
+        };
+        let is_private_throughout =
+            search.heeds_modes(&root) && fs::metadata(&root).is_ok_and(|it| is_private(&it));
+        (!is_private_throughout).then_some((root, level))
+    });
+    let roots = Vec::from_iter(roots);
+    let own_roots: PathSet = roots.iter().map(|(root, _)| root).collect();
+    let walked = walk(roots, true, |hits: &mut Vec<_>, (folder, level), listed, next| {
         let is_plain = |item: &&Listed| matches!(item.kind, Kind::File | Kind::Folder);
         if search.seen_to.covering(&folder).is_none() {
-            let items = listed.iter().filter(is_plain);
-            hits.extend(items.filter_map(|item| search.look_at(&folder, item, level, next)));
+            let (items, mut inner) = (listed.iter().filter(is_plain), Vec::new());
+            let place = Place { folder: &folder, level, heeds_modes: search.heeds_modes(&folder) };
+            hits.extend(items.filter_map(|item| search.look_at(&place, item, &mut inner)));
+            next.extend(inner.into_iter().filter(|(path, _)| !own_roots.contains(path)));
         }
     });
     walked.gathered.into_iter().flatten().collect()
@@ -91,49 +107,72 @@ struct Search<'a> {
     names: &'a Names,
     is_open: &'a (dyn Fn(&Path) -> bool + Sync),
     is_root: bool,
+    home: &'a Path,
     needed: BTreeSet<PathBuf>,
     /// Other rules decide what is readable in these.
     seen_to: PathSet,
 }
 
+struct Place<'a> {
+    folder: &'a Path,
+    level: Level,
+    heeds_modes: bool,
+}
+
+impl Place<'_> {
+    /// What to list for the folder `name` here, if anything.
+    fn below(&self, name: &OsStr) -> Option<Job<Level>> {
+        use Level::*;
+        let path = self.folder.join(name);
+        let level = match self.level {
+            Above => Top,
+            Programs if name == "node_modules" => Packages,
+            // People unpack whole applications in their own `bin`.
+            Programs if self.folder.ends_with("bin") && !self.heeds_modes => Top,
+            Packages if name.as_encoded_bytes().starts_with(b"@") => Packages,
+            Packages => Package,
+            Programs | Package => return None,
+            _ if holds_programs(&path) && (self.heeds_modes || name == "bin") => Programs,
+            Top if name == "lib" => return Some((path.join("node_modules"), Packages)),
+            Top if SETTINGS_FOLDERS.iter().any(|known| name == *known) => Settings,
+            Settings if !holds_programs(&path) => Settings,
+            _ if self.heeds_modes => Inner,
+            _ => return None,
+        };
+        Some((path, level))
+    }
+}
+
 impl Search<'_> {
-    fn look_at(
-        &self,
-        folder: &Path,
-        item: &Listed,
-        level: Level,
-        next: &mut Vec<Job<Level>>,
-    ) -> Option<Hit> {
+    /// Root's own toolchains are as private as its home folder.
+    fn heeds_modes(&self, folder: &Path) -> bool {
+        self.is_root && !folder.starts_with(self.home)
+    }
+
+    fn look_at(&self, place: &Place, item: &Listed, next: &mut Vec<Job<Level>>) -> Option<Hit> {
         let (name, is_folder) = (item.name.as_encoded_bytes(), item.kind == Kind::Folder);
-        let is_settings =
-            || !is_folder && SETTINGS.iter().any(|end| name.ends_with(end.as_bytes()));
-        if level == Level::Programs && !is_settings() {
+        let path = || place.folder.join(&item.name);
+        let is_needed_whatever_its_mode =
+            matches!(place.level, Level::Programs | Level::Packages | Level::Package)
+                && (is_folder || !SETTINGS.iter().any(|end| name.ends_with(end.as_bytes())));
+        if place.heeds_modes
+            && !is_needed_whatever_its_mode
+            && let Some(metadata) = fs::symlink_metadata(path()).ok().filter(is_private)
+        {
+            let hit = if is_folder { Hit::WholeFolder } else { Hit::by_name };
+            return self.is_closed(&path(), &metadata).then(|| hit(path()));
+        }
+        if is_folder {
+            next.extend(place.below(&item.name));
+            return None;
+        } else if place.level == Level::Inner {
             return None;
         }
-        let path = folder.join(&item.name);
-        let private = self.is_root.then(|| fs::symlink_metadata(&path).ok().filter(is_private));
-        if let Some(metadata) = private.flatten() {
-            return self.is_closed(&path, &metadata).then_some(match is_folder {
-                true => Hit::WholeFolder(path),
-                false => Hit::Secret(path, Evidence::Name),
-            });
-        }
-        match level {
-            Level::Above if is_folder => next.push((path, Level::Top)),
-            Level::Top | Level::Inner if is_folder && self.is_root => {
-                let inner = if holds_programs(&path) { Level::Programs } else { Level::Inner };
-                next.push((path, inner));
-            }
-            Level::Above | Level::Top if !is_folder => {
-                let rule = self.names.file_rule(folder, &item.name, Scope::default());
-                let rule = rule.filter(|rule| *rule != Rule::Inspect(Check::KeyAlone))?;
-                // What we cannot read there, the command cannot either.
-                fs::File::open(&path).ok().filter(|_| (self.is_open)(&path))?;
-                return Evidence::gather(&path, rule).map(|evidence| Hit::Secret(path, evidence));
-            }
-            _ => {}
-        }
-        None
+        let rule = self.names.file_rule(place.folder, &item.name, Scope::default());
+        let (rule, path) = (rule.filter(|rule| *rule != Rule::Inspect(Check::KeyAlone))?, path());
+        // What we cannot read there, the command cannot either.
+        fs::File::open(&path).ok().filter(|_| (self.is_open)(&path))?;
+        Evidence::gather(&path, rule).map(|evidence| Hit::Secret(path, evidence))
     }
 
     /// Whether something private must be hidden. Another account's is closed to root without its
