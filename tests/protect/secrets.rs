@@ -264,3 +264,27 @@ fn a_secret_that_the_host_stages_by_mistake_is_hidden_again() {
     let run = interrupted(&fx, host, "git add -A; cat .env; git status -s").ok();
     assert!(run.stdout.lines().all(|line| line.starts_with('#')), "{run:#?}");
 }
+
+#[test]
+fn a_stand_in_is_never_committed() {
+    const STATE: &str = "git log --format=%s; git status -s; ! ls .git/index.lock";
+    for (file, setup, command) in [
+        (".env", "git add -N .env", "git commit -qam two"),
+        (".env", "git add -N .env", "git commit -qm two .env"),
+        (".env", "git add -N .env", "git add -A; git commit -qm two"),
+        (".env", "", "git add -f .env; git commit -qm two"),
+        ("id_rsa", "git add -N id_rsa", "git commit -qam two"),
+    ] {
+        let setup = format!("{REPOSITORY} echo KEY=CANARY >{file}; echo two >file; {setup}");
+        prepared(&setup).plain(&format!("{command}; git show HEAD:{file} | grep CANARY")).ok();
+        let fx = prepared(&setup);
+        let before = fx.plain(STATE).ok().stdout;
+        let run = fx.confined(&format!("exec 2>&1; {command}"));
+        assert!(run.code != 0 && run.stdout.contains("git rm --cached"), "{command}: {run:#?}");
+        assert_eq!(fx.plain(STATE).ok().stdout, before, "{command}");
+
+        let remedy = format!("git rm -q --cached --ignore-unmatch {file}; git commit -qam two");
+        fx.confined(&remedy).ok();
+        assert_eq!(fx.plain("git show --format= --name-only").ok().stdout, "file\n");
+    }
+}

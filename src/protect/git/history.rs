@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use gix::ObjectId;
+use gix::index::entry::{Flags, Mode, Stage};
 use gix::objs::{CommitRefIter, Find, Kind, TreeRefIter};
 
 use super::index;
@@ -89,6 +90,23 @@ impl Objects {
         })
     }
 
+    fn staged(&self, index: &gix::index::State, file: &Path) -> Option<Version> {
+        let stages = &index.entries()[index.entry_range(paths::bytes(file).into())?];
+        // In a conflict, the first is the merge base.
+        let entry = stages.iter().find(|it| it.stage() == Stage::Ours).or(stages.first())?;
+        // `git add -N` stages a name and no content.
+        if entry.flags.contains(Flags::INTENT_TO_ADD) {
+            return None;
+        }
+        let mut content = self.read(entry.id, Kind::Blob)?;
+        // Git takes a file of another size to be changed, without reading it.
+        let with_returns = with_carriage_returns(&content);
+        if with_returns.len() == entry.stat.size as usize {
+            content = with_returns;
+        }
+        Some(Version { content, executable: entry.mode == Mode::FILE_EXECUTABLE })
+    }
+
     /// What the user changed at `path`. The parents of a stash are the commit that it was made on,
     /// the index, and with `-u` the untracked files. See git-stash(1).
     fn stashed(&self, stash: ObjectId, path: &Path) -> Option<Vec<Tracked>> {
@@ -119,24 +137,16 @@ pub fn versions(repository: &Repository, tips: &Tips, path: &Path) -> (Vec<Track
 
 /// For each of `files`, which start at the top: what a checkout of the index would write.
 pub fn staged(repository: &Repository, files: &[&Path]) -> Vec<Option<Version>> {
+    staged_at(repository, &repository.git_dir.join("index"), files)
+}
+
+/// As [`staged`], by the index in the file at `path`.
+pub fn staged_at(repository: &Repository, path: &Path, files: &[&Path]) -> Vec<Option<Version>> {
     let look_up = || {
-        let index = read_index(repository, files)?;
+        let raw = read_regular(path, index::MAX_BYTES).ok().filter(|raw| may_hold(raw, files))?;
+        let index = index::decode_whole(&raw, hash_kind(repository)?, &repository.git_dir)?;
         let objects = Objects::open(repository)?;
-        let version = |file: &&Path| {
-            let stages = &index.entries()[index.entry_range(paths::bytes(file).into())?];
-            // In a conflict, the first is the merge base.
-            let ours = stages.iter().find(|it| it.stage() == gix::index::entry::Stage::Ours);
-            let entry = ours.or(stages.first())?;
-            let mut content = objects.read(entry.id, Kind::Blob)?;
-            // Git takes a file of another size to be changed, without reading it.
-            let with_returns = with_carriage_returns(&content);
-            if with_returns.len() == entry.stat.size as usize {
-                content = with_returns;
-            }
-            let executable = entry.mode == gix::index::entry::Mode::FILE_EXECUTABLE;
-            Some(Version { content, executable })
-        };
-        Some(files.iter().map(version).collect())
+        Some(files.iter().map(|file| objects.staged(&index, file)).collect())
     };
     look_up().unwrap_or_else(|| vec![None; files.len()])
 }
@@ -146,16 +156,11 @@ pub fn with_carriage_returns(content: &[u8]) -> Vec<u8> {
     content.replace("\n", "\r\n")
 }
 
-/// None also if the index plainly holds none of `files`: decoding a large one takes long.
-fn read_index(repository: &Repository, files: &[&Path]) -> Option<gix::index::State> {
-    let path = repository.git_dir.join("index");
-    let raw = read_regular(&path, index::MAX_BYTES).ok()?;
-    let holds = |text: &[u8]| memchr::memmem::find(&raw, text).is_some();
+/// False if the index plainly holds none of `files`: decoding a large one takes long.
+fn may_hold(index: &[u8], files: &[&Path]) -> bool {
+    let holds = |text: &[u8]| memchr::memmem::find(index, text).is_some();
     // Version 4 shortens paths, and a split index (its `link` extension) keeps them elsewhere.
-    let spelled_out = raw.get(7).is_some_and(|&version| version < 4) && !holds(b"link\0");
+    let spelled_out = index.get(7).is_some_and(|&version| version < 4) && !holds(b"link\0");
     let named = |file: &&Path| holds(&[paths::bytes(file), b"\0"].concat());
-    if spelled_out && files.len() <= 32 && !files.iter().any(named) {
-        return None;
-    }
-    index::decode_whole(&raw, hash_kind(repository)?, &repository.git_dir)
+    !spelled_out || files.len() > 32 || files.iter().any(named)
 }

@@ -101,7 +101,8 @@ impl Checker {
         self.caller = caller;
         self.operations.begin(caller, change);
         self.checkouts.called_by(self.operations.locking(caller));
-        if let Some(abort) = self.release_lock(change, recorder) {
+        let stopped = self.check_staging(change, recorder);
+        if let Some(abort) = stopped.or_else(|| self.release_lock(change, recorder)) {
             return abort;
         }
         self.operations.remember(caller, change);

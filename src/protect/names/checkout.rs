@@ -118,6 +118,10 @@ impl Checkouts {
         found.map(|(top, repository)| (top.as_path(), repository))
     }
 
+    pub fn work_tree_of(&self, git_dir: &Path) -> Option<&Repository> {
+        self.by_top.values().find(|repository| repository.git_dir == git_dir)
+    }
+
     pub fn called_by(&mut self, git: Option<(Pid, &Path)>) {
         self.at_work = git.map(|(thread, git_dir)| (thread, git_dir.to_owned()));
     }

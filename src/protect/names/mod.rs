@@ -33,6 +33,7 @@ mod reconfigured;
 mod rejection;
 mod remotes;
 mod repository;
+mod staging;
 mod sweep;
 mod tool_settings;
 

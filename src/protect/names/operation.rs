@@ -246,7 +246,7 @@ impl Checker {
     }
 
     /// Ends the caller's operation. `goes_on` says that git would pass over an error from this call.
-    fn abort(&mut self, goes_on: bool, recorder: &mut Recorder) -> Option<Decision> {
+    pub fn abort(&mut self, goes_on: bool, recorder: &mut Recorder) -> Option<Decision> {
         let Operation { process, git_dir, is_sparse, steps, refusal, unaware, .. } =
             self.operations.by_thread.remove(&self.caller)?;
         let denial = refusal?;
