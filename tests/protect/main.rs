@@ -24,4 +24,5 @@ mod race;
 mod routes;
 mod secret_kinds;
 mod secrets;
+mod submodules;
 mod toolchains;

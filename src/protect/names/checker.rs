@@ -4,7 +4,6 @@ use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bstr::ByteSlice;
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::unistd::Pid;
@@ -13,6 +12,7 @@ use super::aliases::Aliases;
 use super::checkout::Checkouts;
 use super::classify::{Class, View};
 use super::disarming::Disarming;
+use super::dismantling::Submodules;
 use super::dotenv::Dotenvs;
 use super::earlier_runs::EarlierRuns;
 use super::moves::Arrival;
@@ -26,12 +26,11 @@ use super::profiles;
 use super::python_modules::PythonModules;
 use super::rebase::Rebases;
 use super::reconfigured::Configs;
-use super::rejection::{Checked, Rejection, action, protected};
+use super::rejection::{Checked, action, protected};
 use super::{Decision, Places, SharedPins};
-use crate::base::denial::{Denial, Guarantee};
 use crate::base::entry::{Change, Entry, Kind};
 use crate::base::files::Files;
-use crate::base::paths::{self, PathSet, fold, in_dependency_folder};
+use crate::base::paths::{PathSet, fold, in_dependency_folder};
 use crate::base::stamp::Stamp;
 use crate::journal::Recorder;
 use crate::protect::secrets::Masks;
@@ -56,6 +55,7 @@ pub struct Checker {
     pub operations: Operations,
     pub aliases: Aliases,
     pub checkouts: Checkouts,
+    pub submodules: Submodules,
     pub pending: Vec<Pending>,
     pub configs: Configs,
     pub python_modules: OnceCell<PythonModules>,
@@ -84,6 +84,7 @@ impl Checker {
             operations: Operations::default(),
             aliases: Aliases::default(),
             checkouts: Checkouts::new(&found.repositories),
+            submodules: Submodules::new(&found.repositories),
             pending: Vec::new(),
             configs: Configs::default(),
             python_modules: OnceCell::new(),
@@ -241,7 +242,7 @@ impl Checker {
 
     fn remove(&mut self, entry: &Entry) -> Checked {
         let Some(kind) = entry.kind() else { return Ok(()) };
-        self.check_worktree_record(entry.path())?;
+        self.check_dismantling(entry.path(), kind)?;
         let Err(refusal) = self.leave(entry.path(), kind) else { return Ok(()) };
         // Git tries to remove every folder that it has taken a file from.
         if kind == Kind::Folder && std::fs::read_dir(entry.path())?.next().is_some() {
@@ -251,32 +252,6 @@ impl Checker {
             && !self.operations.is_sparse_checkout(self.caller)
             && self.remove_for_checkout(entry)?;
         if by_checkout { Ok(()) } else { Err(refusal) }
-    }
-
-    /// Git takes a worktree that it cannot see for deleted, and removes its record file by file. That
-    /// must not start unless it can finish: the worktree would lose its `HEAD` and index.
-    fn check_worktree_record(&self, path: &Path) -> Checked {
-        let is_record = |up: &&Path| {
-            let holder = paths::parent(up);
-            paths::bytes(holder).ends_with(b"/worktrees")
-                && *up != path
-                && up.join("commondir").exists()
-        };
-        let record = paths::bytes(path)
-            .contains_str("/worktrees/")
-            .then(|| path.ancestors().find(is_record));
-        let is_pruning = |git: Process| {
-            git.is_git_command("worktree")
-                && (git.has_argument("prune") || git.has_argument("remove"))
-        };
-        match record.flatten().filter(|_| Process::of(self.caller).is_some_and(is_pruning)) {
-            Some(record) if self.leave(&record.join("commondir"), Kind::File).is_err() => {
-                let reason = "it records one of your worktrees, which may still exist outside the \
-                              grants; remove or prune it outside the sandbox";
-                Err(Rejection::Denied(Denial::new(Guarantee::Protected, "remove", record, reason)))
-            }
-            _ => Ok(()),
-        }
     }
 
     /// Whether the thing at `path` may go, or be replaced.

@@ -13,6 +13,7 @@ mod checkout;
 mod classify;
 mod closing;
 mod disarming;
+mod dismantling;
 mod dotenv;
 mod earlier_runs;
 mod hidden;

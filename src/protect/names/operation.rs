@@ -134,10 +134,11 @@ impl Operations {
     }
 }
 
-/// `git apply`, `git worktree remove`, and the `git clean` of `git stash -u`. Stopped half-way, each
-/// leaves files missing.
+/// `git apply`, `git worktree remove`, `git submodule deinit`, and the `git clean` of `git stash -u`.
+/// Stopped half-way, each leaves files missing.
 fn works_without_lock(git: &Process) -> bool {
     git.has_argument("apply")
+        || git.is_submodule_deinit()
         || git.has_argument("clean") && is_part_of_stash(git)
         || git.is_git_command("worktree") && git.has_argument("remove")
 }

@@ -3,11 +3,14 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::path::Path;
 
 use bstr::ByteSlice;
-use nix::fcntl::{OFlag, openat};
+use nix::fcntl::{OFlag, openat, readlinkat};
 use nix::sys::stat::Mode;
 use nix::unistd::{AccessFlags, Pid, faccessat};
+
+use crate::base::paths::{Trail, from_bytes};
 
 const SHELLS: [&str; 9] = ["sh", "ash", "dash", "bash", "zsh", "ksh", "mksh", "fish", "tcsh"];
 
@@ -58,6 +61,26 @@ impl Process {
             }
         }
         false
+    }
+
+    pub fn is_submodule_deinit(&self) -> bool {
+        self.is_git_command("submodule--helper") && self.has_argument("deinit")
+    }
+
+    /// Whether this is an `rm` that was given `folder`, or a folder above it.
+    pub fn is_removing_all_of(&self, folder: &Path) -> bool {
+        if self.read("comm") != b"rm\n" {
+            return false;
+        }
+        let Ok(start) = readlinkat(&self.0, "cwd") else { return false };
+        let names_it = |word: &[u8]| {
+            !word.is_empty()
+                && folder.starts_with(Trail::follow(start.as_ref(), from_bytes(word)).end)
+        };
+        // The last word is empty, or cut short.
+        let line = self.read("cmdline");
+        let words = Vec::from_iter(line.split_str("\0").skip(1));
+        words.into_iter().rev().skip(1).any(names_it)
     }
 
     /// Whether the interpreter was started on husky's own script.
