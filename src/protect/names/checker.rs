@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 
 use super::aliases::Aliases;
 use super::checkout::Checkouts;
-use super::classify::{Class, View};
+use super::classify::{Class, Pointer, View};
 use super::disarming::Disarming;
 use super::dismantling::Submodules;
 use super::dotenv::Dotenvs;
@@ -204,6 +204,12 @@ impl Checker {
             // Some libraries take git's lock and then write the config in place.
             Class::Config
                 if self.ownership.own_files().contains(&path.with_added_extension("lock")) =>
+            {
+                true
+            }
+            // Git writes a submodule's `.git` file again each time that it resets the submodule.
+            Class::Pointer(Pointer::DotGit)
+                if Process::of(self.caller).is_some_and(|caller| caller.is_git()) =>
             {
                 true
             }

@@ -85,8 +85,9 @@ impl Checker {
         let is_runs = entry.stat.is_none() || self.earlier_runs.made(path);
         let mut replacements = Vec::new();
         if let Class::Pointer(kind) = class {
-            if let Some(present) = entry.kind() {
-                self.leave(path, present)?;
+            if let Some(Err(refusal)) = entry.kind().map(|present| self.leave(path, present)) {
+                let is_unchanged = read_entry(entry).is_ok_and(|it| it.content == copy.content);
+                return if is_unchanged { Ok(()) } else { Err(refusal) };
             }
             self.check_pointer(kind, path, &copy.content, view)?;
             self.admit_folder(Arrival::new(path, Kind::File), &mut replacements)?;
