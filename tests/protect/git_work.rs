@@ -139,6 +139,34 @@ fn a_rollback_of_two_writes_is_not_taken_for_the_users_edit() {
 }
 
 #[test]
+fn a_refused_patch_is_not_taken_for_the_users_edit() {
+    let fx = prepared(&format!(
+        "{REPOSITORY}\n{TWO_EDITS}; git diff main side | sed s/theirs/other/ >.git/patch"
+    ));
+    let run = fx.confined("git checkout -q -- .; git apply .git/patch");
+    assert!(run.code != 0 && !run.stderr.contains("saved meanwhile"), "{run:#?}");
+}
+
+#[test]
+fn a_dotenv_that_ends_as_it_began_is_not_reported() {
+    let setup = format!(
+        "{REPOSITORY} echo A=1 >.env; git add .; git commit -qm a; git switch -qc side; echo A=2 >.env
+        git commit -qam b; git switch -qd; echo x >.envrc; git add .; git commit -qm c; git tag unknown
+        git switch -q main"
+    );
+    for (script, is_changed) in [
+        ("! git merge unknown; ! git reset --hard unknown", false),
+        ("git switch -q side; git switch -q main", false),
+        ("git switch -q side", true),
+        ("! git merge unknown; echo B=1 >>.env", true),
+    ] {
+        let run = prepared(&setup).confined(script).ok();
+        assert_eq!(run.stderr.contains("review"), is_changed, "{script}: {run:#?}");
+        assert!(!run.stderr.contains("changed on the host"), "{script}: {run:#?}");
+    }
+}
+
+#[test]
 fn a_work_tree_in_an_empty_grant_gets_the_users_protected_files_and_no_others() {
     let fx = prepared(&format!(
         "{REPOSITORY} echo mine >.envrc; git add -A; git commit -qm envrc; mkdir ../tree"

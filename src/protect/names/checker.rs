@@ -13,7 +13,7 @@ use super::checkout::Checkouts;
 use super::classify::{Class, Pointer, View};
 use super::disarming::Disarming;
 use super::dismantling::Submodules;
-use super::dotenv::Dotenvs;
+use super::dotenv::{Dotenvs, is_dotenv};
 use super::earlier_runs::EarlierRuns;
 use super::moves::Arrival;
 use super::note_writer::NoteWriter;
@@ -159,7 +159,11 @@ impl Checker {
         }
         let modules =
             self.python_modules.get_or_init(|| PythonModules::new(&self.found.repositories));
-        if modules.is_shadowed_by(path) {
+        let shadows_module = modules.is_shadowed_by(path);
+        if shadows_module || is_dotenv(path) {
+            self.notes.remember_original(path);
+        }
+        if shadows_module {
             self.notes.flag(path)?;
         }
         self.before_rebase_change(path)?;

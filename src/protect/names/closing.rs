@@ -42,6 +42,7 @@ impl Notes {
         for note in notes {
             match note {
                 Note::Flagged(path) => _ = flagged.insert(PathBuf::from(path)),
+                Note::Unchanged(path) => _ = flagged.remove(Path::new(&path)),
                 Note::Profile(path) => profiles::mark_changed(state, path.as_ref())?,
                 Note::Remote(digest) => super::remotes::mark(state, &digest)?,
                 Note::Disarmed(results) => denials.extend(results),

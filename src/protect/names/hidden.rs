@@ -14,7 +14,7 @@ use crate::base::entry::{Change, Entry, Kind};
 use crate::base::paths;
 use crate::base::paths::{in_dependency_folder, is_dependency_folder, parent};
 use crate::journal::Recorder;
-use crate::protect::secrets::{ENVIRONMENT_MARKERS, Request, Shown, Source};
+use crate::protect::secrets::{ENVIRONMENT_MARKERS, Request, Source};
 
 /// A run can write the index, and so could use removals to test guesses at a file's content.
 const MAX_REFUSED_REMOVALS: usize = 100;
@@ -114,7 +114,7 @@ impl Checker {
         let real = beneath.as_ref().unwrap_or(entry);
         if !disposable {
             let present = read_entry(real)?.content;
-            let is_same = matches!(self.masks.shown(path), Some(Shown::File { content, .. }) if *content == present);
+            let is_same = self.masks.shown(path).is_some_and(|shown| shown.is_file_with(&present));
             self.refused_removals += usize::from(!is_same);
             if !is_same || self.refused_removals > MAX_REFUSED_REMOVALS {
                 return secret(path);

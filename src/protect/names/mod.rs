@@ -228,12 +228,20 @@ impl Protection {
         self.checker.as_mut().map(|checker| checker.disarm(recorder)).unwrap_or_default()
     }
 
+    /// The files that rollbacks have written since the last call. The command may read them.
+    pub fn take_put_back(&mut self) -> Vec<PathBuf> {
+        self.checker
+            .as_mut()
+            .map_or_else(Vec::new, |it| std::mem::take(&mut it.operations.put_back))
+    }
+
     /// Once no process of the command is left.
     pub fn finish(&mut self, recorder: &mut Recorder) -> Vec<Denial> {
         let Some(checker) = &mut self.checker else { return Vec::new() };
         let mut denials = checker.settle(recorder, true);
         denials.extend(checker.restore_removed(None, recorder));
         checker.note_own_files();
+        checker.notes.withdraw_unchanged();
         // Without the last note, whoever closes the notes does this again.
         if let Some(notes) = &self.notes
             && let Ok(mut all) = notes.read()

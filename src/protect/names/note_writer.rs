@@ -1,10 +1,16 @@
 //! What the end of the run must deal with, written to its [`Notes`] before the change is made.
 
-use std::path::Path;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
 
 use super::notes::{Note, Notes};
 use super::rejection::Checked;
+use super::repository::read_entry;
+use crate::base::descriptors::entry_at;
+use crate::base::entry::Kind;
 use crate::base::paths::PathSet;
 
 #[derive(Default)]
@@ -14,6 +20,8 @@ pub struct NoteWriter {
     // The paths that are in the notes already.
     flagged: PathSet,
     profiles: PathSet,
+    /// What each path that may get flagged held before the run's first change to it.
+    originals: HashMap<PathBuf, Option<[u8; 32]>>,
 }
 
 impl NoteWriter {
@@ -38,6 +46,20 @@ impl NoteWriter {
         Ok(())
     }
 
+    /// Call before each change to a path that may get flagged though the user has a file there.
+    pub fn remember_original(&mut self, path: &Path) {
+        self.originals.entry(path.to_owned()).or_insert_with(|| digest(path));
+    }
+
+    /// A file that a rollback or a second checkout has put back needs no review.
+    pub fn withdraw_unchanged(&self) {
+        for (path, original) in &self.originals {
+            if original.is_some() && self.flagged.contains(path) && digest(path) == *original {
+                let _ = self.append(Note::Unchanged(path.into()));
+            }
+        }
+    }
+
     pub fn profile(&mut self, path: &Path) -> Checked {
         if !self.profiles.contains(path) {
             self.append(Note::Profile(path.into()))?;
@@ -45,4 +67,9 @@ impl NoteWriter {
         }
         Ok(())
     }
+}
+
+fn digest(path: &Path) -> Option<[u8; 32]> {
+    let entry = entry_at(path).ok().filter(|entry| entry.kind() == Some(Kind::File))?;
+    Some(Sha256::digest(read_entry(&entry).ok()?.content).into())
 }

@@ -38,6 +38,8 @@ pub(super) enum Note {
     Sweep(Box<super::Sweep>),
     /// A file was disarmed during the run. The user must hear of it, whoever is killed.
     Altered(Denial),
+    /// A flagged file ended as the run found it.
+    Unchanged(OsString),
 }
 
 /// The supervisor and the keeper share one lock on the file, so it is free once both are gone.

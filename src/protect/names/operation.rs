@@ -21,6 +21,7 @@ use crate::base::descriptors::{Copy, entry_at, open_entry, unlink};
 use crate::base::entry::{Change, Entry, Kind};
 use crate::base::paths::parent;
 use crate::journal::Recorder;
+use crate::protect::secrets::Shown;
 
 /// How much of the files that one command replaces is held for a rollback.
 const MAX_HELD_BYTES: u64 = 128 << 20;
@@ -30,6 +31,8 @@ pub struct Operations {
     by_thread: HashMap<Pid, Operation>,
     /// Recent threads that have no operation, so that /proc is read once for each.
     others: [Option<Pid>; 16],
+    /// The files that a rollback has written, with content that the command could read before.
+    pub put_back: Vec<PathBuf>,
 }
 
 struct Operation {
@@ -252,9 +255,10 @@ impl Checker {
             self.operations.by_thread.remove(&self.caller)?;
         let denial = refusal?;
         let mut left = 0;
+        // The journal must know a file that was just put back for the run's, as a step may remove it.
+        recorder.after(None);
         for step in steps.into_iter().rev() {
             left += usize::from(self.roll_back(step, recorder).is_err());
-            // A later step may remove this one's file, which the journal must know for the run's.
             recorder.after(None);
         }
         let outcome = match left {
@@ -306,7 +310,13 @@ impl Checker {
             }
             (Before::File(copy), None) if self.class_of(entry).is_open() => {
                 let change = Change::Make { entry, kind: Kind::File };
-                self.replay(&change, recorder, || Ok(copy.install(entry)?))
+                self.replay(&change, recorder, || Ok(copy.install(entry)?))?;
+                // It is no new secret of the host's, unless a stand-in showed something else.
+                let differs = |shown: &Shown| !shown.is_file_with(&copy.content);
+                if !self.masks.shown(&path).is_some_and(differs) {
+                    self.operations.put_back.push(path);
+                }
+                Ok(())
             }
             (Before::Link(target), None) => {
                 // Brings the other runs' pins up to date.

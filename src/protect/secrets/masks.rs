@@ -18,6 +18,12 @@ pub enum Shown {
     EmptyFolder,
 }
 
+impl Shown {
+    pub fn is_file_with(&self, text: &[u8]) -> bool {
+        matches!(self, Self::File { content, .. } if content == text)
+    }
+}
+
 /// Where the shown content comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Source {

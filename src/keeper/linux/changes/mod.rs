@@ -7,7 +7,7 @@ mod secrets;
 mod unseen;
 
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::errno::Errno;
@@ -201,11 +201,16 @@ impl Changes {
     /// See [`Protection::disarm`].
     fn disarm(&mut self) {
         let Disarmament { replaced, denials } = self.protection.disarm(&mut self.recorder);
-        for path in replaced {
+        self.claim(replaced);
+        denials.into_iter().for_each(|denial| self.denials.record(denial));
+    }
+
+    /// The keeper has just written these files for the run, so they are no new secrets of the host's.
+    fn claim(&mut self, paths: Vec<PathBuf>) {
+        for path in paths {
             self.secrets.claim(&path, &self.protection);
             self.secrets.settle();
         }
-        denials.into_iter().for_each(|denial| self.denials.record(denial));
     }
 
     pub fn is_tool_settings(&self, path: &Path) -> bool {
@@ -290,6 +295,8 @@ impl Changes {
             }
             Decision::Abort { denial, message, by } => {
                 self.denials.record(denial);
+                let put_back = self.protection.take_put_back();
+                self.claim(put_back);
                 refusals::abort(caller, &message, by, self.own_terminal).map(Some)
             }
             Decision::Fail(errno) => Err(errno),
