@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 /// Compare only those that were taken in the same way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -20,6 +21,14 @@ impl Stamp {
     pub fn of_content(found: &Metadata) -> Self {
         let time = (found.mtime(), found.mtime_nsec());
         Self { file: (found.dev(), found.ino()), size: found.len(), time }
+    }
+
+    /// By the path and the content in place of the inode, so it fits a copy that `undo` puts back.
+    pub fn of_version(path: &Path, found: &Metadata, content: &[u8]) -> Self {
+        let hasher = Sha256::new_with_prefix(super::paths::bytes(path)).chain_update([0]);
+        let digest = hasher.chain_update(content).finalize();
+        let word = |at: usize| u64::from_le_bytes(std::array::from_fn(|byte| digest[at + byte]));
+        Self { file: (word(0), word(8)), ..Self::of_content(found) }
     }
 
     /// By the time of the last change, which no program can set. A folder's moves with what it

@@ -122,3 +122,29 @@ fn a_hidden_file_can_be_copied_and_packed() {
     assert_eq!(read(fx.workspace.join("copy/.npmrc")), "_auth=\n");
     assert_eq!(fx.plain("grep -rl CANARY copy app.tar").code, 1);
 }
+
+#[test]
+fn what_a_run_made_is_still_its_own_when_undo_brings_it_back() {
+    let fx = prepared("");
+    let file = ".env.development";
+    let shown = || fx.confined(&format!("cat {file}")).ok().stdout;
+    fx.confined(&format!("echo A=1 >{file}")).ok();
+    for change in ["echo B=1 >>", "rm "] {
+        fx.confined(&format!("{change}{file}")).ok();
+        fx.ari(&["undo"]).ok();
+        assert_eq!(shown(), "A=1\n", "{change}");
+    }
+
+    // The watcher has passed the restored file once it has hidden a later one.
+    let undo_live = || {
+        fx.ari(&["undo", "--turn", "last"]).ok();
+        fx.plain("echo KEY=CANARY >.env").ok();
+    };
+    let read = format!("{}cat {file}", once_hidden(".env"));
+    let run = crate::harness::paused(&fx, &format!("echo C=1 >>{file}"), undo_live, &read);
+    assert_eq!(run.ok().stdout, "A=1\n");
+
+    // The same size and time do not make other content the run's.
+    fx.plain(&format!("echo K=9 >new; touch -r {file} new; mv new {file}")).ok();
+    assert!(!shown().contains("K=9"));
+}

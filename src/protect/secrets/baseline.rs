@@ -32,6 +32,8 @@ pub struct Baseline {
     pub(super) visible: Vec<(PathBuf, Stamp)>,
     /// The visible files that only runs have written.
     pub(super) own: HashSet<Stamp>,
+    /// All that earlier runs wrote, which `undo` may bring back.
+    pub(super) remembered: HashSet<Stamp>,
 }
 
 impl Baseline {

@@ -228,7 +228,10 @@ impl<'a> Finder<'a> {
                 }
             }
         }
-        let own = self.leave_own_files(&mut secrets, &mut outcome);
+        let in_reach = secrets.iter().any(|(path, _)| is_within(path, &self.files.write));
+        let remembered = if in_reach { own::remembered(self.files) } else { Vec::new() };
+        let remembered = HashSet::from_iter(remembered);
+        let own = Self::leave_own_files(&remembered, &mut secrets, &mut outcome);
         self.mask_files(&mut outcome, secrets, found);
         let other_names = self.other_names(&outcome.masks);
         self.mask_files(
@@ -258,23 +261,29 @@ impl<'a> Finder<'a> {
         let git_configs = Baseline::git_configs(self.files, found);
         let (write, state) = (self.files.write.clone(), self.files.state.clone());
         let Self { names, taken, .. } = self;
-        (masks, Baseline { names, write, state, taken, folders, git_configs, visible, own })
+        (
+            masks,
+            Baseline { names, write, state, taken, folders, git_configs, visible, own, remembered },
+        )
     }
 
     /// Takes the files that only runs have written out of `secrets`, and returns their stamps.
     fn leave_own_files(
-        &self,
+        remembered: &HashSet<Stamp>,
         secrets: &mut Vec<(PathBuf, Evidence)>,
         outcome: &mut Outcome,
     ) -> HashSet<Stamp> {
-        let in_reach = secrets.iter().any(|(path, _)| is_within(path, &self.files.write));
-        let remembered = if in_reach { own::remembered(self.files) } else { Vec::new() };
+        let mut own = HashSet::new();
         if remembered.is_empty() {
-            return HashSet::new();
+            return own;
         }
-        let (remembered, mut own) = (HashSet::<Stamp>::from_iter(remembered), HashSet::new());
         secrets.retain(|(path, _)| {
-            let stamp = Stamp::of_content_at(path).filter(|stamp| remembered.contains(stamp));
+            let is_remembered = |found: &fs::Metadata| {
+                remembered.contains(&Stamp::of_content(found))
+                    || own::version(path, found).is_some_and(|it| remembered.contains(&it))
+            };
+            let found = path.symlink_metadata().ok().filter(is_remembered);
+            let stamp = found.as_ref().map(Stamp::of_content);
             own.extend(stamp);
             outcome.visible.extend(stamp.map(|stamp| (path.clone(), stamp)));
             stamp.is_none()

@@ -18,6 +18,7 @@ use super::baseline::{Baseline, LateRules};
 use super::exposed::Exposed;
 use super::masks::{Mask, Masks, Shown, Source};
 use super::names::Rule;
+use super::own;
 use super::serve::StandIns;
 use super::stand_in::{Evidence, ignore_line, is_shared_dotenv};
 use super::watch::is_index;
@@ -48,8 +49,10 @@ pub struct LiveSecrets {
     harmless: HashSet<(Stamp, OsString)>,
     /// What this run left in each file that it wrote.
     written: HashMap<FileId, Stamp>,
+    /// Each state in which it closed the file at a path, by [`own::version`].
+    versions: HashMap<PathBuf, HashSet<Stamp>>,
     /// The run's files that are still open for writing, and so have no stamp yet.
-    writing: Vec<(FileId, File)>,
+    writing: Vec<(FileId, File, PathBuf)>,
     /// The run's files on a file system that does not tell when they are closed.
     unstamped: HashSet<FileId>,
     /// Candidates that the command opened while they were harmless.
@@ -71,6 +74,7 @@ impl LiveSecrets {
             visible: visible.cloned().collect(),
             harmless: harmless.collect(),
             written: HashMap::new(),
+            versions: HashMap::new(),
             writing: Vec::new(),
             unstamped: HashSet::new(),
             opened: HashSet::new(),
@@ -91,7 +95,15 @@ impl LiveSecrets {
         self.written.get(&stamp.file) == Some(stamp)
             || self.baseline.own.contains(stamp)
             || self.unstamped.contains(&stamp.file)
-            || self.writing.iter().any(|(file, _)| *file == stamp.file)
+            || self.writing.iter().any(|(file, ..)| *file == stamp.file)
+    }
+
+    /// Whether the host has restored what a run once left at `path`.
+    fn is_put_back(&self, path: &Path, found: &Metadata) -> bool {
+        own::version(path, found).is_some_and(|version| {
+            self.baseline.remembered.contains(&version)
+                || self.versions.get(path).is_some_and(|all| all.contains(&version))
+        })
     }
 
     /// Hides the file at `path` if it is a secret of the host's. An error means that it is one, and
@@ -140,6 +152,11 @@ impl LiveSecrets {
             self.harmless.extend((!is_known).then_some(version));
             return Ok(());
         };
+        if self.is_put_back(path, metadata) {
+            self.visible.insert(path.to_owned());
+            self.written.insert(version.0.file, version.0);
+            return Ok(());
+        }
         let is_untracked = mask.source == Source::Nowhere;
         self.hide(path, mask, protection)?;
         if self.stand_ins.is_none() || self.opened.contains(&version.0.file) {
@@ -256,13 +273,13 @@ impl LiveSecrets {
         let stamp = Stamp::of_content(&metadata);
         if metadata.is_symlink() {
             self.written.insert(stamp.file, stamp);
-        } else if metadata.is_file() && !self.writing.iter().any(|(file, _)| *file == stamp.file) {
+        } else if metadata.is_file() && !self.writing.iter().any(|(file, ..)| *file == stamp.file) {
             self.visible.insert(path.to_owned());
             match entry_at(path)
                 .map_err(io::Error::from)
                 .and_then(|entry| open_entry(&entry, OFlag::O_RDONLY))
             {
-                Ok(file) => self.writing.push((stamp.file, file)),
+                Ok(file) => self.writing.push((stamp.file, file, path.to_owned())),
                 Err(_) => _ = self.unstamped.insert(stamp.file),
             }
         }
@@ -280,9 +297,10 @@ impl LiveSecrets {
     }
 
     fn disown(&mut self, path: &Path) {
+        self.versions.remove(path);
         if let Some(Stamp { file, .. }) = Stamp::of_content_at(path) {
             self.written.remove(&file);
-            self.writing.retain(|(other, _)| *other != file);
+            self.writing.retain(|(other, ..)| *other != file);
         }
     }
 
@@ -307,11 +325,13 @@ impl LiveSecrets {
 
     /// Stamps the files that the run has closed. Any later change to one is the host's.
     pub fn settle(&mut self) {
-        self.writing.retain(|(id, file)| {
+        self.writing.retain(|(id, file, path)| {
             match has_writer(file.as_fd()).zip(file.metadata().ok()) {
                 Some((true, _)) => return true,
                 Some((false, metadata)) => {
-                    _ = self.written.insert(*id, Stamp::of_content(&metadata))
+                    self.written.insert(*id, Stamp::of_content(&metadata));
+                    let versions = self.versions.entry(path.clone()).or_default();
+                    versions.extend(own::version(path, &metadata));
                 }
                 None => _ = self.unstamped.insert(*id),
             }
@@ -349,7 +369,9 @@ impl LiveSecrets {
         let now = own.iter().filter_map(|path| Stamp::of_content_at(path));
         let new: HashSet<_> = self.written.values().copied().chain(now).collect();
         let earlier = self.baseline.own.iter().filter(|_| !new.is_empty());
-        Vec::from_iter(new.iter().chain(earlier).copied())
+        let last = own.iter().filter_map(|path| own::version(path, &path.symlink_metadata().ok()?));
+        let versions: HashSet<_> = self.versions.values().flatten().copied().chain(last).collect();
+        Vec::from_iter(versions.iter().chain(&new).chain(earlier).copied())
     }
 }
 

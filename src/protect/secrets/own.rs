@@ -1,8 +1,9 @@
 //! Files that only runs have written. They hold nothing that a run did not know, so they stay
 //! visible until the host changes them.
 
+use std::fs::Metadata;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::base::atomic;
 use crate::base::atomic::Durability;
@@ -12,6 +13,15 @@ use crate::base::stamp::Stamp;
 
 /// The oldest beyond these are forgotten, and so hidden.
 const MAX_REMEMBERED: usize = 8192;
+/// A larger file is known by its inode alone.
+const MAX_VERSION_BYTES: u64 = 256 << 10;
+
+/// The stamp by which the file at `path` is known again after `undo`, if it is still as `found`.
+pub(super) fn version(path: &Path, found: &Metadata) -> Option<Stamp> {
+    let content = read_regular(path, MAX_VERSION_BYTES).ok()?;
+    (Stamp::of_content_at(path)? == Stamp::of_content(found))
+        .then(|| Stamp::of_version(path, found, &content))
+}
 
 fn record(files: &Files) -> PathBuf {
     crate::base::state::workspace_folder(&files.state, &files.workspace).join("own-secrets")

@@ -27,6 +27,7 @@ impl Baseline {
             git_configs: Default::default(),
             visible: Vec::new(),
             own: self.own.clone(),
+            remembered: Default::default(),
         }
     }
 
