@@ -421,6 +421,9 @@ impl Grants<'_> {
     fn patterns(&self, rules: &[String]) -> Vec<String> {
         let expand = |rule: &String| {
             let (sign, pattern) = rule.split_at(usize::from(rule.starts_with('!')));
+            if let Some(path) = pattern.strip_prefix("//") {
+                return Some(format!("{sign}/{path}"));
+            }
             if !pattern.starts_with(['~', '$']) {
                 return Some(rule.clone());
             }
@@ -433,7 +436,8 @@ impl Grants<'_> {
         let at_top = |rule: &String| {
             let (sign, pattern) = rule.split_at(usize::from(rule.starts_with('!')));
             let top = || literal_pattern(&self.files.workspace);
-            pattern.starts_with('/').then(|| format!("{sign}{}{pattern}", top()))
+            let is_rooted = pattern.starts_with('/') && !pattern.starts_with("//");
+            is_rooted.then(|| format!("{sign}{}{pattern}", top()))
         };
         let moved = |rule: &String| {
             let (sign, pattern) = rule.split_at(usize::from(rule.starts_with('!')));

@@ -222,8 +222,7 @@ impl Policy {
                 )
             }));
         for project in Project::around(&workspace, &workspace, &library)? {
-            project.add_patterns(&mut profile);
-            project.apply(&mut profile, false);
+            project.apply_from_above(&mut profile);
         }
         for grant in request.write.iter().chain(&request.read).flat_map(|it| it.canonicalize()) {
             let projects = Project::around(&grant, &workspace, &library)?;

@@ -26,9 +26,18 @@ impl Project {
     pub fn load(workspace: &Path, library: &Library) -> Result<Option<Self>, PolicyError> {
         let path = workspace.join(NAME);
         let Ok(found) = path.symlink_metadata() else { return Ok(None) };
-        // A link's target would not be a protected name, and a FIFO's open would wait for ever.
-        if !found.is_file() {
+        // This one can widen a run, so its text must not lie under a name that others may write.
+        if found.is_symlink() {
             let source = std::io::Error::other("it must be a regular file, and not a link");
+            return Err(PolicyError::Path { path, source });
+        }
+        Self::read(path, library).map(Some)
+    }
+
+    fn read(path: PathBuf, library: &Library) -> Result<Self, PolicyError> {
+        // A FIFO's open would wait for ever.
+        if !path.is_file() {
+            let source = std::io::Error::other("it is no regular file, and leads to none");
             return Err(PolicyError::Path { path, source });
         }
         let text = read_text(&path)?;
@@ -37,7 +46,7 @@ impl Project {
             return Err(PolicyError::ProjectExtends(path));
         }
         let is_trusted = ProfileFile::new(library.state, &path).is_pinned(&text);
-        Ok(Some(Self { path, is_trusted, profile, text }))
+        Ok(Self { path, is_trusted, profile, text })
     }
 
     /// Those of `folder` and of the folders above it, without the workspace's own. No `.git` ends
@@ -52,7 +61,7 @@ impl Project {
         let counts = |uid: u32| uid == geteuid().as_raw() || Some(uid) == owner(folder);
         let holds_one = |it: &&Path| *it != workspace && owner(&it.join(NAME)).is_some_and(counts);
         let folders = folder.ancestors().filter(holds_one);
-        folders.filter_map(|folder| Self::load(folder, library).transpose()).collect()
+        folders.map(|folder| Self::read(folder.join(NAME), library)).collect()
     }
 
     /// Adds its restricting patterns. Those that name no place count from its own folder.
@@ -67,6 +76,19 @@ impl Project {
         };
         base.files.protect.extend(self.profile.files.protect.iter().filter_map(anchored));
         base.files.hide.extend(self.profile.files.hide.iter().filter_map(anchored));
+        // The link's target may lie in a write grant, where a run could take the patterns out.
+        base.files.protect.extend(self.path.is_symlink().then(|| literal_pattern(&self.path)));
+    }
+
+    /// For a workspace in a folder below its own: lays what narrows over `base`.
+    pub fn apply_from_above(mut self, base: &mut Profile) {
+        self.add_patterns(base);
+        let files = &mut self.profile.files;
+        // `/name` is at the top of this project, and not of the workspace.
+        let rooted =
+            files.protect.iter_mut().chain(&mut files.hide).filter(|it| it.starts_with('/'));
+        rooted.for_each(|pattern| pattern.insert(0, '/'));
+        self.apply(base, false);
     }
 
     /// Lays it over `base`. Gives a line for the user if a part is left out.

@@ -72,3 +72,29 @@ fn its_patterns_hold_in_a_folder_of_its_repository_and_in_a_grant() {
     let own = format!("cat {:?}", fx.workspace.join("../notes/people"));
     assert_eq!(fx.confined_with(ways[1], &own).ok().stdout, "own\n");
 }
+
+#[test]
+fn one_above_the_workspace_is_anchored_at_its_own_folder_and_may_be_a_link() {
+    let fx = Fixture::new();
+    fx.plain(
+        "mkdir app ../notes; echo CANARY | tee plans app/people ../notes/a; echo own >app/plans",
+    )
+    .ok();
+    let (app, notes) = (fx.workspace.join("app"), fx.home.join("notes"));
+    let flags = ["--workspace", "app", "--read", ".", "--read", "../notes"];
+    let script = format!("cd {app:?}; cat plans people ../plans {notes:?}/a");
+    let shown = || fx.confined_with(&flags, &script).ok().stdout;
+    assert_eq!(shown().matches("CANARY").count(), 3);
+
+    let text = format!("files.hide = ['/plans', '/app/people', {:?}]", notes.join("a"));
+    write(fx.workspace.join(".ari.toml"), &text);
+    assert_eq!(shown(), "own\n");
+
+    fx.plain("mv .ari.toml app/rules; ln -s app/rules .ari.toml").ok();
+    assert_eq!(shown(), "own\n");
+    let script = format!("cd {app:?}; touch other; ! rm rules && ! tee rules </dev/null");
+    fx.confined_with(&flags[..2], &script).ok();
+
+    fx.plain("rm app/rules").ok();
+    assert_eq!(fx.confined_with(&flags, "true").code, 125);
+}
