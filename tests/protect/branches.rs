@@ -27,6 +27,11 @@ const FETCHED: &str = "git clone -q . ~/remote; git remote add origin ~/remote
 /// How pre-commit keeps unstaged work out of its hooks' sight.
 const AS_PRE_COMMIT: &str =
     "git diff >.git/patch; git checkout -q -- .; git status -s; git apply .git/patch";
+const STAGED_AND_EDITED: &str =
+    "echo staged >.envrc; git add .envrc; echo edited | tee -a .envrc file";
+/// Stages other content for `.envrc`, without touching the work tree.
+const STAGE: &str =
+    "git update-index --cacheinfo 100644,$(echo planted | git hash-object -w --stdin),.envrc";
 const REFTABLE: &str = "git init -q --ref-format=reftable";
 
 cases!(works {
@@ -51,6 +56,10 @@ cases!(works {
     stash_the_users_removal: [REPOSITORY, BRANCHES, "rm .envrc"], "git stash -q; cat .envrc; git stash pop -q", "git status -s";
     set_the_users_edit_aside_as_a_patch: [REPOSITORY, BRANCHES, "echo edited | tee -a .envrc file"], AS_PRE_COMMIT, "git diff";
     set_the_users_removal_aside_as_a_patch: [REPOSITORY, BRANCHES, "rm .envrc; echo edited >file"], AS_PRE_COMMIT, "git diff";
+    set_an_edit_aside_over_a_staged_one: [REPOSITORY, BRANCHES, STAGED_AND_EDITED], &format!("git add file; {AS_PRE_COMMIT}"), "git diff; git diff --cached";
+    stash_all_but_the_staged_edit: [REPOSITORY, BRANCHES, STAGED_AND_EDITED], "git stash -qk; cat .envrc", "git diff; git diff --cached";
+    branch_from_a_stash_on_older_content: [REPOSITORY, BRANCHES, "echo edited >file; git stash -q; echo newer >.envrc; git commit -qam newer"],
+        "git stash branch old >/dev/null", STATE;
     tracked_hooks_in_a_new_worktree: [REPOSITORY, "mkdir h; echo a >h/pre-push; git add h; git commit -qm h; git config core.hooksPath h"],
         "git worktree add -q a; cat a/h/pre-push; git worktree remove a; git worktree add -q b", "cat b/h/pre-push";
     checkout_by_parallel_workers: [REPOSITORY, BRANCHES],
@@ -66,6 +75,9 @@ cases!(refused {
         "./git poser 'unlink q(.envrc); open F, q(>.envrc); syswrite F, qq(side\\n); mkdir q(other); syswrite F, q(planted)'", PLANTED;
     a_branch_made_in_this_run: [REPOSITORY, BRANCHES], &format!("{FORGE}; git branch new $(forge); git switch -q new"), PLANTED;
     a_branch_moved_in_this_run: [REPOSITORY, BRANCHES], &format!("{FORGE}; git branch -f side $(forge); git switch -q side"), PLANTED;
+    content_staged_in_this_run: [REPOSITORY, BRANCHES], &format!("{STAGE}; git checkout -q -- .envrc"), PLANTED;
+    an_index_written_in_place: [REPOSITORY, BRANCHES],
+        &format!("cp .git/index i; (export GIT_INDEX_FILE=$PWD/i; {STAGE}); cat i >.git/index; git checkout -q -- .envrc"), PLANTED;
     a_branchs_object_overwritten: [REPOSITORY, BRANCHES],
         "path() { echo .git/objects/$(echo $1 | sed 's,^..,&/,'); }
          cp -f $(path $(echo planted | git hash-object -w --stdin)) $(path $(git rev-parse side:.envrc)); git switch -q side", PLANTED;
