@@ -109,6 +109,29 @@ fn each_clients_list_is_wrapped_once_and_comes_back_byte_for_byte() {
 }
 
 #[test]
+fn codexs_headers_from_variables_are_wrapped_in_any_layout() {
+    let parsed = |path: &str| read(path).parse::<toml::Table>().unwrap();
+    for (rest, variables) in [
+        ("\n[mcp_servers.k.env_http_headers]\nX-A = 'A' # mine\nX-B = 'B'\n", "A B"),
+        ("bearer_token_env_var = 'T'\n[mcp_servers.k.env_http_headers] # mine\nX-A = 'A'\n", "A T"),
+        ("env_http_headers.X-A = 'A' # mine\nenabled = true\nenv_http_headers.X-B = 'B'\n", "A B"),
+        ("env_http_headers = {} # mine\nbearer_token_env_var = 'T'\n", "T"),
+    ] {
+        let text =
+            format!("[mcp_servers.k]\nurl = 'http://127.0.0.1:1/mcp'\n{rest}[other]\na = 1\n");
+        let (fx, path, _) = listed("config.toml", &text);
+        let before = parsed(&path);
+        let said = fx.ari(&["mcp", "wrap", &path, "--yes"]).stdout;
+        let entry = &parsed(&path)["mcp_servers"]["k"];
+        let passed = toml::Value::from(Vec::from_iter(variables.split(' ')));
+        assert_eq!(entry.get("env_vars"), Some(&passed), "{said}");
+        assert!(entry.get("env_http_headers").is_none() && read(&path).contains("# mine"));
+        fx.ari(&["mcp", "unwrap", &path, "--yes"]).ok();
+        assert!(parsed(&path) == before || rest.contains("{}"), "{}", read(&path));
+    }
+}
+
+#[test]
 fn a_server_gets_what_its_entry_names() {
     let (fx, path, text) = listed(".claude.json", CLAUDE);
     let shown = fx.ari(&["mcp", "wrap", &path]);

@@ -170,6 +170,22 @@ impl Field {
     pub fn span(&self) -> Range<usize> {
         self.key_span.start..self.value.span.end
     }
+
+    /// Where a TOML table with a header or with dotted keys is written, less its comments. `None`
+    /// for any other value, which [`Self::span`] covers.
+    pub fn lines(&self, source: &str) -> Option<Vec<Range<usize>>> {
+        let Content::Table(fields) = &self.value.content else { return None };
+        let written = &source[self.value.span.clone()];
+        if written.starts_with('{') {
+            return None;
+        }
+        let whole_line = |Range { start, end }| {
+            let ending = ["\n", "\r\n"].into_iter().find(|it| source[end..].starts_with(it));
+            source[..start].rfind('\n').map_or(0, |at| at + 1)..end + ending.map_or(0, str::len)
+        };
+        let header = written.starts_with('[').then(|| self.value.span.clone());
+        Some(header.into_iter().chain(fields.iter().map(Self::span)).map(whole_line).collect())
+    }
 }
 
 /// `None` if two of them overlap.

@@ -56,6 +56,15 @@ impl Entry<'_> {
         hidden.for_each(|(_, word)| crate::base::redact::register(word));
     }
 
+    /// For comparing, whatever the layout. An empty table of variables means what none does.
+    pub fn meaning(&self) -> serde_json::Value {
+        let mut meaning = self.node.meaning(self.source);
+        if meaning[VARIABLES_KEY] == serde_json::json!({}) {
+            meaning.as_object_mut().map(|fields| fields.remove(VARIABLES_KEY));
+        }
+        meaning
+    }
+
     fn headers_key(&self) -> &'static str {
         if self.syntax == Syntax::Json { "headers" } else { "http_headers" }
     }
@@ -176,19 +185,23 @@ impl Entry<'_> {
             return Err("the client logs in to it; give it a token in a header to wrap it".into());
         }
 
-        let args = self.added_after(url, "args", &format!("[{}]", syntax.texts(&flags)));
-        let mut edits = vec![
-            (url.key_span.clone(), syntax.key("command")),
-            (url.value.span.clone(), syntax.text(program) + &args),
-        ];
+        let mut edits = vec![(url.key_span.clone(), syntax.key("command"))];
         edits.extend(node.get("type").map(|kind| (kind.span.clone(), syntax.text("stdio"))));
         edits.extend(
             node.field(self.headers_key()).map(|it| (it.key_span.clone(), syntax.key("env"))),
         );
-        let mut passed = Some(syntax.field("env_vars", &format!("[{}]", syntax.texts(&variables))));
+        let names = format!("[{}]", syntax.texts(&variables));
+        let mut passed = (!variables.is_empty()).then(|| syntax.field("env_vars", &names));
         for field in [VARIABLES_KEY, BEARER_KEY].iter().filter_map(|key| node.field(key)) {
-            edits.push((field.span(), passed.take().unwrap_or_default()));
+            match field.lines(self.source) {
+                Some(lines) => edits.extend(lines.into_iter().map(|line| (line, String::new()))),
+                None => edits.push((field.span(), passed.take().unwrap_or_default())),
+            }
         }
+        let args = self.added_after(url, "args", &format!("[{}]", syntax.texts(&flags)));
+        let passed = passed.map(|field| syntax.separator(self.source, node, url) + &field);
+        let command = syntax.text(program) + &args + &passed.unwrap_or_default();
+        edits.push((url.value.span.clone(), command));
         Ok(edits)
     }
 

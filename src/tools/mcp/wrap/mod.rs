@@ -179,9 +179,9 @@ fn is_reversible(entry: &Entry, index: usize, edits: &[document::Edit]) -> bool 
         let entry = entries(&root, &wrapped, syntax).into_iter().nth(index)?;
         let restored = apply(&wrapped, entry.unwrap().ok()?)?;
         let root = syntax.parse(&restored).ok()?;
-        Some(entries(&root, &restored, syntax).get(index)?.node.meaning(&restored))
+        Some(entries(&root, &restored, syntax).get(index)?.meaning())
     };
-    round_trip() == Some(entry.node.meaning(entry.source))
+    round_trip() == Some(entry.meaning())
 }
 
 /// A desktop client has no shell's PATH. A link on ours is preferred, as it outlasts an upgrade.
