@@ -29,13 +29,17 @@ impl Neighbours {
     ) {
         let mut at = parent(path).to_owned();
         'folders: while within(&at) {
-            if let Some(mut folder) = open(&at) {
+            if let Some((mut folder, device)) = open(&at) {
                 let names = self.0.entry(at.clone()).or_insert_with(|| list(&mut folder));
                 while let Some(name) = names.pop() {
                     let Ok(stat) = fstatat(&folder, &*name, AtFlags::AT_SYMLINK_NOFOLLOW) else {
                         continue;
                     };
                     let (path, node) = (at.join(&name), Node::of(&stat));
+                    // It may be a mask.
+                    if node.is_folder() && node.inode.device != device {
+                        continue;
+                    }
                     // Work on the tree says nothing of work on the repository.
                     let enters = node.is_folder() && name != ".git" && within(&path);
                     if !visit(folder.as_fd(), &path, node) {
@@ -53,9 +57,11 @@ impl Neighbours {
     }
 }
 
-fn open(path: &Path) -> Option<Dir> {
+fn open(path: &Path) -> Option<(Dir, u64)> {
     let flags = OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
-    open_without_links(path, flags).and_then(Dir::from_fd).ok()
+    let folder = open_without_links(path, flags).and_then(Dir::from_fd).ok()?;
+    let device = Node::of_open(&folder).ok()?.inode.device;
+    Some((folder, device))
 }
 
 fn list(folder: &mut Dir) -> Vec<OsString> {

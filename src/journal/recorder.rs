@@ -417,16 +417,17 @@ impl Recorder {
         let loses_bytes = matches!(pending, PendingChange::Write | PendingChange::Removal);
         // What an earlier turn wrote has a share of the store of its own.
         let is_unseen = may_be_hosts && !unkept && !below && !self.knows(path);
+        let mut has_copied = false;
         if !(loses_bytes && is_unseen && self.pack(entry).is_some()) {
             // The supervisor judges by the same facts. Any that it lacks make it keep more.
             let _ = self.tracker.flush();
             let may_wait = self.may_wait;
             let request = Request::Keep { path: path.into(), pending, below, may_wait };
-            if self.ask(&request, Some(entry.folder()))?.0.is_hosts {
-                self.hosts.push(path.into());
-            }
+            let (reply, _) = self.ask(&request, Some(entry.folder()))?;
+            self.hosts.extend(reply.is_hosts.then(|| path.into()));
+            has_copied = reply.has_copied;
         }
-        if loses_bytes {
+        if loses_bytes || has_copied {
             self.wait_for_disk(entry, below)?;
         }
         let is_first = !is_below(&self.rebuildable, path) && self.recorded.insert(path.into());

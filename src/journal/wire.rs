@@ -69,6 +69,8 @@ pub struct Reply {
     pub rebuildable: bool,
     /// What the path holds is the host's work.
     pub is_hosts: bool,
+    /// A copy was made of what the path holds, so no later change of it may ask again.
+    pub has_copied: bool,
     /// A copy is under way. Ask again when the descriptor that comes with this is readable.
     pub must_wait: bool,
     /// The journal has begun a new turn, in which nothing is on record.

@@ -39,8 +39,8 @@ pub struct Survey {
     signs: bool,
     /// The workspace uses Git LFS, and cannot be changed.
     reads_lfs: bool,
-    /// Those in a write grant that are hidden because they hold a login.
-    reflogs: Vec<PathBuf>,
+    /// For each repository, those that hold a login and that a run may change.
+    reflogs: Vec<Vec<PathBuf>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -120,11 +120,13 @@ impl Survey {
         let reads_lfs = !is_within(&files.workspace, &files.write)
             && repositories.iter().filter(is_closed).any(|it| it.common.join("lfs").is_dir());
         let Gathered { folders, links, mut hits, .. } = all;
-        let is_hidden = |it: &PathBuf| is_within(it, &grants) && !files.named_read.contains(it);
-        let mut reflogs =
-            Vec::from_iter(repositories.iter().flat_map(reflog::with_logins).filter(is_hidden));
-        hits.extend(reflogs.iter().cloned().map(Hit::by_name));
-        reflogs.retain(|path| is_within(path, &files.write));
+        let mut reflogs = Vec::from_iter(repositories.iter().map(reflog::with_logins));
+        let is_hidden = |it: &&PathBuf| is_within(it, &grants) && !files.named_read.contains(it);
+        hits.extend(reflogs.iter().flatten().filter(is_hidden).cloned().map(Hit::by_name));
+        let is_open = |it: &PathBuf| is_within(it, &files.write) && !files.named_read.contains(it);
+        reflogs
+            .iter_mut()
+            .for_each(|all| all.truncate(all.iter().take_while(|it| is_open(it)).count()));
         let places = Places::default();
         let mut found = Found { folders, links, repositories, settings, user_settings, places };
         found.places = Places::locate(files, &home, &found);
@@ -136,13 +138,11 @@ impl Survey {
     /// For a run, in which git must be able to append to its reflogs. The user is told of each change.
     pub fn take_for_run(files: &Files) -> Result<Self, SurveyError> {
         let survey = Self::take(files)?;
-        // One that cannot be changed stays hidden.
-        let blanked = survey.reflogs.iter().filter(|path| reflog::blank_logins(path).is_ok());
-        let names = Vec::from_iter(blanked.map(|path| shell_word(path)));
+        let names = Vec::from_iter(survey.reflogs.iter().flat_map(|all| reflog::blank_logins(all)));
         if names.is_empty() {
             return Ok(survey);
         }
-        let names = printable(&names.join(" "));
+        let names = printable(Vec::from_iter(names.into_iter().map(shell_word)).join(" "));
         tell(&format!("git had logged a URL with its login, which is now asterisks, in: {names}"));
         Self::take(files)
     }

@@ -24,8 +24,11 @@ pub fn recover(store: &mut Store) -> io::Result<()> {
     }
     let recorded = store.history.before.values().flatten();
     let recorded = HashMap::from_iter(recorded.map(|old| (old.node.inode, old.clone())));
+    // Otherwise the log names every change of the run's, and any other is the host's.
+    let lacks_records = store.history.closed.is_none() && store.has_restarted();
     for saved in all {
-        replay(store, &recorded, saved)?;
+        let place = Place::of(&store.history, &recorded, &saved, lacks_records);
+        place.map_or(Ok(()), |place| replay(store, place, saved))?;
     }
     store.sync()?;
     fs::remove_file(path)
@@ -41,11 +44,8 @@ fn lost_copies(store: &Store) -> Vec<Record> {
     kept.chain(versions.map(emptied).map(Record::Version)).collect()
 }
 
-fn replay(store: &mut Store, recorded: &HashMap<Inode, Before>, saved: Saved) -> io::Result<()> {
+fn replay(store: &mut Store, place: Place, saved: Saved) -> io::Result<()> {
     let Saved { path, mut node, bytes } = saved;
-    let Some(place) = Place::of(&store.history, recorded, path.as_ref(), &node) else {
-        return Ok(());
-    };
     let content = node.is_file().then(|| store.contents.pack(&*bytes, node.size)).transpose()?;
     // Its other names may not be on record.
     node.links = 1;
@@ -76,9 +76,10 @@ impl Place {
     fn of(
         history: &History,
         recorded: &HashMap<Inode, Before>,
-        path: &Path,
-        node: &Node,
+        Saved { path, node, .. }: &Saved,
+        lacks_records: bool,
     ) -> Option<Self> {
+        let path = Path::new(path);
         let is_absent =
             |content: Option<&Content>| content.is_none_or(|it| *it == Content::Missing);
         let has_same_bytes = |old: &Node| (old.size, old.modified) == (node.size, node.modified);
@@ -92,8 +93,7 @@ impl Place {
             let lacks_bytes = node.is_file() && is_absent(version.content.as_ref());
             return lacks_bytes.then_some(Self::Version(version.id));
         }
-        // A log that the keeper closed names every change. Any other is the host's.
-        if history.closed.is_some() || is_in_place(path, node) {
+        if !lacks_records || is_in_place(path, node) {
             return None;
         }
         if !history.knows(path) {

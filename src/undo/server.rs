@@ -217,10 +217,12 @@ fn act(
             let on_host = Folder::holding(path)?.map(|(folder, _)| folder);
             let folder = on_host.or(folder.map(Folder)).ok_or(ErrorKind::NotFound)?;
             writer.copies.may_wait = *may_wait;
+            let earlier = writer.store.copies_made;
             reply.is_hosts = writer.keep(&folder, path, *pending)?;
             if *below {
                 writer.keep_below(path, *pending)?;
             }
+            reply.has_copied = writer.store.copies_made > earlier;
             writer.noted.retain(|noted| !holds(path, noted.as_ref()));
         }
     }

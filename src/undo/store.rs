@@ -28,11 +28,14 @@ use crate::journal::scope::Scope;
 use crate::journal::tree::Folder;
 use crate::journal::write_ahead::WRITE_AHEAD;
 use crate::records::Run;
+use crate::sys::boot;
 use crate::sys::files::start_writeback;
 
-const FORMAT: &[u8] = b"ari-supervise undo 1\n";
+/// The one that is written comes first. Format 2 has checksums, which 0.1.0 would take for a torn log.
+const FORMATS: [&[u8]; 2] = [b"ari-supervise undo 2\n", b"ari-supervise undo 1\n"];
 pub const HEADER: &str = "header";
 pub const LOG: &str = "log";
+const BOOT: &str = "boot";
 /// Beside the journals: the ids of those that are gone.
 pub const PRUNED: &str = "pruned";
 
@@ -66,7 +69,8 @@ impl Header {
     /// The header, or a tuple of its first fields, and what follows that.
     fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<(T, &[u8])> {
         let unknown = || io::Error::other("it is damaged, or a later release wrote it");
-        let decoded = postcard::take_from_bytes(bytes.strip_prefix(FORMAT).ok_or_else(unknown)?);
+        let fields = FORMATS.iter().find_map(|format| bytes.strip_prefix(*format));
+        let decoded = postcard::take_from_bytes(fields.ok_or_else(unknown)?);
         decoded.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
     }
 
@@ -133,6 +137,8 @@ pub struct Store {
     /// Set once the command is gone, so that it cannot use up the room that this frees.
     pub reserve: Option<Reserve>,
     pub span: Option<Span>,
+    /// How many copies this process has put on record.
+    pub copies_made: usize,
     /// Whether its [entry points](Self::entry_points) are on the disk.
     is_findable: bool,
 }
@@ -149,7 +155,8 @@ impl Store {
         let made = create(LOG).and_then(|log| {
             let mut lock = create(HEADER)?;
             lock.lock()?;
-            let bytes = postcard::to_extend(&header, FORMAT.to_vec()).map_err(io::Error::other)?;
+            let bytes =
+                postcard::to_extend(&header, FORMATS[0].to_vec()).map_err(io::Error::other)?;
             lock.write_all(&bytes)?;
             Self::assemble(state, header, log, lock)
         });
@@ -195,6 +202,7 @@ impl Store {
             busy: false,
             reserve: None,
             span: None,
+            copies_made: 0,
             is_findable: false,
         })
     }
@@ -232,10 +240,16 @@ impl Store {
 
     /// For the keeper, which must not read what is there.
     pub fn open_write_ahead(&self) -> io::Result<File> {
+        fs::write(self.folder.join(BOOT), boot::id().unwrap_or_default())?;
         let mut options = OpenOptions::new();
         let log =
             options.append(true).create(true).mode(0o600).open(self.folder.join(WRITE_AHEAD))?;
         File::open(&self.folder)?.sync_all().map(|()| log)
+    }
+
+    /// Whether the machine may have gone down since the write-ahead log was begun.
+    pub fn has_restarted(&self) -> bool {
+        boot::id().is_none_or(|now| fs::read(self.folder.join(BOOT)).ok() != Some(now.into()))
     }
 
     /// Syncs the journal, which makes the write-ahead log needless.
@@ -263,6 +277,8 @@ impl Store {
             }
             self.log.skip_to_end()?;
         }
+        let is_copy = |record: &&Record| matches!(record, Record::Kept(..) | Record::Version(_));
+        self.copies_made += records.iter().filter(is_copy).count();
         records.into_iter().for_each(|record| self.history.apply(record));
         Ok(())
     }

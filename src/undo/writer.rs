@@ -73,7 +73,12 @@ impl JournalWriter {
         self.settle()?;
         let name = path.file_name().ok_or(io::ErrorKind::InvalidInput)?;
         if self.quota.is_some() && !self.is_rebuildable(path) {
+            let earlier = self.store.copies_made;
             self.keep_companions(folder, path)?;
+            // The keeper does not know of these, and so cannot wait for them.
+            if self.store.copies_made > earlier {
+                self.store.sync()?;
+            }
         }
         self.keep_one(folder, path, folder.node(name)?, pending)
     }

@@ -96,3 +96,11 @@ fn no_link_leads_the_change_of_a_reflog_outside() {
         assert!(read(fx.home.join("logs/HEAD")).contains("me:CANARY@"), "{link}");
     }
 }
+
+#[test]
+fn a_reflog_that_was_shown_once_is_not_forgotten() {
+    let fx = prepared(&format!("{REPOSITORY}{PULLED}"));
+    let (log, script) = (".git/logs/refs/heads/main", "cat .git/logs/refs/heads/main");
+    assert!(fx.confined_with(&["--read", log], script).ok().stdout.contains("CANARY"));
+    assert!(!fx.confined(script).ok().stdout.contains("CANARY"));
+}

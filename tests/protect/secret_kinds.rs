@@ -355,6 +355,7 @@ fn secrets_beside_programs_and_among_a_toolchains_settings_are_hidden() {
         "bin/backup/.env",
         ".local/bin/credentials.json",
         ".nvm/.env",
+        ".nvm/scripts/.env",
         ".pyenv/etc/mirror/pip.conf",
         &format!("{node}/.npmrc"),
         &format!("{node}/bin/prod.env"),
@@ -368,7 +369,7 @@ fn secrets_beside_programs_and_among_a_toolchains_settings_are_hidden() {
         };
         write(fx.home.join(path), text);
     }
-    let harmless = ["bin/README", &format!("{node}/lib/node_modules/bot/config.json")];
+    let harmless = ["bin/java.env", &format!("{node}/lib/node_modules/bot/config.json")];
     harmless.iter().for_each(|path| _ = write(fx.home.join(path), "{\"open\": 1}\n"));
     let home = fx.home.display();
     let script = format!("cd {home}; cat {} {}", secrets.join(" "), harmless.join(" "));
@@ -378,4 +379,33 @@ fn secrets_beside_programs_and_among_a_toolchains_settings_are_hidden() {
     let run = crate::support::finish(&mut run).ok();
     assert!(!run.stdout.contains(TOKEN), "{run:#?}");
     assert_eq!(run.stdout.matches("open").count(), harmless.len(), "{run:#?}");
+}
+
+/// With namespaces, reads never reach the keeper.
+#[test]
+fn without_namespaces_deep_and_late_secrets_of_an_installation_are_hidden_too() {
+    if crate::support::has_namespaces() {
+        return crate::support::not_in_this_pass(
+            "only without namespaces does the keeper see each open",
+        );
+    }
+    let fx = Fixture::new();
+    let opt = fx.outside.join("opt");
+    write(opt.join("app/a/b/c/.env"), "KEY=CANARY\n");
+    let profile = write(fx.home.join("p.toml"), format!("files.tools = [{opt:?}]"));
+    let late = format!(
+        "cd {opt:?}/app; umask 022; echo open >a/note; mkdir -m 700 data
+        echo PRIVATE >data/rows; umask 077; echo PRIVATE >a/login"
+    );
+    let read = format!("cd {opt:?}/app; cat a/b/c/.env a/note data/rows a/login || true");
+    let script = format!("touch ready; read _ || true; {read}");
+    let mut run = fx.confined_command(&["--profile", profile.to_str().unwrap()], &script);
+    let pipe = std::process::Stdio::piped;
+    let run = run.stdin(pipe()).stdout(pipe()).stderr(pipe()).spawn().unwrap();
+    crate::support::wait_until("the run is up", || fx.workspace.join("ready").exists());
+    fx.plain(&late).ok();
+    assert_eq!(fx.plain(&read).stdout, "KEY=CANARY\nopen\nPRIVATE\nPRIVATE\n");
+    let shown = crate::support::finished(run.wait_with_output().unwrap()).ok().stdout;
+    assert!(shown.contains("open") && !shown.contains("CANARY"), "{shown}");
+    assert_eq!(shown.contains("PRIVATE"), !crate::support::is_root(), "{shown}");
 }

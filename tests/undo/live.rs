@@ -60,11 +60,22 @@ impl Live {
     }
 
     pub fn kill_keeper(mut self) {
+        kill(self.keeper(), Signal::SIGKILL).unwrap();
+        self.supervisor.wait().unwrap();
+    }
+
+    /// Neither can act on the other's end.
+    pub fn kill_both(self) {
+        let keeper = self.keeper();
+        kill(Pid::from_raw(self.supervisor.id() as i32), Signal::SIGSTOP).unwrap();
+        kill(keeper, Signal::SIGKILL).unwrap();
+        self.kill_supervisor();
+    }
+
+    fn keeper(&self) -> Pid {
         let id = self.supervisor.id();
         let children = read(format!("/proc/{id}/task/{id}/children"));
-        let keeper = children.split_whitespace().next().unwrap().parse().unwrap();
-        kill(Pid::from_raw(keeper), Signal::SIGKILL).unwrap();
-        self.supervisor.wait().unwrap();
+        Pid::from_raw(children.split_whitespace().next().unwrap().parse().unwrap())
     }
 }
 

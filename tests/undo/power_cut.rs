@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
+use crate::live::Live;
 use crate::support::disk::{Cut, Disk};
 use crate::support::{Fixture, read, write};
 
@@ -82,6 +83,41 @@ fn files_that_are_replaced_or_written_in_place() {
 #[test]
 fn a_tree_that_was_moved_first() {
     assert_nothing_is_lost("mv tree old; rm -r old; echo");
+}
+
+#[test]
+fn a_file_that_was_copied_for_a_change_that_destroyed_nothing() {
+    for (setup, host, script) in [
+        ("echo mine >a; ln a linked", "", "chmod +x a; echo x >a"),
+        ("echo old >a", "echo mine >a", "chmod +x a; echo x >a"),
+        ("echo old >a", "echo mine >a", "mv a b; rm b"),
+    ] {
+        let fx = Fixture::new();
+        let Some(disk) = Disk::on(&fx, &fx.state()) else { return };
+        fx.plain(setup).ok();
+        let mut live = Live::start(&fx);
+        live.run(if host.is_empty() { ":" } else { "echo run >a" });
+        fx.plain(host).ok();
+        live.run(script);
+        disk.cut(Cut::BeforeCommit);
+        live.end();
+        disk.restart();
+        let kept = disk.ari(&["diff", "--kept", "1"]).stdout;
+        disk.ari(&["undo", "--force"]);
+        assert!(kept == "mine\n" || read(fx.workspace.join("a")) == "mine\n", "{script}");
+    }
+}
+
+#[test]
+fn a_kill_is_no_power_cut_and_the_neighbours_stay_the_users() {
+    let fx =
+        crate::prepared("mkdir junk; for n in $(seq 9); do echo $n >junk/$n; done; echo 1 >notes");
+    let mut live = Live::start(&fx);
+    live.run("rm junk/*");
+    live.kill_both();
+    fx.plain("rm notes").ok();
+    fx.ari(&["undo"]).ok();
+    assert_eq!(fx.plain("ls; ls junk | wc -l").stdout, "junk\n9\n");
 }
 
 #[test]

@@ -19,8 +19,6 @@ use crate::base::walk::everything_in;
 use crate::sys::files::open_without_links;
 
 const MAX_BYTES: u64 = 64 << 20;
-/// The other entries repeat a commit's subject, which the history holds anyway.
-const COMMANDS: [&str; 3] = ["\tpull ", "\tfetch ", "\tclone: "];
 const BLANK: u8 = b'*';
 
 /// The repository's reflogs that hold a login. Only `HEAD`'s is read, unless that has one.
@@ -35,12 +33,17 @@ pub fn with_logins(repository: &Repository) -> Vec<PathBuf> {
     }
     let others = everything_in(&repository.common.join("logs/refs")).unwrap_or_default();
     let others = others.into_iter().filter(|(_, kind)| *kind == Kind::File).map(|(path, _)| path);
-    // `HEAD`'s comes last, so that the next launch takes up what an interrupted one left.
+    // `HEAD`'s comes last, so that it keeps its login for as long as any other does.
     others.filter(has_login).chain([head]).collect()
 }
 
+/// Returns those that were changed. It stops at one that cannot be, and the rest stay hidden.
+pub fn blank_logins(reflogs: &[PathBuf]) -> impl Iterator<Item = &Path> {
+    reflogs.iter().map(PathBuf::as_path).take_while(|path| blank(path).is_ok())
+}
+
 /// The length stays, so an entry that git appends meanwhile is safe.
-pub fn blank_logins(path: &Path) -> io::Result<()> {
+fn blank(path: &Path) -> io::Result<()> {
     let file = open(path, OFlag::O_RDWR)?;
     // Its other name may lie outside the grants.
     if file.metadata()?.nlink() > 1 {
@@ -66,9 +69,20 @@ fn unblanked(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
     let entries = text.lines_with_terminator().flat_map(move |line| {
         let offset = start;
         start += line.len();
-        let has_url = line.contains_str("://") && COMMANDS.iter().any(|it| line.contains_str(it));
-        let found = logins(if has_url { line } else { &[] });
+        let found = logins(&line[..arguments_end(line).unwrap_or(0)]);
         found.map(move |login| offset + login.start..offset + login.end)
     });
     entries.filter(|login| text[login.clone()].iter().any(|byte| *byte != BLANK))
+}
+
+/// Where the arguments of the command end that made this entry, if it took a URL. What follows may be a
+/// commit's subject, which the history holds anyway.
+fn arguments_end(entry: &[u8]) -> Option<usize> {
+    let tab = entry.find_byte(b'\t')?;
+    let message = &entry[tab + 1..];
+    if message.starts_with(b"clone: ") {
+        return Some(entry.len());
+    }
+    let takes_url = message.starts_with(b"pull ") || message.starts_with(b"fetch ");
+    takes_url.then(|| tab + 1 + message.find(": ").unwrap_or(message.len()))
 }

@@ -9,7 +9,9 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::content::Check;
+use super::installations;
 use super::names::{Names, Rule, Scope};
+use super::unsearched::Unsearched;
 use crate::base::files::Files;
 use crate::base::paths::{Trail, bytes, file_name, holds, parent};
 use crate::base::stamp::Stamp;
@@ -23,6 +25,7 @@ pub struct Baseline {
     pub(super) names: Names,
     pub(super) write: Vec<PathBuf>,
     pub(super) state: PathBuf,
+    pub(super) unsearched: Unsearched,
     /// Before the walk.
     pub(super) taken: SystemTime,
     /// The folders in which the host may put a secret.
@@ -69,6 +72,8 @@ struct FolderRules {
     scope: Option<Scope>,
     /// It holds a file that is granted alone, or one of git's configs.
     has_special_files: bool,
+    /// It lies in an installation, and in none of its dependency folders.
+    is_installed: bool,
 }
 
 impl LateRules {
@@ -86,7 +91,9 @@ impl LateRules {
             let mut special = baseline.names.grants.iter().chain(&baseline.git_configs);
             let has_special_files = special.any(|file| bytes(parent(file)) == bytes(folder));
             let scope = baseline.names.scope_at(folder);
-            self.folder = Some(FolderRules { path: folder.into(), scope, has_special_files });
+            let is_installed = scope.is_none() && baseline.unsearched.may_hold_secrets(folder);
+            let path = folder.into();
+            self.folder = Some(FolderRules { path, scope, has_special_files, is_installed });
             self.file = None;
         }
         if self.file.as_ref().is_none_or(|(known, _)| known != name) {
@@ -110,6 +117,14 @@ impl FolderRules {
                 && (is_granted || git_configs.contains(path));
             (is_config && !names.is_named(path)).then_some(Rule::Inspect(Check::Settings))
         };
-        rule.flatten().or_else(for_config).filter(|_| !baseline.is_unwalked(path))
+        // Too many libraries have a file called `secrets.py`, so only names count there.
+        let for_installed = || {
+            let rule = self.is_installed.then(|| names.file_rule(&self.path, name, scope))?;
+            rule.filter(|rule| *rule == Rule::Hide).map(|rule| installations::rule_for(rule, name))
+        };
+        rule.flatten()
+            .or_else(for_config)
+            .or_else(for_installed)
+            .filter(|_| !baseline.is_unwalked(path))
     }
 }

@@ -13,6 +13,7 @@ use super::masks::{Masks, Shown, Source};
 use super::names::{Names, Rule, Scope};
 use super::own;
 use super::stand_in::{Evidence, ignore_line};
+use super::unsearched::Unsearched;
 use super::{installations, system};
 use crate::base::entry::Kind;
 use crate::base::files::Files;
@@ -260,11 +261,21 @@ impl<'a> Finder<'a> {
             holders.into_iter().filter(|grant| grant.is_dir()).cloned().collect();
         let git_configs = Baseline::git_configs(self.files, found);
         let (write, state) = (self.files.write.clone(), self.files.state.clone());
+        let unsearched = Unsearched::new(self.files, self.taken);
         let Self { names, taken, .. } = self;
-        (
-            masks,
-            Baseline { names, write, state, taken, folders, git_configs, visible, own, remembered },
-        )
+        let baseline = Baseline {
+            names,
+            write,
+            state,
+            unsearched,
+            taken,
+            folders,
+            git_configs,
+            visible,
+            own,
+            remembered,
+        };
+        (masks, baseline)
     }
 
     /// Takes the files that only runs have written out of `secrets`, and returns their stamps.

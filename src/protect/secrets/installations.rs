@@ -25,6 +25,7 @@ const PACKAGED: [&str; 13] = [
     "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/snap", "/nix", "/gnu", "/var/lib",
     "/var/cache", "/sys", "/System",
 ];
+const LOCAL: &str = "/usr/local";
 /// The parts of an installation that hold its programs, which a run needs whatever their modes.
 #[rustfmt::skip]
 const PROGRAM_FOLDERS: [&str; 21] = [
@@ -46,6 +47,8 @@ enum Level {
     Above,
     Top,
     Settings,
+    /// Directly below the top, as an application's `backend` is.
+    Part,
     /// Searched only for what is private to root.
     Inner,
     Programs,
@@ -62,16 +65,11 @@ pub fn search(files: &Files, names: &Names, is_open: &(dyn Fn(&Path) -> bool + S
     let on_path = Vec::from_iter(needed.iter().filter(|it| is_within(it, &files.tools)).cloned());
     needed.extend([&files.write, &files.read, &files.caches].into_iter().flatten().cloned());
     needed.insert(files.home.clone());
-    let others = [&files.write, &files.read, &files.public].into_iter().flatten();
-    let seen_to = others.chain([&files.state]).collect();
-    let search = Search { names, is_open, is_root, home: &files.home, needed, seen_to };
+    let seen_to = files.write.iter().chain(&files.read).chain([&files.state]).collect();
+    let search = Search { names, is_open, is_root, files, needed, seen_to };
 
-    let is_packaged = |tool: &Path| {
-        !tool.starts_with(&files.home) && PACKAGED.iter().any(|folder| tool.starts_with(folder))
-    };
-    let local = files.tools.iter().any(|tool| tool == "/usr").then(|| "/usr/local".into());
-    let tools = files.tools.iter().cloned().chain(on_path).filter(|tool| !is_packaged(tool));
-    let roots = BTreeSet::from_iter(tools.chain(local)).into_iter().filter_map(|root| {
+    let on_path = on_path.into_iter().filter(|it| !is_packaged(it, files));
+    let roots = BTreeSet::from_iter(places(files).chain(on_path)).into_iter().filter_map(|root| {
         let level = match () {
             () if root.ends_with("opt") => Level::Above,
             () if holds_programs(&root) => Level::Programs,
@@ -95,11 +93,30 @@ pub fn search(files: &Files, names: &Names, is_open: &(dyn Fn(&Path) -> bool + S
     walked.gathered.into_iter().flatten().collect()
 }
 
+/// The readable folders outside the grants that people fill.
+pub(super) fn places(files: &Files) -> impl Iterator<Item = PathBuf> {
+    let local = files.tools.iter().any(|tool| tool == "/usr").then(|| LOCAL.into());
+    let readable = files.tools.iter().chain(&files.public);
+    readable.filter(|it| !is_packaged(it, files)).cloned().chain(local)
+}
+
+fn is_packaged(path: &Path, files: &Files) -> bool {
+    PACKAGED.iter().any(|folder| path.starts_with(folder))
+        && !path.starts_with(LOCAL)
+        && !path.starts_with(&files.home)
+}
+
+/// For a file in one of the [`places`]. Programs keep harmless options in files such as `java.env`.
+pub(super) fn rule_for(rule: Rule, name: &OsStr) -> Rule {
+    let has_stem = Path::new(name).extension().is_some_and(|it| it.eq_ignore_ascii_case("env"));
+    if rule == Rule::Hide && has_stem { Rule::Inspect(Check::Settings) } else { rule }
+}
+
 fn holds_programs(folder: &Path) -> bool {
     folder.file_name().is_some_and(|name| PROGRAM_FOLDERS.iter().any(|known| name == *known))
 }
 
-fn is_private(metadata: &Metadata) -> bool {
+pub(super) fn is_private(metadata: &Metadata) -> bool {
     metadata.mode() & if metadata.is_dir() { 0o001 } else { 0o004 } == 0
 }
 
@@ -107,7 +124,7 @@ struct Search<'a> {
     names: &'a Names,
     is_open: &'a (dyn Fn(&Path) -> bool + Sync),
     is_root: bool,
-    home: &'a Path,
+    files: &'a Files,
     needed: BTreeSet<PathBuf>,
     /// Other rules decide what is readable in these.
     seen_to: PathSet,
@@ -132,10 +149,13 @@ impl Place<'_> {
             Packages if name.as_encoded_bytes().starts_with(b"@") => Packages,
             Packages => Package,
             Programs | Package => return None,
-            _ if holds_programs(&path) && (self.heeds_modes || name == "bin") => Programs,
+            _ if holds_programs(&path) && (self.heeds_modes || name == "bin" || name == "sbin") => {
+                Programs
+            }
             Top if name == "lib" => return Some((path.join("node_modules"), Packages)),
             Top if SETTINGS_FOLDERS.iter().any(|known| name == *known) => Settings,
             Settings if !holds_programs(&path) => Settings,
+            Top if !holds_programs(&path) && name != ".git" => Part,
             _ if self.heeds_modes => Inner,
             _ => return None,
         };
@@ -144,9 +164,11 @@ impl Place<'_> {
 }
 
 impl Search<'_> {
-    /// Root's own toolchains are as private as its home folder.
+    /// Root's own toolchains are as private as its home folder, and of /etc it gets only the public parts.
     fn heeds_modes(&self, folder: &Path) -> bool {
-        self.is_root && !folder.starts_with(self.home)
+        self.is_root
+            && !folder.starts_with(&self.files.home)
+            && !is_within(folder, &self.files.public)
     }
 
     fn look_at(&self, place: &Place, item: &Listed, next: &mut Vec<Job<Level>>) -> Option<Hit> {
@@ -171,8 +193,11 @@ impl Search<'_> {
         let rule = self.names.file_rule(place.folder, &item.name, Scope::default());
         let (rule, path) = (rule.filter(|rule| *rule != Rule::Inspect(Check::KeyAlone))?, path());
         // What we cannot read there, the command cannot either.
-        fs::File::open(&path).ok().filter(|_| (self.is_open)(&path))?;
-        Evidence::gather(&path, rule).map(|evidence| Hit::Secret(path, evidence))
+        let found = fs::File::open(&path).and_then(|file| file.metadata()).ok()?;
+        let is_closed = self.is_root && is_private(&found) && is_within(&path, &self.files.public);
+        (!is_closed && (self.is_open)(&path)).then_some(())?;
+        Evidence::gather(&path, rule_for(rule, &item.name))
+            .map(|evidence| Hit::Secret(path, evidence))
     }
 
     /// Whether something private must be hidden. Another account's is closed to root without its

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::fcntl::OFlag;
+use nix::sys::stat::FileStat;
 
 use super::baseline::{Baseline, LateRules};
 use super::exposed::Exposed;
@@ -223,6 +224,12 @@ impl LiveSecrets {
             self.hide(&list, Mask { shown, source: Source::Given, reported: false }, protection)?;
         }
         Ok(())
+    }
+
+    /// Whether the command, as root, is opening a private file of the system's that no launch has seen.
+    pub fn is_roots_alone(&self, path: &Path, stat: &FileStat) -> bool {
+        let Baseline { unsearched, names, .. } = &*self.baseline;
+        unsearched.is_newly_roots_alone(path, stat) && !is_within(path, &names.grants)
     }
 
     /// The command gets the real file. It can read what the host adds to it for as long as it is open.

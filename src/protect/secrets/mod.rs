@@ -27,6 +27,7 @@ mod show;
 mod stand_in;
 mod stored;
 mod system;
+mod unsearched;
 mod values;
 #[cfg(target_os = "linux")]
 mod watch;

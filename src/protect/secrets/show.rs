@@ -19,6 +19,7 @@ impl Baseline {
     /// Nothing is known of `path` yet, so a watcher's first sweep searches all of it.
     pub(super) fn for_shown(&self, path: &Path) -> Self {
         Self {
+            unsearched: self.unsearched.clone(),
             names: self.names.for_grants(vec![path.to_owned()]),
             write: Vec::new(),
             state: self.state.clone(),

@@ -10,6 +10,7 @@ use nix::errno::Errno;
 use nix::sys::stat::FileStat;
 
 use super::Changes;
+use crate::base::denial::{Denial, Guarantee};
 use crate::base::entry::{Change, Kind};
 use crate::keeper::channel::KeeperMessage;
 use crate::keeper::linux::handlers::Shared;
@@ -69,6 +70,11 @@ impl Changes {
 
     /// Examines a file that the command is opening, and counts the read.
     pub fn examine_opened(&mut self, path: &Path, stat: &FileStat) -> nix::Result<()> {
+        if self.secrets.is_roots_alone(path, stat) && self.zones.of(path) != Zone::Private {
+            let denial = Denial::new(Guarantee::Files, "read", path, "only root may read it");
+            self.denials.record(denial.allowed_by("--read", path));
+            return Err(Errno::EACCES);
+        }
         self.examine(path)?;
         self.secrets.note_open(path, (stat.st_dev, stat.st_ino));
         Ok(())
