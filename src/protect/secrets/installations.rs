@@ -16,7 +16,7 @@ use super::system::prefixes;
 use crate::base::account;
 use crate::base::entry::Kind;
 use crate::base::files::Files;
-use crate::base::paths::{PathSet, is_within};
+use crate::base::paths::{PathSet, is_within, parent};
 use crate::base::walk::{Job, Listed, walk};
 
 /// What a package manager fills. It installs nothing private there.
@@ -37,8 +37,8 @@ const PROGRAM_FOLDERS: [&str; 21] = [
 const SETTINGS: [&str; 9] =
     [".yml", ".yaml", ".conf", ".ini", ".properties", ".env", "env.sh", ".key", ".pem"];
 
-const SETTINGS_FOLDERS: [&str; 7] =
-    ["etc", "conf", "config", ".config", "secrets", "keys", "certs"];
+const SETTINGS_FOLDERS: [&str; 8] =
+    ["etc", "conf", "config", ".config", ".ssh", "secrets", "keys", "certs"];
 
 /// Where a folder lies.
 #[derive(Clone, Copy, PartialEq)]
@@ -47,9 +47,7 @@ enum Level {
     Above,
     Top,
     Settings,
-    /// Directly below the top, as an application's `backend` is.
-    Part,
-    /// Searched only for what is private to root.
+    /// Listed only for what is private to root.
     Inner,
     Programs,
     /// It holds the packages that npm installs for all projects.
@@ -155,7 +153,6 @@ impl Place<'_> {
             Top if name == "lib" => return Some((path.join("node_modules"), Packages)),
             Top if SETTINGS_FOLDERS.iter().any(|known| name == *known) => Settings,
             Settings if !holds_programs(&path) => Settings,
-            Top if !holds_programs(&path) && name != ".git" => Part,
             _ if self.heeds_modes => Inner,
             _ => return None,
         };
@@ -186,18 +183,23 @@ impl Search<'_> {
         }
         if is_folder {
             next.extend(place.below(&item.name));
-            return None;
-        } else if place.level == Level::Inner {
-            return None;
+            // Listing each folder in /etc would add a third to a launch. One name costs little.
+            let is_dotenv = |it: &Path| fs::symlink_metadata(it).is_ok_and(|it| it.is_file());
+            let dotenv = (place.level == Level::Top).then(|| path().join(".env"));
+            return self.judge(dotenv.filter(|it| is_dotenv(it))?);
         }
-        let rule = self.names.file_rule(place.folder, &item.name, Scope::default());
-        let (rule, path) = (rule.filter(|rule| *rule != Rule::Inspect(Check::KeyAlone))?, path());
+        (place.level != Level::Inner).then(|| self.judge(path()))?
+    }
+
+    fn judge(&self, path: PathBuf) -> Option<Hit> {
+        let name = path.file_name()?;
+        let rule = self.names.file_rule(parent(&path), name, Scope::default());
+        let rule = rule_for(rule.filter(|rule| *rule != Rule::Inspect(Check::KeyAlone))?, name);
         // What we cannot read there, the command cannot either.
         let found = fs::File::open(&path).and_then(|file| file.metadata()).ok()?;
         let is_closed = self.is_root && is_private(&found) && is_within(&path, &self.files.public);
         (!is_closed && (self.is_open)(&path)).then_some(())?;
-        Evidence::gather(&path, rule_for(rule, &item.name))
-            .map(|evidence| Hit::Secret(path, evidence))
+        Evidence::gather(&path, rule).map(|evidence| Hit::Secret(path, evidence))
     }
 
     /// Whether something private must be hidden. Another account's is closed to root without its
