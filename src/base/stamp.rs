@@ -23,12 +23,12 @@ impl Stamp {
         Self { file: (found.dev(), found.ino()), size: found.len(), time }
     }
 
-    /// By the path and the content in place of the inode, so it fits a copy that `undo` puts back.
-    pub fn of_version(path: &Path, found: &Metadata, content: &[u8]) -> Self {
+    /// By the path and the content in place of the inode and time, so it fits a copy that `undo` puts back.
+    pub fn of_version(path: &Path, content: &[u8]) -> Self {
         let hasher = Sha256::new_with_prefix(super::paths::bytes(path)).chain_update([0]);
         let digest = hasher.chain_update(content).finalize();
         let word = |at: usize| u64::from_le_bytes(std::array::from_fn(|byte| digest[at + byte]));
-        Self { file: (word(0), word(8)), ..Self::of_content(found) }
+        Self { file: (word(0), word(8)), size: content.len() as u64, time: (0, 0) }
     }
 
     /// By the time of the last change, which no program can set. A folder's moves with what it

@@ -44,7 +44,7 @@ pub fn execute(Arguments { target, turn, only, dry_run, force, json }: Arguments
         undone.to_string()
     };
     io::stdout().write_all(text.as_bytes())?;
-    if let Some(line) = undo::instead_of_build(&state, &undone.run) {
+    if let Some(line) = undo::earlier_change(&state, &undone) {
         crate::base::text::tell(&line);
     }
     Ok(if undone.left.is_empty() { ExitCode::SUCCESS } else { FINDING.into() })

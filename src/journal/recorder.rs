@@ -174,17 +174,28 @@ impl Recorder {
     /// descriptor that the command gets.
     pub fn after(&mut self, opened: Option<BorrowedFd>) {
         let created = self.tracker.observe(opened);
-        // Without these, `undo` only holds back more than it must.
-        for inode in created {
-            if self.unkept.remove(&inode) {
-                let _ = self.ask(&Request::Reused(inode), None);
-            }
-        }
+        self.note_reused(created);
         for index in std::mem::take(&mut self.indexes) {
             let _ = self.ask(&Request::WroteIndex(index), None);
         }
         if self.tracker.wants_compacting() {
             let _ = self.start_authors();
+        }
+    }
+
+    /// The keeper has written this file itself, amid a call. If that is judged again, the file must
+    /// not pass for the host's.
+    pub fn after_own_write(&mut self, path: &Path) {
+        let created = self.tracker.observe_one(path);
+        self.note_reused(created);
+    }
+
+    fn note_reused(&mut self, created: Vec<Inode>) {
+        for inode in created {
+            if self.unkept.remove(&inode) {
+                // Without it, `undo` only holds back more than it must.
+                let _ = self.ask(&Request::Reused(inode), None);
+            }
         }
     }
 

@@ -224,6 +224,16 @@ impl Tracker {
         created
     }
 
+    /// [`Self::observe`] for one of the call's names. The others are still to change.
+    pub fn observe_one(&mut self, path: &Path) -> Vec<Inode> {
+        let others = Vec::from_iter(self.targets.extract_if(.., |it| it.entry.path() != path));
+        let created = self.observe(None);
+        others.iter().for_each(|other| self.note(Fact::Changing(other.entry.path().into())));
+        self.targets = others;
+        let _ = self.flush_news();
+        created
+    }
+
     /// Whether the host is known to have written this file since the run opened it.
     pub fn was_written_by_host(&mut self, inode: Inode) -> bool {
         self.with_open_files(OpenFiles::catch_up);

@@ -4,7 +4,8 @@
 use std::collections::HashSet;
 
 use super::outcome::Outcome;
-use super::{quota, store};
+use super::turns::Undo;
+use super::{Undone, quota, store};
 use crate::base::run_id::RunId;
 use crate::base::state::State;
 use crate::journal::node::Time;
@@ -46,14 +47,20 @@ pub fn choose(state: &State) -> Result<(Run, Option<String>), RunError> {
     Ok((run.clone(), note))
 }
 
-/// If the run `id` wrote only build output, a line that names the last one here that changed more.
-pub fn instead_of_build(state: &State, id: &RunId) -> Option<String> {
+/// If an undo found only build output, or that all was back already, a line that names the run to undo next.
+pub fn earlier_change(state: &State, undone: &Undone) -> Option<String> {
     let outcome = |id: &RunId| Outcome::in_folder(state, &store::root(state).join(id.as_str()));
-    outcome(id).filter(|it| it.only_built)?;
+    let only_built = outcome(&undone.run)?.only_built;
+    let was_back = undone.restored.is_empty() && undone.left.is_empty() && undone.turns.is_none();
+    (only_built || was_back).then_some(())?;
     let changed_more = |run: &Run| {
-        outcome(&run.start.run).is_some_and(|it| it.last_change.is_some() && !it.only_built)
+        let id = &run.start.run;
+        *id < undone.run
+            && outcome(id).is_some_and(|it| it.last_change.is_some() && !it.only_built)
+            && Undo::paths_put_back(state, id, false).is_empty()
     };
     let start = Run::here(state).ok()?.into_iter().rfind(changed_more)?.start;
     let (id, command) = (&start.run, start.command_line());
-    Some(format!("that run wrote only build output; the last to change more is {id}: {command}"))
+    let lead = if only_built { "that run wrote only build output; " } else { "" };
+    Some(format!("{lead}to go further back, run `ari-supervise undo {id}`, which is: {command}"))
 }

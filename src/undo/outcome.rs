@@ -22,6 +22,8 @@ use crate::journal::node::Time;
 use crate::journal::{sqlite, tree};
 
 const OUTCOME: &str = "outcome.json";
+const CHECKERS_CACHES: [&str; 6] =
+    [".pytest_cache", ".ruff_cache", ".mypy_cache", ".hypothesis", ".coverage", ".eslintcache"];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -99,7 +101,7 @@ fn last_kept_change(differences: &Differences, review: &Review) -> Option<Time> 
     let (store, history) = (differences.store, &differences.store.history);
     let counts = |path: &&Path| {
         !(store.header.scope.is_tool_state(path)
-            || (review.findings.is_empty() && is_bytecode_cache(path))
+            || (review.findings.is_empty() && (is_bytecode_cache(path) || is_checkers_cache(path)))
             || is_refreshed_index(differences, path))
     };
     // A removal shows in the time of the nearest folder that is left.
@@ -110,6 +112,11 @@ fn last_kept_change(differences: &Differences, review: &Review) -> Option<Time> 
     let changes = differences.all.keys().copied().filter(counts).map(time);
     let replaced = versions::replaced(history).map(|(_, version)| version.seen);
     changes.chain(replaced).max()
+}
+
+/// A run that only tests or lints must not stand in for the one that made the edit.
+fn is_checkers_cache(path: &Path) -> bool {
+    path.iter().any(|name| CHECKERS_CACHES.iter().any(|cache| name == *cache))
 }
 
 pub fn is_refreshed_index(differences: &Differences, path: &Path) -> bool {

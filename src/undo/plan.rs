@@ -242,7 +242,8 @@ impl<'a> Plan<'a> {
             |content: Option<Content>| contents.read(content.ok_or(io::ErrorKind::NotFound)?);
         let is_index = step.git.is_some() && path.ends_with("index");
         let foreign = self.differences.store.history.foreign(path);
-        let as_left = !after.is_some_and(|after| after.late)
+        let is_late = after.is_some_and(|after| after.late);
+        let as_left = !is_late
             && foreign.is_none()
             && (self.matches(path, now, step.difference.left(), copy)
                 || (is_index && index::stages_the_same(read(copy), tree::file(path))));
@@ -272,6 +273,14 @@ impl<'a> Plan<'a> {
             } else {
                 Treatment::Done
             }
+        } else if foreign.is_none()
+            && !is_late
+            && self.differs_only_in_time(path, step, step.difference.left(), copy)
+        {
+            // As after `git stash` and `git stash pop`.
+            Treatment::Restore
+        } else if self.differs_only_in_time(path, step, step.difference.old(), kept) {
+            Treatment::Done
         } else if foreign == Some(Foreign::Added) && before.is_none() {
             Treatment::Hold(Hold::MadeOutside)
         } else if self.force && (!self.was_reached(path) || self.was_only_seen(path, now)) {
@@ -302,6 +311,25 @@ impl<'a> Plan<'a> {
             kept.and_then(|kept| same_bytes(kept, tree::file(path)?)).unwrap_or(false)
         };
         expected.looks_like(now) && (expected.is_untouched(now) || bytes.is_none_or(is_equal))
+    }
+
+    fn differs_only_in_time(
+        &self,
+        path: &Path,
+        step: &Step,
+        expected: Option<&Node>,
+        bytes: Option<Content>,
+    ) -> bool {
+        let Some((now, expected)) = step.now.as_ref().zip(expected).filter(|_| bytes.is_some())
+        else {
+            return false;
+        };
+        self.matches(
+            path,
+            Some(now),
+            Some(&Node { modified: now.modified, ..expected.clone() }),
+            bytes,
+        )
     }
 
     /// An earlier try got no further than to note what is here, for lack of room to keep it.

@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
+use std::time::SystemTime;
 
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, openat, renameat};
@@ -19,6 +20,7 @@ use super::dependencies::bytecode;
 use super::plan::{Plan, Step, Treatment};
 use super::reserve::{is_no_room, unless_full};
 use super::shortage::Shortage;
+use super::sources::Sources;
 use super::writer::JournalWriter;
 use crate::base::progress::Progress;
 use crate::journal::log::{Before, Content, FileId, Record};
@@ -39,6 +41,7 @@ pub struct Restorer<'a> {
     spare_name: OsString,
     /// A name of each file that is back already, for its other names to link to.
     placed: HashMap<FileId, &'a Path>,
+    sources: Sources,
     progress: Progress,
     pub shortage: Shortage<'a>,
     pub failures: BTreeMap<&'a Path, io::Error>,
@@ -51,7 +54,8 @@ impl<'a> Restorer<'a> {
         let progress = Progress::new("steps of the undo done", Some(PASSES * paths as u64));
         let (placed, failures) = (intact_names(plan), BTreeMap::new());
         let shortage = Shortage::new(plan, &writer.store);
-        Self { plan, writer, spare_name, placed, progress, shortage, failures }
+        let sources = Sources::default();
+        Self { plan, writer, spare_name, placed, sources, progress, shortage, failures }
     }
 
     pub fn run(&mut self) {
@@ -186,6 +190,11 @@ impl<'a> Restorer<'a> {
             set_metadata(&folder, name, &before.node)?;
         } else {
             self.keep(&folder, path, PendingChange::Removal)?;
+            let mut before = before.clone();
+            if self.sources.was_edited(self.plan, path, step) {
+                before.node.modified = SystemTime::now().into();
+            }
+            let before = &before;
             match self.replace(&folder, name, before, |this, to| {
                 this.make(&folder, to, before, step.source)
             }) {

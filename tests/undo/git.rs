@@ -216,3 +216,18 @@ fn the_users_commit_in_another_worktree_holds_nothing_back() {
         "git fsck >&2; git log --format=%s main; git log --format=%s other; git status -s";
     assert_eq!(fx.plain(subjects).ok().stdout, "one\nuser\none\n");
 }
+
+#[test]
+fn a_new_worktree_goes_whole() {
+    let fx = prepared("git init -q; git commit -qm one --allow-empty");
+    // Git 2.39 writes these in this order.
+    let by_hand =
+        "mkdir -p .git/worktrees/v; cd .git/worktrees/v; echo $HOME/project/v/.git >gitdir
+        git rev-parse main >../head; cp ../head HEAD; rm ../head";
+    for script in ["git worktree add -q w", by_hand] {
+        fx.confined(script).ok();
+        let undone = fx.ari(&["undo"]).ok();
+        assert!(!undone.stdout.contains("kept"), "{undone:?}");
+        fx.plain("test ! -e .git/worktrees; git fsck").ok();
+    }
+}

@@ -169,10 +169,53 @@ fn an_undo_of_a_run_that_only_built_names_the_run_before_it() {
     fx.confined("touch damage").ok();
     fx.confined("touch out/built").ok();
     let told = fx.ari(&["undo"]).ok().stderr;
-    assert!(
-        told.contains("only build output") && told.contains("the last to change more"),
-        "{told}"
-    );
-    fx.ari(&["undo", &told.split(" is ").nth(1).unwrap()[..16]]).ok();
+    assert!(told.contains("only build output") && told.contains("to go further back"), "{told}");
+    fx.ari(&["undo", &told.split("supervise undo ").nth(1).unwrap()[..16]]).ok();
     assert!(!fx.workspace.join("damage").exists());
+}
+
+#[test]
+fn a_file_with_only_a_newer_time_is_still_as_the_run_left_it() {
+    let fx = prepared("git init -q; echo old >a; git add a; git commit -qm one");
+    fx.confined("echo run >a; echo run >new").ok();
+    fx.plain("git stash -uq; git stash pop -q; touch -d tomorrow a").ok();
+    fx.ari(&["undo"]).ok();
+    assert_eq!(fx.plain("ls; cat a").stdout, "a\nold\n");
+}
+
+#[test]
+fn a_run_that_only_tested_is_passed_over_and_a_second_undo_names_the_next_run() {
+    let fx = prepared("echo old | tee a b");
+    fx.confined("echo run >a").ok();
+    let first = crate::last_run(&fx);
+    fx.confined("echo run >b").ok();
+    fx.confined("mkdir -p .pytest_cache/v; echo [] >.pytest_cache/v/nodeids").ok();
+    fx.ari(&["undo"]).ok();
+    assert_eq!(fx.plain("cat a b").stdout, "run\nold\n");
+    let told = fx.ari(&["undo"]).ok().stderr;
+    assert!(told.contains(&format!("ari-supervise undo {first}")), "{told}");
+}
+
+#[test]
+fn what_was_built_from_undone_code_is_built_again() {
+    let fx = prepared(
+        "printf 'made: source\\n\\tcp source made\\n' >Makefile; echo old >source; echo old >notes
+        touch -d 2020-01-01 source notes",
+    );
+    fx.confined("echo run >source; rm notes").ok();
+    fx.plain("make -s; touch -r source made").ok();
+    fx.ari(&["undo"]).ok();
+    assert_eq!(fx.plain("make -s; cat made; date -r notes +%Y").stdout, "old\n2020\n");
+    assert!(fx.ari(&["undo"]).ok().stdout.contains("undone already"));
+}
+
+#[test]
+fn output_that_was_out_of_date_is_so_again() {
+    let fx = prepared(
+        "git init -q; echo made >.gitignore; printf 'made: source\\n\\tcp source made\\n' >Makefile
+        echo stale >made; touch -d 2020-01-01 made; echo new >source",
+    );
+    fx.confined("make -s").ok();
+    fx.ari(&["undo"]).ok();
+    assert_eq!(fx.plain("cat made; make -s; cat made").stdout, "stale\nnew\n");
 }

@@ -31,7 +31,9 @@ impl Replacement {
     pub fn install(self, recorder: &mut Recorder) -> Checked {
         let entry = entry_at(&self.path)?;
         record_write(&entry, recorder)?;
-        Ok(self.copy.install(&entry)?)
+        self.copy.install(&entry)?;
+        recorder.after_own_write(&self.path);
+        Ok(())
     }
 }
 

@@ -20,7 +20,7 @@ const MAX_VERSION_BYTES: u64 = 256 << 10;
 pub(super) fn version(path: &Path, found: &Metadata) -> Option<Stamp> {
     let content = read_regular(path, MAX_VERSION_BYTES).ok()?;
     (Stamp::of_content_at(path)? == Stamp::of_content(found))
-        .then(|| Stamp::of_version(path, found, &content))
+        .then(|| Stamp::of_version(path, &content))
 }
 
 fn record(files: &Files) -> PathBuf {
