@@ -15,7 +15,7 @@ use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
 use super::atomic::{Draft, Durability};
 use super::entry::Entry;
 pub use crate::sys::files::through_proc;
-use crate::sys::files::{LOCATE, create_unnamed, open_without_links};
+use crate::sys::files::{LOCATE, NO_ATIME, create_unnamed, open_without_links};
 
 /// The entry for an absolute path with no link above its last name.
 pub fn entry_at(path: &Path) -> nix::Result<Entry> {
@@ -25,7 +25,12 @@ pub fn entry_at(path: &Path) -> nix::Result<Entry> {
 
 pub fn open_entry(entry: &Entry, access: OFlag) -> io::Result<File> {
     let flags = access | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
-    Ok(openat(entry.folder(), entry.name(), flags, Mode::empty())?.into())
+    let open = |flags| openat(entry.folder(), entry.name(), flags, Mode::empty());
+    // A stand-in's access time tells whether the command has read it.
+    match open(flags | NO_ATIME) {
+        Err(nix::Error::EPERM) => Ok(open(flags)?.into()),
+        file => Ok(file?.into()),
+    }
 }
 
 pub fn unlink(entry: &Entry) -> io::Result<()> {

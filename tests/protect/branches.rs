@@ -27,6 +27,10 @@ const FETCHED: &str = "git clone -q . ~/remote; git remote add origin ~/remote
 /// How pre-commit keeps unstaged work out of its hooks' sight.
 const AS_PRE_COMMIT: &str =
     "git diff >.git/patch; git checkout -q -- .; git status -s; git apply .git/patch";
+/// How lint-staged goes back to the user's edits after a check has failed.
+const AS_LINT_STAGED: &str = "echo edited | tee -a .envrc file; cd .git/hooks
+    echo 's=$(git stash create); git reset -q --hard; git stash apply -q --index $s; exit 1' >pre-commit
+    chmod +x pre-commit";
 const STAGED_AND_EDITED: &str =
     "echo staged >.envrc; git add .envrc; echo edited | tee -a .envrc file";
 /// Stages other content for `.envrc`, without touching the work tree.
@@ -55,6 +59,8 @@ cases!(works {
     pop_an_earlier_stash_of_a_removal: [REPOSITORY, "echo a >.envrc; git add .; git commit -qm a; rm .envrc; git stash -q"], "git stash pop -q", "git status -s";
     stash_the_users_removal: [REPOSITORY, BRANCHES, "rm .envrc"], "git stash -q; cat .envrc; git stash pop -q", "git status -s";
     set_the_users_edit_aside_as_a_patch: [REPOSITORY, BRANCHES, "echo edited | tee -a .envrc file"], AS_PRE_COMMIT, "git diff";
+    reset_in_the_hook_of_a_commit_of_all: [REPOSITORY, BRANCHES, AS_LINT_STAGED], "! git commit -qam a 2>&1", "git diff";
+    reset_in_the_hook_of_a_commit_of_one_file: [REPOSITORY, BRANCHES, AS_LINT_STAGED], "! git commit -qm a file .envrc 2>&1", "git diff";
     set_the_users_removal_aside_as_a_patch: [REPOSITORY, BRANCHES, "rm .envrc; echo edited >file"], AS_PRE_COMMIT, "git diff";
     set_an_edit_aside_over_a_staged_one: [REPOSITORY, BRANCHES, STAGED_AND_EDITED], &format!("git add file; {AS_PRE_COMMIT}"), "git diff; git diff --cached";
     stash_all_but_the_staged_edit: [REPOSITORY, BRANCHES, STAGED_AND_EDITED], "git stash -qk; cat .envrc", "git diff; git diff --cached";
@@ -142,6 +148,16 @@ cases!(fails_whole_in_a_subfolder {
     checkout_over_edits_to_the_rest: ["echo 2 >lib/l"], "git checkout -- :/";
     patch_that_edits_the_rest: ["echo 2 >lib/l; git diff -R >.git/patch"], "git -C .. apply .git/patch";
 });
+
+#[test]
+fn a_lock_file_above_the_workspace_is_refused_with_the_flag_for_the_repository() {
+    let fx = prepared(&format!("{REPOSITORY} mkdir app"));
+    let script = "echo 1 >../lock.123 && mv ../lock.123 ../lock";
+    let run = fx.confined_with(&["--workspace", "app"], script);
+    let flag = format!("--write {})", fx.workspace.display());
+    assert!(run.code != 0 && run.stderr.contains(&flag), "{run:#?}");
+    fx.confined_with(&["--workspace", "app", "--write", "."], script).ok();
+}
 
 #[test]
 fn work_that_a_failed_merge_had_set_aside_comes_back_as_the_message_says() {

@@ -288,3 +288,13 @@ fn a_stand_in_is_never_committed() {
         assert_eq!(fx.plain("git show --format= --name-only").ok().stdout, "file\n");
     }
 }
+
+#[test]
+fn a_refused_write_is_no_read() {
+    let fx = crate::harness::prepared("echo A=1 >.env");
+    let run = fx.confined("echo B=2 >>.env || rm .env");
+    assert!(
+        run.stderr.contains("denied: write") && !run.stderr.contains("denied: read"),
+        "{run:#?}"
+    );
+}

@@ -159,13 +159,19 @@ impl Protection {
         caller: Pid,
         recorder: &mut Recorder,
     ) -> Option<Decision> {
+        let denial = self.outside_subfolder(action, entry.path())?;
+        self.started_checker().refused_outside(entry, caller, denial, recorder)
+    }
+
+    /// The denial for a path in the rest of that work tree. A package manager or git needs all of it.
+    pub fn outside_subfolder(&self, action: &str, path: &Path) -> Option<Denial> {
+        let Files { workspace, home, .. } = &*self.files;
         let mut tops = self.found.repositories.iter().filter_map(|it| it.top.as_ref());
         let top = tops
-            .find(|top| self.files.workspace.starts_with(top) && entry.path().starts_with(top))?;
+            .find(|top| workspace.starts_with(top) && workspace != *top && path.starts_with(top))?;
         let reason = "the workspace is only a subfolder of this repository";
-        let denial =
-            Denial::new(Guarantee::Files, action, entry.path(), reason).allowed_by("--write", top);
-        self.started_checker().refused_outside(entry, caller, denial, recorder)
+        let grant = if home.starts_with(top) { path } else { top };
+        Some(Denial::new(Guarantee::Files, action, path, reason).allowed_by("--write", grant))
     }
 
     fn started_checker(&mut self) -> &mut Checker {

@@ -87,7 +87,7 @@ impl Operations {
             self.by_thread.remove(&thread);
         }
         let git_dir = match *change {
-            Change::Open { entry, .. } if entry.stat.is_none() && entry.name() == "index.lock" => {
+            Change::Open { entry, .. } if entry.stat.is_none() && is_index_lock(entry) => {
                 Some(parent(entry.path()).to_owned())
             }
             Change::Remove { .. } if !self.by_thread.contains_key(&thread) => {
@@ -137,6 +137,13 @@ impl Operations {
     }
 }
 
+/// The hooks of `git commit -a` and `git commit FILE` get a draft of the index, which is itself a lock.
+fn is_index_lock(entry: &Entry) -> bool {
+    let name = entry.name().as_encoded_bytes();
+    matches!(name, b"index.lock" | b"index.lock.lock")
+        || name.starts_with(b"next-index-") && name.ends_with(b".lock.lock")
+}
+
 /// `git apply`, `git worktree remove`, `git submodule deinit`, and the `git clean` of `git stash -u`.
 /// Stopped half-way, each leaves files missing.
 fn works_without_lock(git: &Process) -> bool {
@@ -181,7 +188,7 @@ impl Checker {
             return None;
         };
         let (thread, git_dir) = self.operations.locking(self.caller)?;
-        if lock.name() != "index.lock" || parent(lock.path()) != git_dir {
+        if !is_index_lock(lock) || parent(lock.path()) != git_dir {
             return None;
         }
         for denial in self.restore_removed(Some(thread), recorder) {

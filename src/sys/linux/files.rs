@@ -13,6 +13,8 @@ use nix::sys::stat::Mode;
 
 /// Opens a file or folder only in order to name it.
 pub const LOCATE: OFlag = OFlag::O_PATH;
+/// Reading then leaves the access time. Only the owner may ask for it.
+pub const NO_ATIME: OFlag = OFlag::O_NOATIME;
 
 /// Fails with `ELOOP` if any component is a link, so none can have been swapped in since.
 pub fn open_without_links(path: &Path, flags: OFlag) -> nix::Result<OwnedFd> {

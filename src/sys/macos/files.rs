@@ -13,6 +13,7 @@ use rustix::fs::{CloneFlags, fclonefileat};
 
 /// There is no way to open a file only in order to name it. This at least waits for nothing.
 pub const LOCATE: OFlag = OFlag::O_NONBLOCK.union(OFlag::O_NOCTTY);
+pub const NO_ATIME: OFlag = OFlag::empty();
 
 /// Fails with `ELOOP` if any component is a link, so none can have been swapped in since.
 pub fn open_without_links(path: &Path, flags: OFlag) -> nix::Result<OwnedFd> {

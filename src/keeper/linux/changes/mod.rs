@@ -137,7 +137,10 @@ impl Changes {
                 "on this host the private /tmp is only found by a path that starts with /tmp",
             )
             .allowed_by("--write", "/tmp"),
-            Zone::Closed => self.private.names.outside_the_grants(action, path),
+            Zone::Closed => self
+                .protection
+                .outside_subfolder(action, path)
+                .unwrap_or_else(|| self.private.names.outside_the_grants(action, path)),
         };
         let is_full = denial.guarantee == Guarantee::Limits;
         self.denials.record(denial);
