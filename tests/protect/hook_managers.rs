@@ -173,3 +173,14 @@ fn husky_can_install_itself_again_but_not_with_other_content() {
     assert!(run.code != 0 && run.stderr.contains("EACCES"), "{run:#?}");
     assert_eq!(hooks(), before);
 }
+
+#[test]
+fn a_later_run_removes_a_worktree_in_which_husky_was_installed() {
+    let Some(setup) = husky() else { return };
+    let fx = prepared(&setup);
+    fx.confined("git worktree add -q w; cd w; node ../node_modules/.bin/husky; test -e .husky/_/h")
+        .ok();
+    fx.confined("git worktree remove --force w").ok();
+    assert!(!fx.workspace.join("w").exists());
+    assert_ne!(fx.confined("rm .husky/_/h").code, 0);
+}

@@ -277,7 +277,12 @@ impl Checker {
     }
 
     pub fn may_make_folder(&mut self, path: &Path) -> bool {
-        self.may_change(path) && self.checkouts.versions(path).contains(&Tracked::Folder)
+        let is_known =
+            self.may_change(path) && self.checkouts.versions(path).contains(&Tracked::Folder);
+        if is_known && self.ownership.is_in_made_folder(path) {
+            self.ownership.expect_file(path);
+        }
+        is_known
     }
 
     pub fn remove_for_checkout(&mut self, entry: &Entry) -> Checked<bool> {
@@ -345,6 +350,10 @@ impl Checker {
             Replacement { path: path.to_owned(), copy }.install(recorder)?;
         }
         self.checkouts.removed.remove(path);
+        // So that a later run can remove the worktree that this one made.
+        if self.ownership.is_in_made_folder(path) {
+            self.ownership.add_own_file(path);
+        }
         Ok(())
     }
 
