@@ -1,5 +1,7 @@
 //! The keeper's half: decides, mostly from memory, whether a change needs anything kept.
 
+mod durability;
+
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io;
@@ -458,45 +460,6 @@ impl Recorder {
         }
         let record = self.packer.pack(entry, node)?;
         self.append(record).ok()
-    }
-
-    /// Returns once a power cut can no longer lose what has just been kept of `entry`.
-    fn wait_for_disk(&mut self, entry: &Entry, below: bool) -> Result<(), Failure> {
-        if self.write_ahead.is_due_to_end() {
-            self.end_burst();
-        }
-        let Some(node) = entry.stat.as_ref().map(Node::of) else { return Ok(()) };
-        if !below && (self.write_ahead.holds(&node) || self.write_ahead(entry).is_some()) {
-            return Ok(());
-        }
-        self.ask(&Request::Sync, None).map(drop)
-    }
-
-    fn write_ahead(&mut self, entry: &Entry) -> Option<()> {
-        // A database's files are of use only together.
-        if !self.write_ahead.is_worthwhile() || sqlite::may_have_log(entry) {
-            return None;
-        }
-        if self.write_ahead.log.is_none() {
-            self.write_ahead.log = Some(self.ask_for_log(&Request::WriteAhead).ok()?);
-        }
-        let Self { scope, rebuildable, recorded, whole, unkept, tracker, .. } = self;
-        let within = |path: &Path| scope.covers(path) && !rebuildable.contains(path.as_os_str());
-        let is_at_risk = |path: &Path, node: &Node| {
-            let is_known = is_below(whole, path) || recorded.contains(path.as_os_str());
-            let is_hosts = !node.is_folder() && !tracker.authors.is_claimed(node);
-            // Our own open would pass for another program's.
-            !tracker.is_watching(node.inode)
-                && (!is_known || is_hosts || unkept.contains(&node.inode))
-        };
-        self.write_ahead.save(entry, within, is_at_risk)
-    }
-
-    fn end_burst(&mut self) {
-        if self.write_ahead.end_burst() {
-            // After a failure the log keeps what it holds.
-            let _ = self.ask(&Request::Checkpoint, None);
-        }
     }
 
     fn knows(&self, path: &Path) -> bool {

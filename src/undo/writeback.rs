@@ -2,11 +2,9 @@
 //! who wrote what. The kernel would hold them for thirty seconds, and `undo` after a power cut would
 //! leave more of the run's work in place.
 
-use std::collections::HashSet;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::DirEntryExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
@@ -25,12 +23,11 @@ impl Writeback {
     pub fn start(folder: PathBuf) -> io::Result<Self> {
         let (stop, stopped) = mpsc::channel();
         let thread = Builder::new().spawn(move || {
-            let mut sent = Sent { folder, lengths: [None; 2], copies: HashSet::new() };
-            // After a failure the kernel still writes all of it, only later.
+            let mut lengths = [None; 2];
             while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                let _ = sent.catch_up();
+                catch_up(&folder, &mut lengths);
             }
-            let _ = sent.catch_up();
+            catch_up(&folder, &mut lengths);
         })?;
         Ok(Self(Some((stop, thread))))
     }
@@ -45,29 +42,12 @@ impl Drop for Writeback {
     }
 }
 
-struct Sent {
-    folder: PathBuf,
-    lengths: [Option<u64>; 2],
-    /// A copy that has its name is complete, and is only ever replaced by another file.
-    copies: HashSet<(u64, u64)>,
-}
-
-impl Sent {
-    fn catch_up(&mut self) -> io::Result<()> {
-        // Whatever is kept gets a record.
-        let lengths =
-            [LOG, AUTHORS].map(|name| Some(self.folder.join(name).metadata().ok()?.len()));
-        if std::mem::replace(&mut self.lengths, lengths) == lengths {
-            return Ok(());
-        }
-        for entry in fs::read_dir(&self.folder)?.flatten() {
-            let id = entry.file_name().to_str().and_then(|name| name.parse().ok());
-            if id.is_some_and(|id| self.copies.insert((id, entry.ino()))) {
-                let _ = File::open(entry.path()).map(|copy| start_writeback(&copy));
-            }
-        }
-        let files = [HEADER, PACK, LOG, AUTHORS].map(|name| File::open(self.folder.join(name)));
+/// `lengths` are those of the two logs when they were last sent.
+fn catch_up(folder: &Path, lengths: &mut [Option<u64>; 2]) {
+    // Whatever is kept gets a record.
+    let now = [LOG, AUTHORS].map(|name| Some(folder.join(name).metadata().ok()?.len()));
+    if std::mem::replace(lengths, now) != now {
+        let files = [HEADER, PACK, LOG, AUTHORS].map(|name| File::open(folder.join(name)));
         files.iter().flatten().for_each(start_writeback);
-        Ok(())
     }
 }
