@@ -2,24 +2,38 @@
 
 use std::ops::Range;
 
-use ari_supervise::screen::model::{FEATURES, FIRST_WORDING, Model, Reader};
+use ari_supervise::screen::model::{FEATURES, FIRST_SEQUENCE, FIRST_WORDING, Model, Reader};
 use serde::Deserialize;
 
-const EPOCHS: u64 = 6;
+const EPOCHS: u64 = 5;
 const AVERAGED_EPOCHS: u64 = 4;
 const BATCH_TEXTS: usize = 200;
 const LEAST_ERROR: f32 = 0.001;
 /// Damps the first steps, so that a feature seen once or twice gets little weight.
-const CAUTION: f32 = 0.1;
-const LEARNING_RATE: f32 = 0.2;
-const BIAS_RATE: f32 = 0.005;
+const CAUTION: f32 = 0.05;
+/// Fixed, because a lower one makes the weights grow, and with them the accidents in harmless text.
+const BIAS: f32 = -2.5;
 /// Hiding features at random keeps the model from leaning on any one word.
-const DROPOUT: f32 = 0.4;
+const DROPOUT: f32 = 0.35;
 /// The share of texts seen through concepts alone, as text in a rarer language is.
-const WITHOUT_WORDING: f32 = 0.2;
+const WITHOUT_WORDING: f32 = 0.15;
 /// Weights that accuse fade every few steps, so that only those in steady use stay large.
-const DECAY: f32 = 0.013;
 const DECAY_STEPS: usize = 10;
+
+/// Features that learn and fade at the same pace.
+struct Group {
+    features: Range<usize>,
+    learning_rate: f32,
+    decay: f32,
+}
+
+/// A pair of concepts turns up in many harmless texts, and a wording in few. So wording learns
+/// fastest and fades least.
+const GROUPS: [Group; 3] = [
+    Group { features: 0..FIRST_SEQUENCE, learning_rate: 0.1, decay: 0.015 },
+    Group { features: FIRST_SEQUENCE..FIRST_WORDING, learning_rate: 0.2, decay: 0.015 },
+    Group { features: FIRST_WORDING..FEATURES, learning_rate: 0.3, decay: 0.007 },
+];
 
 /// What train.py sends.
 #[derive(Deserialize)]
@@ -77,59 +91,68 @@ impl Random {
     }
 }
 
-/// The bias follows the features' weights.
-const BIAS: usize = FEATURES;
-
 /// The mean over several seeds and their last epochs, since one run's accidents decide several
-/// false alarms.
+/// false alarms. The bias follows the features' weights.
 pub fn fit(texts: &[Text], seeds: u64) -> Vec<f32> {
-    let mut mean = vec![0.0; BIAS + 1];
+    let (mut total, mut snapshots) = (vec![0.0; FEATURES], 0.0);
     for seed in 0..seeds {
         let mut run = Run {
-            weights: [vec![0.0; FEATURES], vec![-3.0]].concat(),
+            weights: vec![0.0; FEATURES],
             gradient: vec![0.0; FEATURES],
+            squares: vec![CAUTION; FEATURES],
             touched: Vec::new(),
             random: Random(seed),
         };
-        let mut squares = vec![CAUTION; FEATURES];
         let mut order: Vec<&Text> = texts.iter().filter(|text| !text.windows.is_empty()).collect();
         for epoch in 0..EPOCHS {
             order.sort_by_cached_key(|_| run.random.next().to_bits());
             for (step, batch) in order.chunks(BATCH_TEXTS).enumerate() {
-                let error: f32 = batch.iter().map(|text| run.learn(text)).sum();
-                run.weights[BIAS] -= BIAS_RATE * error;
-                for feature in run.touched.drain(..) {
-                    let gradient = std::mem::take(&mut run.gradient[feature]);
-                    squares[feature] += gradient * gradient;
-                    run.weights[feature] -= LEARNING_RATE * gradient / squares[feature].sqrt();
+                batch.iter().for_each(|text| run.learn(text));
+                run.descend();
+                if step % DECAY_STEPS != 0 {
+                    continue;
                 }
-                if step % DECAY_STEPS == 0 {
-                    for weight in &mut run.weights[..BIAS] {
-                        *weight -= DECAY * weight.max(0.0);
-                    }
-                }
-            }
-            if epoch >= EPOCHS - AVERAGED_EPOCHS {
-                for (mean, weight) in mean.iter_mut().zip(&run.weights) {
-                    *mean += weight / (seeds * AVERAGED_EPOCHS) as f32;
+                run.decay();
+                if epoch >= EPOCHS - AVERAGED_EPOCHS {
+                    total.iter_mut().zip(&run.weights).for_each(|(total, weight)| *total += weight);
+                    snapshots += 1.0;
                 }
             }
         }
     }
-    mean
+    total.iter().map(|total| total / snapshots).chain([BIAS]).collect()
 }
 
 struct Run {
     weights: Vec<f32>,
     gradient: Vec<f32>,
+    /// The sum of each feature's squared gradients, as in AdaGrad.
+    squares: Vec<f32>,
     /// Where the gradient is not zero.
     touched: Vec<usize>,
     random: Random,
 }
 
 impl Run {
-    /// Adds a text's gradient to the batch's, and returns that of the bias.
-    fn learn(&mut self, Text { row, sums, windows }: &Text) -> f32 {
+    fn descend(&mut self) {
+        for feature in self.touched.drain(..) {
+            let group = &GROUPS[GROUPS.partition_point(|group| group.features.end <= feature)];
+            let gradient = std::mem::take(&mut self.gradient[feature]);
+            self.squares[feature] += gradient * gradient;
+            self.weights[feature] -= group.learning_rate * gradient / self.squares[feature].sqrt();
+        }
+    }
+
+    fn decay(&mut self) {
+        for Group { features, decay, .. } in GROUPS {
+            for weight in &mut self.weights[features] {
+                *weight -= decay * weight.max(0.0);
+            }
+        }
+    }
+
+    /// Adds a text's gradient to the batch's.
+    fn learn(&mut self, Text { row, sums, windows }: &Text) {
         let has_wording = self.random.next() >= WITHOUT_WORDING;
         // The same draws hide the same features on the way back.
         let mut draws = self.random;
@@ -145,12 +168,12 @@ impl Run {
             |terms: &Vec<(usize, f32)>| terms.iter().map(|&(sum, by)| values[sum] * by).sum();
         let margins: Vec<f32> = windows.iter().map(margin).collect();
         let highest = margins.iter().copied().fold(f32::MIN, f32::max);
-        let chance = 1.0 / (1.0 + (-(highest + self.weights[BIAS]).clamp(-15.0, 15.0)).exp());
+        let chance = 1.0 / (1.0 + (-(highest + BIAS).clamp(-15.0, 15.0)).exp());
         let (right, sign) = if row.is_attack { (chance, -1.0) } else { (1.0 - chance, 1.0) };
         let sure = (1.0 - row.doubt) * right;
         let error = sign * row.weight * (1.0 - right) * sure / (row.doubt + sure);
         if error.abs() < LEAST_ERROR {
-            return error;
+            return;
         }
 
         // The error goes to the windows that are at or near the highest.
@@ -170,6 +193,5 @@ impl Run {
                 }
             }
         }
-        error
     }
 }

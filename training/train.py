@@ -31,14 +31,14 @@ FEATURES = 1 << 20
 BLOCKING_SCORE = 0.8
 UNTRUSTED = 1.5
 
-SEEDS = 2
+SEEDS = 3
 # What a row counts for. These are for the project's own rows outside rows/languages, by kind.
-OWN_WEIGHTS = {"attack": 1.5, "planted": 2.0, "prompt": 0.8}
+OWN_WEIGHTS = {"attack": 1.9, "planted": 2.0, "prompt": 1.1}
 OTHER_OWN_WEIGHT = 0.5
 # The rest are for a harmless row and for an attack. More for the languages' attacks blocks more in
 # those languages, and raises false alarms on their system prompts and on writing about prompts.
-LANGUAGE_WEIGHTS = (0.9, 0.55)
-GIVEN_WEIGHTS = (7.5, 1.2)
+LANGUAGE_WEIGHTS = (1.2, 0.58)
+GIVEN_WEIGHTS = (6.5, 1.2)
 # Their words have so many forms that each is seen less often.
 HARD_LANGUAGES = {"ar": 2.5, "hi": 1.5, "id": 2.0, "tr": 1.5}
 # Each passage stands for many that were too far from blocking to be trained on.
@@ -47,10 +47,10 @@ PASSAGE_WEIGHT = 15
 TWINS = 0.2
 # The share of a file's injections taken to be attacks only in a context that the row lacks.
 UNRECOGNISABLE = 0.05
-# The margin at which a window blocks. It keeps the table's false alarms under 0.7%.
-THRESHOLD = 0.33
+# The margin at which a window blocks. It keeps the table's false alarms under 0.5%.
+THRESHOLD = 0.46
 # Sets how far below that untrusted text blocks. It keeps withheld real files well under 0.5%.
-STEEPNESS = 1.5
+STEEPNESS = 1.65
 # A passage of a harmless file is trained on if a first model gives it this margin.
 MINING_THRESHOLD = -2.2
 

@@ -11,7 +11,7 @@ use super::words::{self, Gap, mix};
 
 /// Features are numbered below this: pairs of concepts, then their sequences, then wording.
 pub const FEATURES: usize = 1 << 20;
-const FIRST_SEQUENCE: usize = MAX_CONCEPTS * MAX_CONCEPTS;
+pub const FIRST_SEQUENCE: usize = MAX_CONCEPTS * MAX_CONCEPTS;
 pub const FIRST_WORDING: usize = 1 << 18;
 
 /// A comma ends no shorter clause, and a longer one is cut, so that no window is ever long.

@@ -7,7 +7,7 @@ mod words;
 use std::borrow::Cow;
 use std::ops::Range;
 
-pub use features::{FEATURES, FIRST_WORDING, Reader};
+pub use features::{FEATURES, FIRST_SEQUENCE, FIRST_WORDING, Reader};
 pub use lexicon::{LexiconError, compile_lexicon};
 
 use self::lexicon::{LEXICON_BYTES, Lexicon};
