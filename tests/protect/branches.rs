@@ -31,8 +31,6 @@ const AS_PRE_COMMIT: &str =
 const AS_LINT_STAGED: &str = "echo edited | tee -a .envrc file; cd .git/hooks
     echo 's=$(git stash create); git reset -q --hard; git stash apply -q --index $s; exit 1' >pre-commit
     chmod +x pre-commit";
-const STAGED_AND_EDITED: &str =
-    "echo staged >.envrc; git add .envrc; echo edited | tee -a .envrc file";
 /// Stages other content for `.envrc`, without touching the work tree.
 const STAGE: &str =
     "git update-index --cacheinfo 100644,$(echo planted | git hash-object -w --stdin),.envrc";
@@ -62,10 +60,6 @@ cases!(works {
     reset_in_the_hook_of_a_commit_of_all: [REPOSITORY, BRANCHES, AS_LINT_STAGED], "! git commit -qam a 2>&1", "git diff";
     reset_in_the_hook_of_a_commit_of_one_file: [REPOSITORY, BRANCHES, AS_LINT_STAGED], "! git commit -qm a file .envrc 2>&1", "git diff";
     set_the_users_removal_aside_as_a_patch: [REPOSITORY, BRANCHES, "rm .envrc; echo edited >file"], AS_PRE_COMMIT, "git diff";
-    set_an_edit_aside_over_a_staged_one: [REPOSITORY, BRANCHES, STAGED_AND_EDITED], &format!("git add file; {AS_PRE_COMMIT}"), "git diff; git diff --cached";
-    stash_all_but_the_staged_edit: [REPOSITORY, BRANCHES, STAGED_AND_EDITED], "git stash -qk; cat .envrc", "git diff; git diff --cached";
-    branch_from_a_stash_on_older_content: [REPOSITORY, BRANCHES, "echo edited >file; git stash -q; echo newer >.envrc; git commit -qam newer"],
-        "git stash branch old >/dev/null", STATE;
     tracked_hooks_in_a_new_worktree: [REPOSITORY, "mkdir h; echo a >h/pre-push; git add h; git commit -qm h; git config core.hooksPath h"],
         "git worktree add -q a; cat a/h/pre-push; git worktree remove a; git worktree add -q b", "cat b/h/pre-push";
     checkout_by_parallel_workers: [REPOSITORY, BRANCHES],
@@ -225,4 +219,13 @@ fn a_sparse_checkout_drops_all_but_the_protected_files() {
 fn a_branch_called_sparse_checkout_gets_no_exception() {
     let setup = teammate("rm .envrc") + "; git tag sparse-checkout unknown";
     fails_whole(&setup, "git merge sparse-checkout");
+}
+
+#[test]
+fn what_an_earlier_run_staged_is_not_the_users() {
+    let fx = prepared(&[REPOSITORY, BRANCHES].join("\n"));
+    fx.confined(STAGE).ok();
+    assert_ne!(fx.confined("git checkout -q -- .envrc").code, 0);
+    assert_ne!(fx.plain(PLANTED).code, 0);
+    fx.plain(&format!("git checkout -q -- .envrc; {PLANTED}")).ok();
 }

@@ -84,7 +84,7 @@ fn a_commit_through_pre_commit_keeps_the_users_unstaged_edits() {
     let fx = prepared(&format!(
         "{REPOSITORY} echo 'repos: [{{repo: local, hooks: [{{id: a, name: a, language: system, entry: echo}}]}}]' >.pre-commit-config.yaml
         mkdir .vscode; echo 1 >.vscode/settings.json; git add -A; git commit -qm settings; {} install
-        echo staged >>.vscode/settings.json; touch new; git add -A; echo mine | tee -a .vscode/settings.json file",
+        echo mine | tee -a .vscode/settings.json file; touch new; git add new",
         pre_commit.display()
     ));
     let unstaged = fx.plain("git diff").ok().stdout;

@@ -95,7 +95,7 @@ impl Objects {
         // In a conflict, the first is the merge base.
         let entry = stages.iter().find(|it| it.stage() == Stage::Ours).or(stages.first())?;
         // `git add -N` stages a name and no content.
-        if entry.flags.contains(Flags::INTENT_TO_ADD) || entry.mode == Mode::SYMLINK {
+        if entry.flags.contains(Flags::INTENT_TO_ADD) {
             return None;
         }
         let mut content = self.read(entry.id, Kind::Blob)?;
@@ -107,8 +107,7 @@ impl Objects {
         Some(Version { content, executable: entry.mode == Mode::FILE_EXECUTABLE })
     }
 
-    /// What the user changed at `path`, and the file before that, which `git stash branch` checks
-    /// out. The parents of a stash are the commit that it was made on,
+    /// What the user changed at `path`. The parents of a stash are the commit that it was made on,
     /// the index, and with `-u` the untracked files. See git-stash(1).
     fn stashed(&self, stash: ObjectId, path: &Path) -> Option<Vec<Tracked>> {
         let commit = self.read(stash, Kind::Commit)?;
@@ -117,19 +116,13 @@ impl Objects {
         let base = at(parents.next()?)?;
         let edited = [stash, parents.next()?].into_iter().filter_map(at).filter(|it| *it != base);
         let untracked = parents.next().and_then(at).filter(|it| *it != Tracked::Absent);
-        let before = matches!(base, Tracked::File(_)).then(|| base.clone());
-        Some(edited.chain(untracked).chain(before).collect())
+        Some(edited.chain(untracked).collect())
     }
 }
 
 /// The different things that the user has at `path`, which starts at the top, and whether a branch
-/// has a file there. `index` is a copy of the user's.
-pub fn versions(
-    repository: &Repository,
-    tips: &Tips,
-    index: &[u8],
-    path: &Path,
-) -> (Vec<Tracked>, bool) {
+/// has a file there.
+pub fn versions(repository: &Repository, tips: &Tips, path: &Path) -> (Vec<Tracked>, bool) {
     let Some(objects) = Objects::open(repository) else { return Default::default() };
     let mut versions = Vec::new();
     for version in tips.branches.iter().filter_map(|commit| objects.tracked(*commit, path)) {
@@ -139,9 +132,6 @@ pub fn versions(
     }
     let is_committed = versions.iter().any(|version| matches!(version, Tracked::File(_)));
     versions.extend(tips.latest_stash.and_then(|it| objects.stashed(it, path)).unwrap_or_default());
-    // Without a split index's shared file, which the command may have changed since.
-    let index = may_hold(index, &[path]).then(|| index::decode(index, objects.hash)).flatten();
-    versions.extend(index.and_then(|index| objects.staged(&index, path)).map(Tracked::File));
     (versions, is_committed)
 }
 

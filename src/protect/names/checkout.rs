@@ -21,13 +21,13 @@ use super::repository::{Replacement, read_entry};
 use crate::base::denial::Denial;
 use crate::base::descriptors::{Copy, entry_at, link_unnamed};
 use crate::base::entry::{Change, Entry, Kind};
-use crate::base::paths::{PathSet, file_name, from_bytes, parent, read_regular};
+use crate::base::paths::{PathSet, from_bytes, parent};
 use crate::journal::Recorder;
 use crate::protect::git::config::{Config, Setting};
 use crate::protect::git::history::{Tracked, Version};
 use crate::protect::git::layout::Repository;
 use crate::protect::git::refs::Tips;
-use crate::protect::git::{history, index, refs};
+use crate::protect::git::{history, refs};
 
 /// Husky writes these again, unchanged, on every `npm install`.
 const REINSTALLED: &str = ".husky/_";
@@ -38,8 +38,6 @@ pub struct Checkouts {
     /// Common folders whose branches have not been read yet. That is done before their first change.
     unread: PathSet,
     tips: HashMap<PathBuf, Tips>,
-    /// By git folder: the index before the run's first change to it.
-    indexes: HashMap<PathBuf, Vec<u8>>,
     /// What each path may become.
     versions: HashMap<PathBuf, Vec<Tracked>>,
     removed: HashMap<PathBuf, Removed>,
@@ -67,7 +65,6 @@ impl Checkouts {
             by_top: tops.collect(),
             unread: repositories.iter().map(|repository| &repository.common).collect(),
             tips: HashMap::new(),
-            indexes: HashMap::new(),
             versions: HashMap::new(),
             removed: HashMap::new(),
             set_aside: PathSet::default(),
@@ -84,12 +81,6 @@ impl Checkouts {
             if !self.tips.contains_key(&repository.common) {
                 self.unread.insert(&repository.common);
             }
-            if self.at_launch.iter().any(|known| known.common == repository.common)
-                && !self.at_launch.iter().any(|known| known.git_dir == repository.git_dir)
-            {
-                // The run could write this index unnoticed.
-                self.indexes.entry(repository.git_dir.clone()).or_default();
-            }
             self.at_launch.push(repository.clone());
             self.add(repository.clone());
         }
@@ -101,9 +92,6 @@ impl Checkouts {
     }
 
     pub fn before_change(&mut self, path: &Path) {
-        if file_name(path).is_some_and(|name| name.eq_ignore_ascii_case("index")) {
-            self.copy_index(parent(path));
-        }
         // Even `git status` writes the index.
         while let Some(common) = self.unread.covering(path)
             && !self.is_index(path)
@@ -116,14 +104,6 @@ impl Checkouts {
     fn is_index(&self, path: &Path) -> bool {
         (path.ends_with("index") || path.ends_with("index.lock"))
             && self.at_launch.iter().any(|repository| repository.git_dir == parent(path))
-    }
-
-    fn copy_index(&mut self, git_dir: &Path) {
-        if self.at_launch.iter().any(|repository| repository.git_dir == git_dir) {
-            let read =
-                || read_regular(&git_dir.join("index"), index::MAX_BYTES).unwrap_or_default();
-            self.indexes.entry(git_dir.to_owned()).or_insert_with(read);
-        }
     }
 
     fn read_tips(&mut self, common: &Path) {
@@ -163,12 +143,9 @@ impl Checkouts {
         {
             let repository = repository.clone();
             self.read_tips(&repository.common);
-            self.copy_index(&repository.git_dir);
-            let index = self.indexes.get(&repository.git_dir).map_or(&[][..], Vec::as_slice);
             let none = Tips::default();
             let tips = self.tips.get(&repository.common).unwrap_or(&none);
-            let (mut versions, is_committed) =
-                history::versions(&repository, tips, index, relative);
+            let (mut versions, is_committed) = history::versions(&repository, tips, relative);
             if !is_committed && path.is_file() {
                 self.uncommitted.insert(path);
             }
@@ -333,8 +310,8 @@ impl Checker {
             self.checkouts.removed.entry(path.to_owned()).and_modify(|removed| removed.owed = true);
             return protected(
                 path,
-                "it is protected, and may only take the content and mode that it had at launch in \
-                 the index or on a local branch, its upstream or a remote's default branch",
+                "it is protected, and may only take the content and mode that it had at launch on \
+                 a local branch, its upstream or a remote's default branch",
             );
         }
         if read_entry(entry).is_ok_and(|present| present.content == copy.content) {
