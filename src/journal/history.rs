@@ -52,6 +52,8 @@ pub struct History {
     /// It was put together from turns, and is not what the log says.
     pub is_merged: bool,
     pub takes_back: Option<TakenBack>,
+    /// See [`Record::Retimed`].
+    pub retimed: HashMap<(OsString, Time), Time>,
 }
 
 /// Whether one of the folders above `path` is in the set.
@@ -96,6 +98,7 @@ impl History {
                 self.earlier.push(Self { sealed: Some(at), is_idle, ..ended });
             }
             Record::TakesBack(turns) => self.takes_back = Some(turns),
+            Record::Retimed(path, given, old) => drop(self.retimed.insert((path, given), old)),
             Record::Overtaken => self.was_overtaken = true,
             Record::Closed(time) => self.closed = Some(time),
             Record::Unwatched => self.was_unwatched = true,

@@ -109,6 +109,8 @@ pub enum Record {
     TakesBack(TakenBack),
     /// `Before` and `Kept` in one, from the keeper. The file takes the next id.
     Packed(OsString, Node, Content),
+    /// An undo gives this file the first time, in place of the second.
+    Retimed(OsString, Time, Time),
 }
 
 /// By the indexes of a run's parts, of which each turn has one.

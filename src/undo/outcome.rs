@@ -99,9 +99,10 @@ pub fn completed(state: &State, folder: &Path) -> Option<Store> {
 
 fn last_kept_change(differences: &Differences, review: &Review) -> Option<Time> {
     let (store, history) = (differences.store, &differences.store.history);
+    let is_written_cache = |path: &Path| is_checkers_cache(path) && history.after(path).is_some();
     let counts = |path: &&Path| {
         !(store.header.scope.is_tool_state(path)
-            || (review.findings.is_empty() && (is_bytecode_cache(path) || is_checkers_cache(path)))
+            || (review.findings.is_empty() && (is_bytecode_cache(path) || is_written_cache(path)))
             || is_refreshed_index(differences, path))
     };
     // A removal shows in the time of the nearest folder that is left.

@@ -2,8 +2,11 @@
 
 mod groups;
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::OsString;
 use std::io;
+use std::iter::successors;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
@@ -14,11 +17,12 @@ use super::content::same_bytes;
 use super::dependencies::bytecode;
 use super::difference::{Difference, Differences};
 use super::repository::{Membership, Repositories};
+use super::sources;
 use super::{database, index};
 use crate::base::progress::Progress;
 use crate::journal::history::History;
 use crate::journal::log::{Before, Content, Foreign};
-use crate::journal::node::Node;
+use crate::journal::node::{Node, Time};
 use crate::journal::tree::Folder;
 use crate::journal::{sqlite, tree};
 use crate::sys::lease::has_writer;
@@ -116,6 +120,7 @@ pub struct Plan<'a> {
     pub force: bool,
     /// The steps that are files of a database.
     members: BTreeSet<&'a Path>,
+    given_times: OnceCell<HashMap<(OsString, Time), Time>>,
 }
 
 impl<'a> Plan<'a> {
@@ -126,8 +131,9 @@ impl<'a> Plan<'a> {
         concurrent: ConcurrentRuns,
         force: bool,
     ) -> Self {
-        let (steps, members) = Default::default();
-        let mut plan = Self { differences, steps, interrupted, concurrent, force, members };
+        let (steps, members, given_times) = Default::default();
+        let mut plan =
+            Self { differences, steps, interrupted, concurrent, force, members, given_times };
         plan.add_with_dependencies(chosen);
         let (databases, split) = (plan.databases(), plan.split_repositories());
         while plan.hold_repositories(&split) | plan.hold_databases(&databases) | plan.spread_holds()
@@ -320,16 +326,20 @@ impl<'a> Plan<'a> {
         expected: Option<&Node>,
         bytes: Option<Content>,
     ) -> bool {
-        let Some((now, expected)) = step.now.as_ref().zip(expected).filter(|_| bytes.is_some())
-        else {
-            return false;
+        let Some((now, expected)) = step.now.as_ref().zip(expected) else { return false };
+        let retimed = Node { modified: now.modified, ..expected.clone() };
+        // Without a copy to compare, only a time that an undo gave can be seen through.
+        let was_given = || {
+            let given =
+                self.given_times.get_or_init(|| sources::given_since(self.differences.store));
+            let earlier = |time: &Time| given.get(&(path.into(), *time)).copied();
+            successors(Some(now.modified), earlier)
+                .take(given.len() + 1)
+                .any(|it| it == expected.modified)
         };
-        self.matches(
-            path,
-            Some(now),
-            Some(&Node { modified: now.modified, ..expected.clone() }),
-            bytes,
-        )
+        now.is_file()
+            && self.matches(path, Some(now), Some(&retimed), bytes)
+            && (bytes.is_some() || was_given())
     }
 
     /// An earlier try got no further than to note what is here, for lack of room to keep it.

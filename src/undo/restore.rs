@@ -7,7 +7,6 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
-use std::time::SystemTime;
 
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, openat, renameat};
@@ -20,7 +19,7 @@ use super::dependencies::bytecode;
 use super::plan::{Plan, Step, Treatment};
 use super::reserve::{is_no_room, unless_full};
 use super::shortage::Shortage;
-use super::sources::Sources;
+use super::sources;
 use super::writer::JournalWriter;
 use crate::base::progress::Progress;
 use crate::journal::log::{Before, Content, FileId, Record};
@@ -41,7 +40,7 @@ pub struct Restorer<'a> {
     spare_name: OsString,
     /// A name of each file that is back already, for its other names to link to.
     placed: HashMap<FileId, &'a Path>,
-    sources: Sources,
+    new_times: HashMap<&'a Path, Time>,
     progress: Progress,
     pub shortage: Shortage<'a>,
     pub failures: BTreeMap<&'a Path, io::Error>,
@@ -54,8 +53,8 @@ impl<'a> Restorer<'a> {
         let progress = Progress::new("steps of the undo done", Some(PASSES * paths as u64));
         let (placed, failures) = (intact_names(plan), BTreeMap::new());
         let shortage = Shortage::new(plan, &writer.store);
-        let sources = Sources::default();
-        Self { plan, writer, spare_name, placed, sources, progress, shortage, failures }
+        let new_times = sources::new_times(plan);
+        Self { plan, writer, spare_name, placed, new_times, progress, shortage, failures }
     }
 
     pub fn run(&mut self) {
@@ -191,8 +190,13 @@ impl<'a> Restorer<'a> {
         } else {
             self.keep(&folder, path, PendingChange::Removal)?;
             let mut before = before.clone();
-            if self.sources.was_edited(self.plan, path, step) {
-                before.node.modified = SystemTime::now().into();
+            if let Some(&given) = self.new_times.get(path) {
+                let old = std::mem::replace(&mut before.node.modified, given);
+                unless_full(self.writer.store.append(vec![Record::Retimed(
+                    path.into(),
+                    given,
+                    old,
+                )]))?;
             }
             let before = &before;
             match self.replace(&folder, name, before, |this, to| {

@@ -229,3 +229,12 @@ fn what_an_earlier_run_staged_is_not_the_users() {
     assert_ne!(fx.plain(PLANTED).code, 0);
     fx.plain(&format!("git checkout -q -- .envrc; {PLANTED}")).ok();
 }
+
+#[test]
+fn a_switch_there_and_back_leaves_the_files_the_users() {
+    let setup = "git switch -qc side; mkdir .vscode; echo 1 >.vscode/tasks.json; git add .; git commit -qm a";
+    let fx = prepared(&[REPOSITORY, setup].join("\n"));
+    fx.confined("git switch -q main; git switch -q side").ok();
+    assert_ne!(fx.confined("rm -r .vscode").code, 0);
+    fx.plain("rm .vscode/tasks.json").ok();
+}

@@ -391,7 +391,7 @@ fn without_namespaces_deep_and_late_secrets_of_an_installation_are_hidden_too() 
     }
     let fx = Fixture::new();
     let opt = fx.outside.join("opt");
-    write(opt.join("app/a/b/c/.env"), "KEY=CANARY\n");
+    write(opt.join("app/a/b/c/.env"), "MODE=test\nPASSWORD=CANARY\n");
     let profile = write(fx.home.join("p.toml"), format!("files.tools = [{opt:?}]"));
     let late = format!(
         "cd {opt:?}/app; umask 022; echo open >a/note; mkdir -m 700 data
@@ -404,8 +404,8 @@ fn without_namespaces_deep_and_late_secrets_of_an_installation_are_hidden_too() 
     let run = run.stdin(pipe()).stdout(pipe()).stderr(pipe()).spawn().unwrap();
     crate::support::wait_until("the run is up", || fx.workspace.join("ready").exists());
     fx.plain(&late).ok();
-    assert_eq!(fx.plain(&read).stdout, "KEY=CANARY\nopen\nPRIVATE\nPRIVATE\n");
+    assert_eq!(fx.plain(&read).stdout, "MODE=test\nPASSWORD=CANARY\nopen\nPRIVATE\nPRIVATE\n");
     let shown = crate::support::finished(run.wait_with_output().unwrap()).ok().stdout;
-    assert!(shown.contains("open") && !shown.contains("CANARY"), "{shown}");
+    assert!(shown.starts_with("MODE=test\nPASSWORD=\nopen"), "{shown}");
     assert_eq!(shown.contains("PRIVATE"), !crate::support::is_root(), "{shown}");
 }

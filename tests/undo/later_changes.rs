@@ -203,7 +203,7 @@ fn what_was_built_from_undone_code_is_built_again() {
         touch -d 2020-01-01 source notes",
     );
     fx.confined("echo run >source; rm notes").ok();
-    fx.plain("make -s; touch -r source made").ok();
+    fx.plain("make -s").ok();
     fx.ari(&["undo"]).ok();
     assert_eq!(fx.plain("make -s; cat made; date -r notes +%Y").stdout, "old\n2020\n");
     assert!(fx.ari(&["undo"]).ok().stdout.contains("undone already"));
@@ -218,4 +218,47 @@ fn output_that_was_out_of_date_is_so_again() {
     fx.confined("make -s").ok();
     fx.ari(&["undo"]).ok();
     assert_eq!(fx.plain("cat made; make -s; cat made").stdout, "stale\nnew\n");
+}
+
+#[test]
+fn a_source_that_was_moved_aside_gets_the_present_time_too() {
+    let fx = prepared("echo old >main.rs; touch -d 2020-01-01 Cargo.toml main.rs");
+    fx.confined("sed -i.bak s/old/run/ main.rs").ok();
+    fx.ari(&["undo"]).ok();
+    assert_eq!(fx.plain("find . -type f -newer Cargo.toml | xargs cat").stdout, "old\n");
+}
+
+#[test]
+fn sources_keep_their_order_and_with_nothing_built_their_times() {
+    for build_file in ["Makefile", "CMakeLists.txt"] {
+        let fx = prepared(&format!(
+            "echo old | tee a.c z.y; touch -d 2020-01-01 {build_file} z.y; touch -d 2021-01-01 a.c"
+        ));
+        fx.confined("echo run | tee z.y a.c").ok();
+        fx.ari(&["undo"]).ok();
+        let year = fx.plain("test a.c -nt z.y; date -r a.c +%Y").ok().stdout;
+        assert_eq!(year == "2021\n", build_file == "Makefile");
+    }
+}
+
+#[test]
+fn the_present_time_does_not_stop_the_undo_of_an_earlier_run() {
+    let fx = prepared("touch Cargo.toml; seq 300000 >large");
+    let edit = || {
+        fx.confined("echo more >>large").ok();
+        crate::last_run(&fx)
+    };
+    let (first, second) = (edit(), edit());
+    fx.ari(&["undo", &second]).ok();
+    fx.ari(&["undo", &first]).ok();
+    fx.plain("seq 300000 | cmp - large").ok();
+}
+
+#[test]
+fn removing_a_cache_is_a_change() {
+    let fx = prepared("mkdir .hypothesis; echo example >.hypothesis/a");
+    fx.confined("echo good >edit").ok();
+    fx.confined("rm -r .hypothesis").ok();
+    fx.ari(&["undo"]).ok();
+    assert_eq!(fx.plain("cat edit .hypothesis/a").stdout, "good\nexample\n");
 }

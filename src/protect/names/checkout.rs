@@ -213,6 +213,14 @@ fn is_file(version: &Tracked) -> bool {
 }
 
 impl Checker {
+    /// A folder that a switch of branches makes again is still the user's.
+    fn is_in_own_work_tree(&self, path: &Path) -> bool {
+        self.checkouts.repository_of(path).is_some_and(|(top, repository)| {
+            self.ownership.is_in_made_folder(top)
+                && !self.checkouts.at_launch.iter().any(|it| it.git_dir == repository.git_dir)
+        })
+    }
+
     fn is_reinstalling(&self, path: &Path) -> bool {
         is_reinstalled(path) && Process::of(self.caller).is_some_and(|caller| caller.is_husky())
     }
@@ -256,7 +264,7 @@ impl Checker {
     pub fn may_make_folder(&mut self, path: &Path) -> bool {
         let is_known =
             self.may_change(path) && self.checkouts.versions(path).contains(&Tracked::Folder);
-        if is_known && self.ownership.is_in_made_folder(path) {
+        if is_known && self.is_in_own_work_tree(path) {
             self.ownership.expect_file(path);
         }
         is_known
@@ -328,7 +336,7 @@ impl Checker {
         }
         self.checkouts.removed.remove(path);
         // So that a later run can remove the worktree that this one made.
-        if self.ownership.is_in_made_folder(path) {
+        if self.is_in_own_work_tree(path) {
             self.ownership.add_own_file(path);
         }
         Ok(())

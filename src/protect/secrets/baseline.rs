@@ -9,9 +9,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::content::Check;
-use super::installations;
 use super::names::{Names, Rule, Scope};
-use super::unsearched::Unsearched;
+use super::unsearched::{Unsearched, rule_for_name};
 use crate::base::files::Files;
 use crate::base::paths::{Trail, bytes, file_name, holds, parent};
 use crate::base::stamp::Stamp;
@@ -120,7 +119,7 @@ impl FolderRules {
         // Too many libraries have a file called `secrets.py`, so only names count there.
         let for_installed = || {
             let rule = self.is_installed.then(|| names.file_rule(&self.path, name, scope))?;
-            rule.filter(|rule| *rule == Rule::Hide).map(|rule| installations::rule_for(rule, name))
+            rule.filter(|rule| *rule == Rule::Hide).map(|_| rule_for_name(name))
         };
         rule.flatten()
             .or_else(for_config)

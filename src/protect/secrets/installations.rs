@@ -104,8 +104,8 @@ fn is_packaged(path: &Path, files: &Files) -> bool {
         && !path.starts_with(&files.home)
 }
 
-/// For a file in one of the [`places`]. Programs keep harmless options in files such as `java.env`.
-pub(super) fn rule_for(rule: Rule, name: &OsStr) -> Rule {
+/// Programs keep harmless options in files such as `java.env`.
+fn rule_for(rule: Rule, name: &OsStr) -> Rule {
     let has_stem = Path::new(name).extension().is_some_and(|it| it.eq_ignore_ascii_case("env"));
     if rule == Rule::Hide && has_stem { Rule::Inspect(Check::Settings) } else { rule }
 }

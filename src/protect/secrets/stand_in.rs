@@ -65,7 +65,7 @@ impl Evidence {
 }
 
 /// A copy's name counts too, but not an editor's binary file.
-fn is_dotenv(path: &Path) -> bool {
+pub fn is_dotenv(path: &Path) -> bool {
     let name = fold(Path::new(path.file_name().unwrap_or_default()));
     let name = paths::bytes(&name);
     [".env", ".dev.vars"].iter().any(|mark| name.contains_str(mark))

@@ -2,6 +2,7 @@
 //! Only without namespaces can these be hidden, since the keeper then opens every file.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
+use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -9,7 +10,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nix::sys::stat::FileStat;
 
+use super::content::Check;
 use super::installations::{self, is_private};
+use super::names::Rule;
+use super::stand_in::is_dotenv;
 use crate::base::files::Files;
 use crate::base::paths::{is_dependency_folder, is_within};
 
@@ -46,4 +50,9 @@ impl Unsearched {
         (stat.st_ctime, stat.st_ctime_nsec) >= self.launch
             && upwards.flat_map(fs::symlink_metadata).take_while(is_new).any(|it| is_private(&it))
     }
+}
+
+/// For a name that hides a file in a grant. Deep in a toolchain, a `.env` is most often a template.
+pub fn rule_for_name(name: &OsStr) -> Rule {
+    if is_dotenv(name.as_ref()) { Rule::Inspect(Check::Settings) } else { Rule::Hide }
 }
