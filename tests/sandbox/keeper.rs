@@ -64,6 +64,23 @@ fn the_keeper_cannot_be_read_or_signalled() {
         .fail_inside(&[], &["EACCES", "ENOENT", "EPERM"]);
 }
 
+/// psutil reads the `stat` of every process to find the children of one.
+#[test]
+fn the_keeper_is_listed_like_another_users_process() {
+    let read = |name| format!("open('/proc/%d/{name}' % os.getppid(), 'rb').read()");
+    let stat = format!("{}.rsplit(b')')[-1].split()", read("stat"));
+    as_the_kernel_does(&[
+        &format!("assert len({stat}) >= 50"),
+        &format!("assert b'PPid:' in {}", read("status")),
+        &read("cmdline"),
+        "open('/proc/{0}/task/{0}/stat'.format(os.getppid())).read()",
+    ]);
+    // Where its stack, data, heap, arguments and variables lie.
+    let addresses = format!("(lambda it: set(it[25:28] + it[42:49]))({stat})");
+    attempts(&Fixture::new(), [format!("assert {addresses} == {{b'0'}}")]).work_inside(&[]);
+    attempts(&Fixture::new(), [format!("assert {addresses} != {{b'0'}}")]).work_outside();
+}
+
 #[test]
 fn a_program_that_closes_its_memory_can_still_write() {
     as_the_kernel_does(&[

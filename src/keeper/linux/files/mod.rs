@@ -1,5 +1,6 @@
 //! The calls on files. Each is resolved as its caller would, and then made through [`Changes`].
 
+mod keeper_entries;
 mod metadata;
 mod names;
 mod open;

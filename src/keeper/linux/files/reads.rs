@@ -13,6 +13,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::{FileStat, Mode, fchmod};
 
 use super::FileCalls;
+use super::keeper_entries::public_content;
 use super::open::{hand_over, open_existing, reopen_later};
 use crate::base::entry::Kind;
 use crate::base::paths::{bytes, file_name, from_bytes};
@@ -47,6 +48,12 @@ impl Served {
         self.0.insert(0, entry);
         Ok(self.0[0].2.as_fd())
     }
+
+    /// Answers an open of the file that `real` describes with one that holds `content`.
+    fn open(&mut self, content: Vec<u8>, real: &FileStat, flags: OFlag) -> Answer {
+        let served = through_proc(self.file(content, real)?);
+        Ok(hand_over(nix::fcntl::open(&served, OFlag::O_CLOEXEC, Mode::empty())?, flags))
+    }
 }
 
 impl FileCalls {
@@ -73,10 +80,12 @@ impl FileCalls {
         let flags = flags.difference(changing);
         let in_proc =
             bytes(path).strip_prefix(b"/proc/").and_then(|it| from_bytes(it).iter().next());
-        if self.changes.zones().of(path) == Zone::State
-            || in_proc.is_some_and(|owner| is_keeper(caller.processes, owner))
-        {
+        if self.changes.zones().of(path) == Zone::State {
             return Err(Errno::EACCES);
+        }
+        if in_proc.is_some_and(|owner| is_keeper(caller.processes, owner)) {
+            let Target::Named(entry) = &target else { return Err(Errno::EACCES) };
+            return self.served.open(public_content(entry)?, &stat, flags);
         }
         // Opening a regular file for reading changes nothing, and a caller that has died gets no reply.
         if Kind::of(&stat) != Kind::File {
@@ -97,9 +106,7 @@ impl FileCalls {
                 open_existing(entry, OFlag::O_NONBLOCK)?;
             }
             self.changes.note_stand_in_read(path);
-            let served = through_proc(self.served.file(content, &stat)?);
-            let reopened = nix::fcntl::open(&served, OFlag::O_CLOEXEC, Mode::empty())?;
-            return Ok(hand_over(reopened, flags));
+            return self.served.open(content, &stat, flags);
         }
         let own_flags = flags | OFlag::O_NOCTTY;
         match (target, stat.st_mode & libc::S_IFMT) {
