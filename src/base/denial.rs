@@ -47,6 +47,8 @@ pub const MAX_DENIALS: usize = 1000;
 const ROUTINE: &str =
     "it is outside the write grants; programs try this by themselves and do without";
 const UNREAD: &str = "it is outside the grants";
+const SILENT: &str = "without namespaces a run has no UDP, so nothing is sent or arrives; \
+    `ari-supervise doctor` says how to get them";
 /// How many folders' routine denials are listed.
 const MAX_ROUTINE: usize = 100;
 
@@ -77,8 +79,13 @@ impl Denial {
         Self { reason: UNREAD.into(), flag, ..Self::routine("read", path) }
     }
 
+    /// A UDP socket was bound. It counts as routine, since many are never used.
+    pub fn silent_socket() -> Self {
+        Self::new(Guarantee::Network, "use", "a UDP socket", SILENT)
+    }
+
     pub fn is_routine(&self) -> bool {
-        self.reason == ROUTINE || self.reason == UNREAD
+        [ROUTINE, UNREAD, SILENT].contains(&&*self.reason)
     }
 }
 

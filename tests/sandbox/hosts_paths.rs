@@ -189,6 +189,30 @@ fn no_way_to_send_a_datagram_reaches_the_host() {
     }
 }
 
+#[test]
+fn a_datagram_that_namespaces_would_carry_is_explained() {
+    let fx = Fixture::new();
+    // Gives the summary, and what `why` says.
+    let told = |statement: &str| {
+        let script = format!(
+            "{PYTHON} -c \"from socket import *; a, b = socket(2, 2), socket(2, 2); {statement}\""
+        );
+        fx.plain(&script).ok();
+        let run = fx.confined(&script);
+        [run.stderr, fx.ari(&["why"]).stdout].map(|text| text.contains("a run has no UDP"))
+    };
+    let lacks_udp = !crate::support::has_namespaces();
+    let bind = "a.bind(('127.0.0.1', 0)); to = a.getsockname()";
+    for send in ["b.sendto(b'x', to)", "b.connect(to); b.send(b'x')"] {
+        assert_eq!(told(&format!("{bind}; {send}; a.recv(1)")), [lacks_udp; 2], "{send}");
+    }
+    assert_eq!(told(&format!("{bind}; b.sendmsg([b'x'], [], 0, to)")), [false, lacks_udp]);
+    // As the C library does to sort addresses.
+    let server = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    let port = server.local_addr().unwrap().port();
+    assert_eq!(told(&format!("b.connect(('127.0.0.1', {port}))")), [false; 2]);
+}
+
 /// `du` and `rm -r` start each `stat` from a descriptor, and the keeper is not asked.
 #[test]
 fn a_walk_finds_the_private_files_without_the_keeper() {

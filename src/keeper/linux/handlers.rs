@@ -205,6 +205,7 @@ impl Handlers {
             SYS_ioctl => return ioctls::answer(caller, files, denials),
             SYS_bind => return sockets.bind(caller, files),
             SYS_connect => return sockets.connect(caller, files.changes.zones()),
+            SYS_sendto => return sockets.send_to(caller),
             SYS_listen => return sockets.listen(caller),
             SYS_socket => return sockets.make_socket(caller),
             SYS_socketpair => return sockets.make_packet_pair(caller),

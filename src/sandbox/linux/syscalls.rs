@@ -454,16 +454,16 @@ pub fn table_for(intercepts: &Intercepts) -> Vec<(i64, Rule)> {
         // A queue's name is in memory, and has no path either.
         table.extend(always(&[SYS_mq_open, SYS_mq_unlink], Action::Fail(ENOSYS)));
         // With this flag a send connects.
-        let fast_open = |index| {
-            when(
-                vec![Test::Masked(index, MSG_FASTOPEN as u32, MSG_FASTOPEN as u32)],
-                Action::Fail(EOPNOTSUPP),
-            )
-        };
+        let fast_open = |index| vec![Test::Masked(index, MSG_FASTOPEN as u32, MSG_FASTOPEN as u32)];
+        // The keeper refuses that one too, and explains why a datagram to an address goes nowhere.
+        let lengths =
+            [size_of::<sockaddr_in>(), size_of::<sockaddr_in6>(), size_of::<sockaddr_storage>()];
+        let addressed = lengths.map(|length| vec![Test::Is(5, length as u32)]);
+        let any_of = addressed.into_iter().chain([fast_open(3)]).collect();
         table.extend([
-            (SYS_sendto, fast_open(3)),
-            (SYS_sendmsg, fast_open(2)),
-            (SYS_sendmmsg, fast_open(3)),
+            (SYS_sendto, Rule::When { any_of, then: Action::Notify, otherwise: Action::Allow }),
+            (SYS_sendmsg, when(fast_open(2), Action::Fail(EOPNOTSUPP))),
+            (SYS_sendmmsg, when(fast_open(3), Action::Fail(EOPNOTSUPP))),
         ]);
         let any_of = REDIRECTING_OPTIONS
             .map(|(level, name)| vec![Test::Is(1, level as u32), Test::Is(2, name as u32)]);

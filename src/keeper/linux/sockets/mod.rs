@@ -5,6 +5,7 @@
 
 mod own_servers;
 mod own_sockets;
+mod udp;
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
@@ -49,6 +50,8 @@ pub struct SocketCalls {
     denials: Denials,
     connector: Connector,
     announced: HashSet<u16>,
+    /// The ports that the command's silent UDP sockets have been given.
+    udp_ports: HashSet<u16>,
     /// The socket files that are granted or the command's own, by device and inode. Each is held
     /// open, or a socket of the host could come to have the inode of a removed one.
     reachable: HashMap<(u64, u64), OwnedFd>,
@@ -64,6 +67,7 @@ impl SocketCalls {
             denials,
             connector,
             announced: HashSet::new(),
+            udp_ports: HashSet::new(),
             reachable: HashMap::new(),
         };
         for (path, _) in plan.rules.iter().filter(|(_, right)| *right == Right::Connect) {
@@ -108,7 +112,7 @@ impl SocketCalls {
     /// On the host's network no `bind` is continued: it could move a socket off loopback as it starts
     /// to listen.
     pub fn bind(&mut self, caller: &Caller, files: &mut FileCalls) -> Answer {
-        let (address, shares_host) = (address(caller)?, self.intercepts.shares_host);
+        let (address, shares_host) = (address(caller, 1)?, self.intercepts.shares_host);
         let port = match &address {
             Address::Path(argument) => return self.bind_path(caller, files, argument),
             Address::Internet(at) => at.port(),
@@ -145,24 +149,6 @@ impl SocketCalls {
         })
     }
 
-    /// For an internet socket: on the host's network, a UDP one neither sends nor receives.
-    fn is_silent(&self, socket: &OwnedFd) -> bool {
-        self.intercepts.shares_host
-            && getsockopt(socket, sockopt::SockType) == Ok(SockType::Datagram)
-    }
-
-    /// A port of its choice could be one that a server of the host shares.
-    fn bind_silent(&mut self, socket: &OwnedFd, at: SocketAddr) -> Answer {
-        if at.port() == 0 {
-            return done(self.own_sockets.servers.bind_on_loopback(socket, at).map(drop));
-        }
-        let reason =
-            "without namespaces a run has no UDP; `ari-supervise doctor` says how to get them";
-        let port = format!("UDP port {}", at.port());
-        self.denials.record(Denial::new(Guarantee::Network, "listen on", port, reason));
-        Err(Errno::EACCES)
-    }
-
     /// Binding to a path makes a name, which only the keeper may do.
     fn bind_path(
         &mut self,
@@ -187,7 +173,7 @@ impl SocketCalls {
     }
 
     pub fn connect(&mut self, caller: &Caller, zones: &Zones) -> Answer {
-        let (address, by_keeper) = (address(caller)?, self.intercepts.connects);
+        let (address, by_keeper) = (address(caller, 1)?, self.intercepts.connects);
         if !by_keeper && !matches!(address, Address::Internet(_)) {
             if let Address::Path(argument) = &address {
                 // Landlock refuses a socket of the host without a word, so this records why.
@@ -199,7 +185,7 @@ impl SocketCalls {
         caller.confirm()?;
         let (shares_host, held) = (self.intercepts.shares_host, self.own_sockets.held.clone());
         match address {
-            Address::Internet(_) if self.is_silent(&socket) => Err(Errno::ENETUNREACH),
+            Address::Internet(to) if self.is_silent(&socket) => self.connect_silent(to),
             Address::Internet(to) => {
                 let real = match self.connector.connect(socket.as_fd(), to).map_err(errno) {
                     Ok(false) if !by_keeper => return Ok(Reply::Continue),
@@ -268,13 +254,13 @@ impl SocketCalls {
     }
 }
 
-/// A copy of the call's address.
-fn address(caller: &Caller) -> nix::Result<Address> {
-    let length = caller.int(2) as usize;
+/// A copy of the address in the argument with this index. The next one is its length.
+fn address(caller: &Caller, index: usize) -> nix::Result<Address> {
+    let length = caller.int(index + 1) as usize;
     if !(2..=size_of::<libc::sockaddr_storage>()).contains(&length) {
         return Ok(Address::Other(-1));
     }
-    let bytes = caller.bytes(caller.argument(1), length)?;
+    let bytes = caller.bytes(caller.argument(index), length)?;
     let port = || u16::from_be_bytes([bytes[2], bytes[3]]);
     Ok(match i32::from(u16::from_ne_bytes([bytes[0], bytes[1]])) {
         libc::AF_INET if length >= size_of::<libc::sockaddr_in>() => {
