@@ -93,6 +93,39 @@ fn git_sees_no_change_that_the_sandbox_made_up() {
 }
 
 #[test]
+fn a_stash_that_would_hold_a_stand_in_fails_before_it_changes_anything() {
+    let state = "git stash list; git status -s --ignored; cat file .env";
+    for (ignored, stash) in [(".env", "-a"), (".env", "push -a -- ."), ("!.env", "-u")] {
+        let setup =
+            format!("echo '{ignored}' >.gitignore; {REPOSITORY} {ENV}; echo 2 | tee file >new");
+        let script = format!("git stash {stash}");
+        prepared(&setup).plain(&format!("{script}; test ! -e .env")).ok();
+        let fx = prepared(&setup);
+        let before = fx.plain(state).ok().stdout;
+        let run = fx.confined(&script);
+        assert!(run.code != 0 && run.stderr.contains("nothing was stashed"), "{run:#?}");
+        assert_eq!(fx.plain(state).ok().stdout, before);
+        fx.confined("git stash push -qa -- . ':!.env'; test ! -e new; git stash pop -q").ok();
+        assert_eq!(fx.plain(state).ok().stdout, before);
+    }
+}
+
+#[test]
+fn a_copy_of_a_stand_in_is_said_to_have_no_values() {
+    let setup = "mkdir be; echo KEY=CANARY | tee be/.env >be/.env.local";
+    let told = prepared(setup).confined("cp -r be api").ok().stderr;
+    for copy in ["api/.env", "api/.env.local"] {
+        assert!(told.contains(&format!("{copy} has no values")), "{told}");
+    }
+    assert!(!told.contains("review"), "{told}");
+    for added in [r"A=1\n", r"#\rA=1\n", r"#\342\200\250A=1\n"] {
+        let script = format!("cp -r be api; printf '{added}' >>api/.env");
+        let told = prepared(setup).confined(&script).ok().stderr;
+        assert!(told.contains("review") && !told.contains("api/.env has no"), "{told}");
+    }
+}
+
+#[test]
 fn a_modes_settings_stay_the_runs_to_edit_until_the_host_writes_them() {
     let fx = prepared(&format!("{REPOSITORY} {SHARED}"));
     fx.confined("echo A=1 >>.env.development").ok();

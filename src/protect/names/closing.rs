@@ -16,6 +16,7 @@ use crate::base::descriptors::{Copy, unlink};
 use crate::base::entry::{Change, Entry};
 use crate::base::state::State;
 use crate::journal::Recorder;
+use crate::protect::secrets::is_copied_notice;
 
 /// What the user is told.
 #[derive(Debug, Default)]
@@ -54,6 +55,7 @@ impl Notes {
             }
         }
         flagged.retain(|path| path.symlink_metadata().is_ok_and(|found| !found.is_dir()));
+        flagged.retain(|path| !is_copied_notice(path));
         let flagged = flagged.iter().map(|path| path.to_string_lossy().into()).collect();
         Ok(Findings { denials, flagged })
     }

@@ -50,6 +50,7 @@ pub use renew::Renewer;
 pub(super) use request::Request;
 #[cfg(target_os = "linux")]
 pub use serve::StandIns;
+pub use stand_in::is_copied_notice;
 pub use stored::stored_keys;
 #[cfg(target_os = "linux")]
 pub use watch::{Examiner, Watcher};

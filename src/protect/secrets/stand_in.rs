@@ -13,6 +13,10 @@ use crate::base::paths::fold;
 use crate::base::text::shell_word;
 use crate::protect::git::history::Version;
 
+const NOTICE: &str =
+    "# ari-supervise hides this file, because it holds secrets. This text stands in for it.\n";
+const MAX_NOTICE_BYTES: u64 = 64 << 10;
+
 /// Why a file is taken for a secret.
 #[derive(Debug)]
 pub enum Evidence {
@@ -82,8 +86,7 @@ pub fn is_shared_dotenv(path: &Path) -> bool {
 /// Nothing but comments, so a program that loads it sets nothing.
 fn notice(path: &Path, variables: &[String]) -> Vec<u8> {
     let mut text = format!(
-        "# ari-supervise hides this file, because it holds secrets. This text stands in for it.\n\
-         # The user can show it with: --read {}\n",
+        "{NOTICE}# The user can show it with: --read {}\n",
         shell_word(path).replace(['\n', '\r'], "?")
     );
     if !variables.is_empty() {
@@ -91,6 +94,17 @@ fn notice(path: &Path, variables: &[String]) -> Vec<u8> {
         variables.iter().for_each(|name| text.extend(["#   ", name, "\n"]));
     }
     text.into_bytes()
+}
+
+/// Whether the file at `path` is a copy of a [`notice`], with nothing but comments to any loader.
+pub fn is_copied_notice(path: &Path) -> bool {
+    let may_end_line = |it: char| it.is_control() || matches!(it, '\u{2028}' | '\u{2029}');
+    let is_comment = |line: &str| line.starts_with('#') && !line.contains(may_end_line);
+    let is_notice =
+        |text: &str| text.starts_with(NOTICE) && text.split_terminator('\n').all(is_comment);
+    is_dotenv(path)
+        && paths::read_regular(path, MAX_NOTICE_BYTES)
+            .is_ok_and(|it| it.to_str().is_ok_and(is_notice))
 }
 
 /// A line of an ignore file that matches just `file`, which starts at the top of the work tree.
