@@ -7,7 +7,8 @@ use crate::base::paths::is_within;
 use crate::base::text::{printable, shell_word};
 use crate::policy::Policy;
 use crate::policy::environment::is_named_by;
-use crate::records::activity::Programs;
+use crate::protect::secrets::is_copied_notice;
+use crate::records::activity::{ChangedPaths, Programs};
 
 /// Programs that fail in any sandbox of ours, with an error that blames something else.
 const CANNOT_WORK: [(&[&str], &str); 4] = [
@@ -35,16 +36,21 @@ const OF_THE_SESSION: &str = "_ ARI_* BASH* COLUMNS DBUS_* DESKTOP_* GDM* GNOME_
 /// People link these between the worktrees of a project.
 const LINKED_FOLDERS: [&str; 4] = [".git", "node_modules", ".venv", "vendor"];
 const MAX_VARIABLES: usize = 40;
+const MAX_COPIES: usize = 20;
 
-pub fn after_failure(policy: &Policy, executed: &Programs) -> Vec<String> {
+/// Without their folders.
+pub fn program_names(policy: &Policy, executed: &Programs) -> BTreeSet<String> {
     // On macOS no keeper sees what is executed, so the command's own words must do.
     let words = policy.command.iter().filter(|_| cfg!(target_os = "macos"));
     let words =
         words.filter_map(|word| word.to_str()).flat_map(|it| it.split([' ', ';', '&', '|', '\n']));
     let programs = executed.listed.iter().map(|count| &*count.program).chain(words);
-    let names = BTreeSet::from_iter(programs.filter_map(|it| Path::new(it).file_name()?.to_str()));
+    programs.filter_map(|it| Some(Path::new(it).file_name()?.to_str()?.to_owned())).collect()
+}
+
+pub fn after_failure(policy: &Policy, names: &BTreeSet<String>) -> Vec<String> {
     let explained = CANNOT_WORK.iter().filter_map(|(programs, why)| {
-        Some(format!("{} {why}.", programs.iter().find(|name| names.contains(*name))?))
+        Some(format!("{} {why}.", programs.iter().find(|name| names.contains(**name))?))
     });
     explained.chain(LINKED_FOLDERS.iter().filter_map(|name| link_outside(policy, name))).collect()
 }
@@ -62,6 +68,17 @@ fn link_outside(policy: &Policy, name: &str) -> Option<String> {
              have left such a link; if it is yours, add {flag} {}.",
             printable(&real),
             shell_word(&real)
+        )
+    })
+}
+
+/// `cp -r` of a folder copies what the command sees of a hidden `.env`.
+pub fn copied_stand_ins(policy: &Policy, changed: &ChangedPaths) -> impl Iterator<Item = String> {
+    let paths = changed.listed.iter().map(|it| policy.files.workspace.join(&it.path));
+    paths.filter(|path| is_copied_notice(path)).take(MAX_COPIES).map(|path| {
+        format!(
+            "{} has no values: the run copied a hidden file's stand-in. Copy the real one yourself",
+            printable(&path)
         )
     })
 }

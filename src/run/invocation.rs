@@ -9,7 +9,7 @@ use bstr::ByteSlice;
 use serde_json::Value;
 
 use super::prompt::PLACEHOLDER;
-use super::{launchers, shell};
+use super::{launchers, offline, shell};
 use crate::base::document;
 use crate::base::run_id::RunId;
 use crate::egress::Egress;
@@ -196,6 +196,7 @@ fn arguments(policy: &Policy, places: &Places, mut wiring: Vec<String>) -> Vec<O
     if policy.wiring.plain_subcommands.iter().any(is_first) {
         wiring.clear();
     }
+    wiring.extend(offline::uv_option(policy).map(String::from));
     let folder = toml::Value::from(&*policy.working_folder.to_string_lossy()).to_string();
     let wiring = wiring.iter().map(|argument| argument.replace("{folder}", &folder).into());
     let prompt_file = places.prompt_file.as_os_str().as_bytes();

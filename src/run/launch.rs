@@ -244,10 +244,14 @@ impl Launch<'_> {
                 .notices
                 .push(format!("cannot check what the run left, so the next command will: {error}")),
         }
+        report.notices.extend(super::hints::copied_stand_ins(policy, &report.changes.paths));
         if report.exit_code != 0 {
-            super::hints::after_failure(policy, &record.programs())
-                .into_iter()
-                .for_each(|it| record.hint(it));
+            let names = super::hints::program_names(policy, &record.programs());
+            super::hints::after_failure(policy, &names).into_iter().for_each(|it| record.hint(it));
+            for advice in super::offline::advice(policy, &names, &record.denials().0) {
+                record.hint(advice.clone());
+                report.notices.push(advice);
+            }
         }
         super::hints::dropped_variables(policy).into_iter().for_each(|it| record.hint(it));
         report.close(record, began.elapsed());

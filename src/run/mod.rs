@@ -10,6 +10,7 @@ mod launch;
 mod launchers;
 pub mod logins;
 mod offers;
+mod offline;
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(target_os = "macos", path = "macos/mod.rs")]
 pub mod platform;

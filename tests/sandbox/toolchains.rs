@@ -173,6 +173,40 @@ fn uv_runs_in_the_hosts_environment_and_makes_a_new_one_from_its_cache() {
 }
 
 #[test]
+fn uv_does_without_its_index_when_its_cached_pages_are_stale() {
+    let Some(mut project) = Project::new() else { return };
+    let index = "[[index]]\ndefault = true\nurl = 'ORIGIN/simple'\ncache-control.api = 'max-age=0'";
+    project.write("../.config/uv/uv.toml", index);
+    project.write(
+        "pyproject.toml",
+        "[project]\nname = 'app'\nversion = '1'\nrequires-python = '>=3.11'\ndependencies = ['six']",
+    );
+    project.fetch(&format!("uv sync --python {PYTHON}; rm uv.lock"));
+    let uv = |flags: &[&str], program: &str| {
+        let words = [&["run", "--env", "UV_HTTP_RETRIES=0"], flags, &["--", "uv", "run", "python"]];
+        let mut command = project.fx.ari_command(&words.concat());
+        command.args(["-c", program]);
+        project.finish(command)
+    };
+    assert_ne!(uv(&["--env", "UV_OFFLINE=0"], "").code, 0);
+    assert_ne!(uv(&["--allow-host", "allowed.test"], "").code, 0);
+    // What uv starts may yet be allowed a host.
+    uv(&[], "import os, six; assert 'UV_OFFLINE' not in os.environ").ok();
+    project.fx.plain("sed -i s/six/absent/ pyproject.toml").ok();
+    assert!(uv(&[], "").stderr.contains("uv ran offline"));
+}
+
+#[test]
+fn a_denied_registry_comes_with_the_way_to_do_without_it() {
+    let Some(project) = Project::new() else { return };
+    let script = "echo six | UV_HTTP_RETRIES=0 uv pip compile --default-index https://index.test -";
+    let told = project.finish(project.fx.confined_command(&[], script)).stderr;
+    assert!(told.contains("--allow-host index.test") && told.contains("UV_OFFLINE=1"), "{told}");
+    let told = project.finish(project.fx.confined_command(&[], "uv --version; false")).stderr;
+    assert_eq!(told, "");
+}
+
+#[test]
 fn make_builds_with_gcc_in_parallel() {
     let fx = Fixture::new();
     let rules = "app: main.o libroot.a\n\tgcc -o $@ $^ -lm\nlibroot.a: root.o\n\tar rcs $@ $^\n";
