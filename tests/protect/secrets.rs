@@ -111,6 +111,19 @@ fn a_stash_that_would_hold_a_stand_in_fails_before_it_changes_anything() {
 }
 
 #[test]
+fn a_git_that_is_the_command_has_its_denial_told_once() {
+    let setup = format!("mkdir be; touch be/a; {REPOSITORY} echo KEY=CANARY >be/.env");
+    for (git, denial) in [("git mv be api", "denied: move"), ("git stash -a", "denied: stash")] {
+        prepared(&setup).plain(git).ok();
+        let run = prepared(&setup).confined(&format!("exec {git}"));
+        assert_eq!(run.stderr.matches(denial).count(), 1, "{run:#?}");
+        // An agent hears it from its git, and never sees the summary.
+        let run = prepared(&setup).confined(&format!("{git} 2>&1 | cat"));
+        assert!(run.stdout.contains(denial) && run.stderr.contains(denial), "{run:#?}");
+    }
+}
+
+#[test]
 fn a_copy_of_a_stand_in_is_said_to_have_no_values() {
     let setup = "mkdir be; echo KEY=CANARY | tee be/.env >be/.env.local";
     let told = prepared(setup).confined("cp -r be api").ok().stderr;

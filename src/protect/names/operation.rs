@@ -261,7 +261,7 @@ impl Checker {
         let Operation { process, git_dir, is_sparse, steps, refusal, unaware, .. } =
             self.operations.by_thread.remove(&self.caller)?;
         let denial = refusal?;
-        let mut left = 0;
+        let (has_changed, mut left) = (!steps.is_empty(), 0);
         // The journal must know a file that was just put back for the run's, as a step may remove it.
         recorder.after(None);
         for step in steps.into_iter().rev() {
@@ -269,8 +269,9 @@ impl Checker {
             recorder.after(None);
         }
         let outcome = match left {
-            0 => "git's changes to the work tree were rolled back".into(),
-            _ => format!("{left} of git's changes could not be rolled back; see `git status`"),
+            0 if !has_changed => String::new(),
+            0 => "; git's changes to the work tree were rolled back".into(),
+            _ => format!("; {left} of git's changes could not be rolled back; see `git status`"),
         };
         let by = match goes_on {
             false => Abort::Error,
@@ -289,7 +290,7 @@ impl Checker {
         } else {
             ""
         };
-        let message = format!("denied: {denial}; {outcome}{advice}");
+        let message = format!("denied: {denial}{outcome}{advice}");
         Some(Decision::Abort { denial, message, by })
     }
 

@@ -297,10 +297,10 @@ impl Changes {
                 Err(Errno::EACCES)
             }
             Decision::Abort { denial, message, by } => {
-                self.denials.record(denial);
+                self.denials.record(denial.clone());
                 let put_back = self.protection.take_put_back();
                 self.claim(put_back);
-                refusals::abort(caller, &message, by, self.own_terminal).map(Some)
+                refusals::abort(caller, &denial, &message, by, self.own_terminal).map(Some)
             }
             Decision::Fail(errno) => Err(errno),
             Decision::Done => Ok(Some(Reply::Value(0))),

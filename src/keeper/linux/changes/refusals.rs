@@ -10,6 +10,7 @@ use nix::sys::stat::{Mode, fstat};
 use nix::unistd::Pid;
 
 use super::Changes;
+use crate::base::denial::Denial;
 use crate::base::descriptors::through_proc;
 use crate::keeper::linux::caller::{Caller, read_text};
 use crate::keeper::linux::calls::{Answer, Reply};
@@ -47,13 +48,17 @@ impl Changes {
 /// Makes a git command fail, and says why where its own errors go.
 pub fn abort(
     caller: &Caller,
+    denial: &Denial,
     message: &str,
     by: Abort,
     own_terminal: Option<libc::dev_t>,
 ) -> Answer {
     let heard = silencing_parent(caller).unwrap_or(*caller);
-    if let Ok(stderr) =
-        heard.borrow(libc::STDERR_FILENO).or_else(|_| reopen_stderr(&heard, own_terminal))
+    // The closing summary would repeat it on the next line.
+    let is_said_anyway = message == format!("denied: {denial}") && is_the_command(caller);
+    if !is_said_anyway
+        && let Ok(stderr) =
+            heard.borrow(libc::STDERR_FILENO).or_else(|_| reopen_stderr(&heard, own_terminal))
     {
         // A pipe that is ready takes this much without waiting. `why` has the denial in any case.
         let message = &message[..message.floor_char_boundary(libc::PIPE_BUF - 32)];
@@ -76,7 +81,20 @@ pub fn abort(
 /// a conflict.
 fn silencing_parent<'a>(caller: &Caller<'a>) -> Option<Caller<'a>> {
     caller.hint(libc::STDERR_FILENO).ok().filter(|stderr| stderr == "/dev/null")?;
-    let thread = Pid::from_raw(caller.status().ok()?.number("PPid", 10).ok()? as i32);
+    parent_git(caller)
+}
+
+/// Whether this git is the run's command, or a direct helper of a git that is.
+fn is_the_command(caller: &Caller) -> bool {
+    parent_of(&parent_git(caller).unwrap_or(*caller)) == Some(Pid::this())
+}
+
+fn parent_of(caller: &Caller) -> Option<Pid> {
+    Some(Pid::from_raw(caller.status().ok()?.number("PPid", 10).ok()? as i32))
+}
+
+fn parent_git<'a>(caller: &Caller<'a>) -> Option<Caller<'a>> {
+    let thread = parent_of(caller)?;
     let is_git = read_text(caller.processes, &format!("{thread}/comm")).ok()? == "git\n";
     is_git.then_some(Caller { call: Notification { thread, ..caller.call }, ..*caller })
 }
