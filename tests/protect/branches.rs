@@ -238,3 +238,18 @@ fn a_switch_there_and_back_leaves_the_files_the_users() {
     assert_ne!(fx.confined("rm -r .vscode").code, 0);
     fx.plain("rm .vscode/tasks.json").ok();
 }
+
+#[test]
+fn a_checkout_of_what_an_earlier_run_committed_is_named_for_review() {
+    let fx = prepared(&[REPOSITORY, BRANCHES].join("\n"));
+    let there_and_back = fx.confined("git switch -q side; git switch -q main").ok();
+    assert!(!there_and_back.stderr.contains("review"), "{there_and_back:#?}");
+    fx.confined(&format!("{FORGE}; git branch new $(forge)")).ok();
+    let hidden_from_git = "git checkout -q new -- .envrc; git reset -q
+        git update-index --assume-unchanged .envrc; git status -s";
+    let run = fx.confined(hidden_from_git).ok();
+    fx.plain(PLANTED).ok();
+    assert!(run.stdout.is_empty() && run.stderr.contains("review"), "{run:#?}");
+    let listed = fx.ari(&["diff"]).stdout;
+    assert!(listed.lines().any(|it| it.starts_with("review") && it.contains(".envrc")), "{listed}");
+}

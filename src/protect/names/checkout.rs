@@ -293,6 +293,7 @@ impl Checker {
         checkouts.allow_back(path, tracked(&copy));
         let by = checkouts.git_at_work().filter(|_| !is_stashed);
         checkouts.removed.insert(path.to_owned(), Removed { copy, owed, by });
+        self.notes.remember_original(path);
         Ok(true)
     }
 
@@ -329,6 +330,10 @@ impl Checker {
         {
             self.checkouts.allow_back(path, Tracked::Absent);
         }
+        let is_own = self.is_in_own_work_tree(path);
+        if !is_own {
+            self.notes.flag_checked_out(path)?;
+        }
         // Git has noted the original's inode, and in a rebase would take a copy for a local edit.
         recorder.before(&Change::Link { from: None, to: entry })?;
         if original.is_none_or(|file| link_unnamed(file, entry).is_err()) {
@@ -336,7 +341,7 @@ impl Checker {
         }
         self.checkouts.removed.remove(path);
         // So that a later run can remove the worktree that this one made.
-        if self.is_in_own_work_tree(path) {
+        if is_own {
             self.ownership.add_own_file(path);
         }
         Ok(())

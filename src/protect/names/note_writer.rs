@@ -19,6 +19,8 @@ pub struct NoteWriter {
     notes: Option<Arc<Notes>>,
     // The paths that are in the notes already.
     flagged: PathSet,
+    /// Flagged too, but still the user's.
+    checked_out: PathSet,
     profiles: PathSet,
     /// What each path that may get flagged held before the run's first change to it.
     originals: HashMap<PathBuf, Option<[u8; 32]>>,
@@ -46,6 +48,16 @@ impl NoteWriter {
         Ok(())
     }
 
+    /// The branch that has this content may be an earlier run's, and git may not show the change.
+    pub fn flag_checked_out(&mut self, path: &Path) -> Checked {
+        self.remember_original(path);
+        if !self.checked_out.contains(path) {
+            self.append(Note::Flagged(path.into()))?;
+            self.checked_out.insert(path);
+        }
+        Ok(())
+    }
+
     /// Call before each change to a path that may get flagged though the user has a file there.
     pub fn remember_original(&mut self, path: &Path) {
         self.originals.entry(path.to_owned()).or_insert_with(|| digest(path));
@@ -54,7 +66,8 @@ impl NoteWriter {
     /// A file that a rollback or a second checkout has put back needs no review.
     pub fn withdraw_unchanged(&self) {
         for (path, original) in &self.originals {
-            if original.is_some() && self.flagged.contains(path) && digest(path) == *original {
+            let is_flagged = self.flagged.contains(path) || self.checked_out.contains(path);
+            if original.is_some() && is_flagged && digest(path) == *original {
                 let _ = self.append(Note::Unchanged(path.into()));
             }
         }
