@@ -37,6 +37,8 @@ pub enum RunError {
     Timeout(Duration),
     #[error("an operator killed the run")]
     Killed,
+    #[error("cannot hold the steps' results in the state folder; make room on its disk")]
+    Results(#[source] std::io::Error),
 }
 
 impl From<RecordError> for RunError {
@@ -68,6 +70,7 @@ impl RunError {
                 refusal @ (Refusal::Injection(_) | Refusal::Suspicious(_) | Refusal::UnknownTool),
             ) => (refusal.code().0, 500),
             Self::Refused(refusal) => refusal.code(),
+            Self::Results(_) => ("internal", 500),
             Self::Timeout(_) => ("timeout", 504),
             Self::Killed => ("killed", 403),
         }

@@ -7,6 +7,7 @@ mod decision;
 mod error;
 mod prompt;
 mod request;
+mod results;
 mod run;
 mod steps;
 

@@ -3,6 +3,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::decision::{COMPLETE_RUN, Decision, DecisionError, PURSUE_GOAL};
@@ -33,6 +34,7 @@ pub struct Turn {
     pub content: String,
 }
 
+#[derive(Clone)]
 pub struct Prompt {
     pub system: String,
     pub turns: Vec<Turn>,
@@ -53,10 +55,10 @@ impl Prompt {
         Self { system, turns: vec![Turn { role: Role::User, content: situation.to_string() }] }
     }
 
-    pub fn add_step(&mut self, decision: &Decision, result: &Value) {
+    pub fn add_step(&mut self, decision: &Decision, result: &RawValue) {
         self.turns.extend([
             Turn { role: Role::Assistant, content: json!(decision).to_string() },
-            Turn { role: Role::User, content: json!({"result": result}).to_string() },
+            Turn { role: Role::User, content: format!(r#"{{"result":{result}}}"#) },
         ]);
     }
 

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use schemars::JsonSchema;
 use serde::Serialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use tokio::sync::oneshot;
 
@@ -14,6 +15,7 @@ use super::adapter::{Adapter, SetupError};
 use super::budget::Account;
 use super::decision::{COMPLETE_RUN, Decision};
 use super::request::{DryRun, Request};
+use super::results::{Results, Room};
 use super::steps::Steps;
 use crate::base::redact;
 use crate::base::text::with_causes;
@@ -25,7 +27,7 @@ use crate::tools::{Caller, Gate, IfDropped, Launcher, Refusal, Rules, gather_tex
 #[derive(Default)]
 pub struct Agent {
     /// With the rules that it was made from.
-    adapter: Mutex<Option<(Arc<Rules>, Arc<Adapter>)>>,
+    adapter: tokio::sync::Mutex<Option<(Arc<Rules>, Arc<Adapter>)>>,
     /// What kills each run under way, by its id.
     running: Mutex<BTreeMap<String, oneshot::Sender<()>>>,
 }
@@ -41,6 +43,8 @@ pub struct Report {
     pub(super) trace: Vec<&'static str>,
     pub(super) steps: Vec<Step>,
     pub(super) tokens: u64,
+    /// For the steps' results, which it gets at the end.
+    _room: Room,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -49,7 +53,7 @@ pub(super) struct Step {
     pub decision: Decision,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Map<String, Value>>")]
-    pub action_result: Option<Value>,
+    pub action_result: Option<Box<RawValue>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
@@ -79,7 +83,7 @@ pub struct Reply<'a> {
     decision: Option<&'a Decision>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Map<String, Value>>")]
-    action_result: Option<&'a Value>,
+    action_result: Option<&'a RawValue>,
     #[serde(skip_serializing_if = "Option::is_none")]
     selected_goal_id: Option<&'a str>,
     state_trace: Vec<&'static str>,
@@ -102,7 +106,14 @@ impl Agent {
     ) -> Report {
         let (began, mut report) = (Instant::now(), Report::default());
         report.dry_run = request.dry_run;
-        report.error = self.run(gate, launcher, caller, request, &mut report).await.err();
+        let mut results = Results::new(&gate.state);
+        let ended = self.run(gate, launcher, caller, request, (&mut report, &mut results)).await;
+        let loaded = results.load().await.map_err(RunError::Results).map(|(results, room)| {
+            let steps = report.steps.iter_mut().zip(results);
+            steps.for_each(|(step, result)| step.action_result = Some(result));
+            report._room = room;
+        });
+        report.error = ended.and(loaded).err();
         report.duration_ms = began.elapsed().as_millis() as u64;
         report
     }
@@ -124,7 +135,7 @@ impl Agent {
         launcher: &Launcher,
         caller: &Caller,
         request: &Request,
-        report: &mut Report,
+        (report, results): (&mut Report, &mut Results),
     ) -> Result<(), RunError> {
         let rules = gate.rules();
         report.id = random_hex::<8>().map_err(|error| Refusal::from(LauncherError::Io(error)))?;
@@ -162,7 +173,8 @@ impl Agent {
             let (id, dry) = (report.id.clone(), request.dry_run.is_some());
             gate.open_workspace(&caller.tenant)?;
             let (account, rules) = (&account, &rules);
-            let mut steps = Steps { gate, launcher, rules, caller, account, id, dry, report };
+            let mut steps =
+                Steps { gate, launcher, rules, caller, account, id, dry, report, results };
             if request.dry_run == Some(DryRun::WithoutLlm) {
                 return steps.check_candidate(&goal).await;
             }
@@ -195,8 +207,8 @@ impl Agent {
 
     /// Made on first use, so that a gateway which runs no agent needs no model.
     async fn adapter(&self, gate: &Gate, rules: &Arc<Rules>) -> Result<Arc<Adapter>, RunError> {
-        let cached = || self.adapter.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, adapter)) = cached().as_ref().filter(|(old, _)| Arc::ptr_eq(old, rules)) {
+        let mut cached = self.adapter.lock().await;
+        if let Some((_, adapter)) = cached.as_ref().filter(|(old, _)| Arc::ptr_eq(old, rules)) {
             return Ok(adapter.clone());
         }
         let (state, shared) = (gate.state.clone(), rules.clone());
@@ -205,7 +217,7 @@ impl Agent {
             tokio::task::spawn_blocking(move || Adapter::new(&shared.config, &state))
                 .await
                 .map_err(|_| Refusal::Closing)?;
-        Ok(cached().insert((rules.clone(), Arc::new(made?))).1.clone())
+        Ok(cached.insert((rules.clone(), Arc::new(made?))).1.clone())
     }
 }
 
@@ -250,7 +262,7 @@ impl Report {
             code: error.map(|error| error.code().0),
             retry_after: error.and_then(RunError::retry_after),
             decision: last.map(|step| &step.decision),
-            action_result: last.and_then(|step| step.action_result.as_ref()),
+            action_result: last.and_then(|step| step.action_result.as_deref()),
             selected_goal_id: self.goal.as_deref(),
             state_trace: [&self.trace[..], &[last_state]].concat(),
             dry_run_mode: self.dry_run,

@@ -8,6 +8,7 @@ use super::budget::Account;
 use super::decision::{COMPLETE_RUN, Decision, PURSUE_GOAL};
 use super::prompt::Prompt;
 use super::request::Goal;
+use super::results::Results;
 use super::run::{Report, Step};
 use crate::audit::fingerprint;
 use crate::base::text::with_causes;
@@ -27,19 +28,19 @@ pub(super) struct Steps<'a> {
     /// Check the first action, and run none.
     pub dry: bool,
     pub report: &'a mut Report,
+    pub results: &'a mut Results,
 }
 
 impl Steps<'_> {
     pub async fn follow(&mut self, model: &Adapter, situation: &Value) -> Result<(), RunError> {
         let tools = self.rules.tools_for(self.caller).map(|tool| json!(tool.describe()));
-        let mut prompt = Prompt::new(tools, situation);
+        let opening = Prompt::new(tools, situation);
         for _ in 0..self.rules.config.agent.steps()? {
-            let decision = self.decide(model, &mut prompt).await?;
-            let result = self.act(&decision).await?;
+            let decision = self.decide(model, &opening).await?;
+            self.act(&decision).await?;
             if self.dry || decision.action_type == COMPLETE_RUN {
                 break;
             }
-            prompt.add_step(&decision, &result);
         }
         Ok(())
     }
@@ -53,18 +54,23 @@ impl Steps<'_> {
             action_payload: candidate.and_then(|first| first.payload.clone()),
             reasoning: None,
         };
-        self.act(&decision).await.map(drop).map_err(|error| match error {
+        self.act(&decision).await.map_err(|error| match error {
             RunError::Refused(Refusal::UnknownTool) => RunError::UnknownCandidate,
             error => error,
         })
     }
 
     /// An answer that misses the schema gets one more try.
-    async fn decide(&mut self, model: &Adapter, prompt: &mut Prompt) -> Result<Decision, RunError> {
+    async fn decide(&mut self, model: &Adapter, opening: &Prompt) -> Result<Decision, RunError> {
+        let (results, _room) = self.results.load().await.map_err(RunError::Results)?;
+        let mut prompt = opening.clone();
+        for (step, result) in self.report.steps.iter().zip(results) {
+            prompt.add_step(&step.decision, &result);
+        }
         let mut corrected = false;
         loop {
             self.report.trace.push("query_llm");
-            let reply = self.ask(model, prompt).await?;
+            let reply = self.ask(model, &prompt).await?;
             self.report.trace.push("validate_output");
             let error = match Decision::parse(&reply) {
                 Ok(decision) => return Ok(decision),
@@ -148,10 +154,9 @@ impl Steps<'_> {
 
     /// A tool that fails, or gets arguments that it cannot use, is a result for the model to read.
     /// Any other refusal ends the run.
-    async fn act(&mut self, decision: &Decision) -> Result<Value, RunError> {
+    async fn act(&mut self, decision: &Decision) -> Result<(), RunError> {
         self.note("agent_decision", json!({"decision": for_the_chain(&json!(decision))})).await?;
         self.report.trace.push("act");
-        let index = self.report.steps.len();
         self.report.steps.push(Step { decision: decision.clone(), action_result: None });
 
         let Self { gate, launcher, caller, .. } = *self;
@@ -178,9 +183,7 @@ impl Steps<'_> {
         if self.dry {
             result["skipped"] = true.into();
         }
-
-        self.report.steps[index].action_result = Some(result.clone());
-        Ok(result)
+        self.results.push(&result).map_err(RunError::Results)
     }
 
     async fn note(&self, action: &str, mut details: Value) -> Result<(), RunError> {

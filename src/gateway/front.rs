@@ -12,10 +12,13 @@ use hyper::http::uri::Authority;
 use hyper::{Method, Request};
 use serde_json::json;
 
+use super::blocking::Threads;
 use super::body::Size;
 use super::connections::Connection;
 use super::rate::Rate;
-use super::{Access, Answer, Call, Failure, Gateway, Pace, Reply, Route, log, peer, ui};
+use super::{
+    Access, Answer, Call, Failure, Gateway, Pace, Reply, Route, log, long_reply, peer, ui,
+};
 use crate::config::gateway::Settings;
 use crate::screen::Trust;
 use crate::tools::Caller;
@@ -40,7 +43,7 @@ pub async fn answer(
     let settings = &rules.config.gateway;
     let mut seen = Seen { route: "unknown", caller: None };
     let is_for_browser = ui::owns(request.uri().path());
-    let mut reply = match pass(&gateway, settings, request, &connection, &mut seen).await {
+    let reply = match pass(&gateway, settings, request, &connection, &mut seen).await {
         Ok(reply) => {
             if settings.log_requests {
                 let millis = began.elapsed().as_millis() as u64;
@@ -54,6 +57,7 @@ pub async fn answer(
             failure.into_reply()
         }
     };
+    let mut reply = long_reply::move_to_file(reply, gateway.gate.state.root()).await;
     gateway.metrics.answered(seen.route, reply.status().as_u16(), began.elapsed());
     let headers = reply.headers_mut();
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
@@ -261,7 +265,8 @@ pub(super) async fn require_outside(gateway: &Gateway, client: SocketAddr) -> Re
         let once = || peer::is_sandboxed(&state, client, our_port);
         once().or_else(|_| once()).or_else(|_| once())
     };
-    let why = match tokio::task::spawn_blocking(check).await.unwrap_or_else(|e| Err(e.into())) {
+    static CHECKS: Threads = Threads::new(4);
+    let why = match CHECKS.run(check).await? {
         Ok(false) => return Ok(()),
         Ok(true) => "this cannot be done from inside a sandbox".to_owned(),
         Err(error) => format!("cannot tell whether this comes from a sandbox ({error})"),

@@ -90,20 +90,9 @@ pub fn reply(content_type: &'static str, body: impl Into<Bytes>) -> Reply {
 }
 
 pub fn json_reply(body: &impl Serialize) -> Reply {
-    json_reply_holding(body, ())
-}
-
-/// `held` is dropped once the reply has been sent.
-pub fn json_reply_holding(body: &impl Serialize, held: impl Send + 'static) -> Reply {
-    struct Holding<T>(Vec<u8>, T);
-    impl<T> AsRef<[u8]> for Holding<T> {
-        fn as_ref(&self) -> &[u8] {
-            &self.0
-        }
-    }
     let mut text = serde_json::to_vec(body).unwrap_or_default();
     text.push(b'\n');
-    reply("application/json", Bytes::from_owner(Holding(text, held)))
+    reply("application/json", text)
 }
 
 /// The body of a reply other than 200. A route may add to it.

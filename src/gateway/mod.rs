@@ -6,12 +6,14 @@
 //! It is dropped if the client hangs up. `?` turns a [`crate::tools::Refusal`] into the reply.
 //! The route's description is its part of `/openapi.json`.
 
+mod blocking;
 mod body;
 mod chain_health;
 mod connections;
 mod front;
 mod http;
 pub mod log;
+mod long_reply;
 mod metrics;
 mod openapi;
 #[cfg_attr(target_os = "linux", path = "peer/linux.rs")]

@@ -1,5 +1,11 @@
 //! Memory under the most costly bodies and outputs.
 
+use std::sync::Barrier;
+use std::time::Duration;
+
+use ari_supervise::audit::{Chain, Event};
+use ari_supervise::base::state::State;
+use ari_supervise::screen::Trust;
 use serde_json::json;
 
 use crate::client::{Client, NO_RATE_LIMITS, Server, try_answer};
@@ -25,19 +31,32 @@ fn list(item: &str, count: usize) -> String {
     format!("[{}]", vec![item; count].join(","))
 }
 
-/// The statuses that `count` clients get, who all send at once. Meanwhile an operator is answered.
+/// The statuses that `count` clients get, who all send at once. Those of a `GET` read only once each
+/// has an answer waiting. Meanwhile an operator is answered again and again.
 fn flood(server: &Server, clients: &[Client], count: usize, route: &str, body: &str) -> Vec<u16> {
+    let all_wait = Barrier::new(count);
     std::thread::scope(|scope| {
         let send = |client: &Client| {
-            let stream = client.begin(route, body).ok()?;
-            // An unoptimised build takes over a minute to reach the last of them.
-            stream.set_read_timeout(Some(std::time::Duration::from_secs(600))).unwrap();
-            try_answer(stream)
+            let stream = client.begin(route, body).ok().inspect(|stream| {
+                // An unoptimised build takes over a minute to reach the last of them.
+                stream.set_read_timeout(Some(Duration::from_secs(600))).unwrap();
+                let _ = stream.peek(&mut [0]);
+            });
+            if route.starts_with("GET") {
+                all_wait.wait();
+            }
+            try_answer(stream?)
         };
         let senders = clients.iter().cycle().take(count);
         let senders: Vec<_> =
             senders.map(|it| scope.spawn(move || send(it).map(|reply| reply.status))).collect();
-        server.operator.send("PUT /api/kill-switch", json!({"on": false})).ok();
+        loop {
+            server.operator.send("PUT /api/kill-switch", json!({"on": false})).ok();
+            if senders.iter().all(|sender| sender.is_finished()) {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
         senders.into_iter().filter_map(|sender| sender.join().unwrap()).collect()
     })
 }
@@ -105,4 +124,58 @@ fn two_hundred_clients_with_the_worst_body_for_each_route_stay_under_256_megabyt
     let peak = peak_megabytes(&server);
     eprintln!("at most {peak} MB");
     assert!(peak < 200, "{peak} MB");
+}
+
+#[test]
+#[ignore = "slow"]
+fn so_do_the_other_routes_and_clients_that_are_slow_to_read_long_replies() {
+    let fx = Fixture::new();
+    let server = Server::start(&fx, &format!("{NO_RATE_LIMITS}ui = true\nclient_timeout = '5m'"));
+    cap(&server, 256);
+    let operator = std::slice::from_ref(&server.operator);
+    let paths = server.operator.get("/openapi.json").ok()["paths"].take();
+    // As many values as a route that takes a few fields parses.
+    let body = format!(r#"{{"x":{}}}"#, list("[]", 330));
+    let mut count = 0;
+    for (path, operations) in paths.as_object().unwrap() {
+        // The first never ends, and the test above has the tools.
+        if path == "/ui/events" || path.starts_with("/api/tools/") {
+            continue;
+        }
+        for method in operations.as_object().unwrap().keys() {
+            let route = format!("{} {}", method.to_uppercase(), path.replace(['{', '}'], ""));
+            assert_eq!(flood(&server, operator, 200, &route, &body).len(), 200, "{route}");
+            count += 1;
+        }
+    }
+    assert!(count > 40, "{count} routes");
+
+    let details = json!({"text": "a ".repeat(2500)});
+    let event = Event::new("filler", "test", Trust::System, details);
+    let state = State::open_at(&fx.state()).unwrap();
+    let total = server.operator.get("/api/audit?limit=0").ok()["total"].take();
+    Chain::open(&state).unwrap().append(&vec![event; 400]).unwrap();
+    let page = format!("GET /api/audit?limit=400&offset={total}");
+    assert_eq!(flood(&server, operator, 200, &page, ""), [200; 200]);
+    assert!(peak_megabytes(&server) < 200);
+}
+
+#[test]
+#[ignore = "slow"]
+fn so_do_agent_steps_that_read_long_files() {
+    let fx = Fixture::new();
+    let config =
+        "agent_burst = 10000\n[gateway.workspaces]\n'*' = '~/project'\n[agent]\nmax_steps = 2";
+    let decision = r#"{"actionType":"read_file","confidence":1,"actionPayload":{"path":"long"}}"#;
+    let variables = [MOCK[0], ("MOCK_LLM_RESPONSE", decision)];
+    let server = Server::with_variables(&fx, &format!("{NO_RATE_LIMITS}{config}"), &variables);
+    cap(&server, 256);
+    write(fx.workspace.join("long"), [1; 128 << 10]);
+    // A tenant's runs go one at a time.
+    let clients = Vec::from_iter((0..100).map(|n| server.client(&["--tenant", &format!("t{n}")])));
+    let body = r#"{"observation":{"state":{}},"goal":{"id":"g","title":"t"}}"#;
+    assert_eq!(flood(&server, &clients, 200, "POST /agent/run-once", body), [200; 200]);
+    let steps = clients[0].send("POST /agent/run-once", body).ok()["steps"].take();
+    assert!(steps[1]["actionResult"].to_string().len() > 6 * (128 << 10));
+    assert!(peak_megabytes(&server) < 200);
 }

@@ -12,22 +12,28 @@ const LINK: &str = "[tools.fetch_url]\nenabled = false\n[tools.link]\ncommand = 
 fn schemathesis_finds_nothing() {
     let Some(python) = installed("python") else { return };
     let fx = Fixture::new();
-    let config = format!("{NO_RATE_LIMITS}approval_timeout = '10ms'\nagent_refill = 1e6\n{LINK}");
+    let config =
+        format!("{NO_RATE_LIMITS}ui = true\napproval_timeout = '10ms'\nagent_refill = 1e6\n{LINK}");
     // No agent step may reach a real model.
     let decision = r#"{"actionType": "complete_run", "confidence": 1}"#;
     let variables = [("LLM_PROVIDER", "mock"), ("MOCK_LLM_RESPONSE", decision)];
     let server = Server::with_variables(&fx, &config, &variables);
-    // With the kill switch on, no tool would be reached, so that route goes last.
-    for selection in ["--exclude-path", "--include-path"] {
+    // With the kill switch on, no tool would be reached, so that route goes last. The page's stream
+    // of events never ends.
+    for (selection, examples) in [
+        (["--exclude-path-regex", "^/ui|kill-switch"], "25"),
+        (["--include-path-regex", "^/ui(?!/events)"], "5"),
+        (["--include-path", "/api/kill-switch"], "25"),
+    ] {
         let mut command = fx.command(&python);
         // The order of Python's sets steers the inputs too.
         command.env("PYTHONHASHSEED", "0");
         command.args(["-c", "from schemathesis.cli import schemathesis; schemathesis()", "run"]);
         command.arg(format!("http://127.0.0.1:{}/openapi.json", server.operator.port));
         command.args(["-H", &format!("Authorization: Bearer {}", server.operator.token)]);
-        command.args(["--checks", "all", "--seed", "1", "--max-examples", "25"]);
+        command.args(["--checks", "all", "--seed", "1", "--max-examples", examples]);
         command.args(["--suppress-health-check", "too_slow", "--request-timeout", "120"]);
-        let done = finish(command.args([selection, "/api/kill-switch"]).current_dir(&fx.outside));
+        let done = finish(command.args(selection).current_dir(&fx.outside));
         assert!(done.code == 0 && done.stdout.contains("passed"), "{}{}", done.stdout, done.stderr);
     }
     assert_eq!(server.operator.get("/api/audit/verify").ok()["valid"], true);

@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
-use tokio::sync::Semaphore;
 
 use crate::audit::{AuditError, Filter, Log, Verification};
+use crate::gateway::blocking::Threads;
 use crate::gateway::{Access, Answer, Call, Failure, Gateway, Route, json_reply};
 use crate::tools::Scope;
 
@@ -61,12 +61,8 @@ async fn with_log<T: Serialize>(
     gateway: Arc<Gateway>,
     read: impl FnOnce(Log) -> Result<T, AuditError> + Send + 'static,
 ) -> Answer {
-    static READERS: Semaphore = Semaphore::const_new(2);
-    let turn = READERS.acquire().await;
-    let reading = tokio::task::spawn_blocking(move || {
-        let _turn = turn;
-        Log::open(&gateway.gate.state).and_then(read).map(|body| json_reply(&body))
-    });
-    let read = reading.await.map_err(|error| Failure::internal(&error))?;
+    static READERS: Threads = Threads::new(2);
+    let reading = move || Log::open(&gateway.gate.state).and_then(read).map(|it| json_reply(&it));
+    let read = READERS.run(reading).await?;
     read.map_err(|error| Failure::internal(&error))
 }

@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::agent::check_budget;
-use crate::gateway::http::json_reply_holding;
 use crate::gateway::{Answer, Call, Failure, Gateway, Route, json_reply};
 use crate::screen::Trust;
 use crate::tools::Outcome;
@@ -85,7 +84,6 @@ async fn call(gateway: Arc<Gateway>, call: Call) -> Answer {
         let checked = Checked { success: true, skipped: true, needs_approval };
         return Ok(json_reply(&Called::Checked(checked)));
     }
-    let mut outcome = gate.call(&gateway.launcher, caller, name, arguments).await?;
-    let room = outcome.room.take();
-    Ok(json_reply_holding(&Called::Ran(outcome), room))
+    let outcome = gate.call(&gateway.launcher, caller, name, arguments).await?;
+    Ok(json_reply(&Called::Ran(outcome)))
 }

@@ -30,7 +30,8 @@ pub struct Standings(Mutex<HashMap<String, (u64, Option<Standing>)>>);
 struct Undo {
     dry_run: bool,
     force: bool,
-    turn: Option<u32>,
+    /// JSON may spell a whole number `2.0`.
+    turn: Option<f64>,
     /// That turn without the later ones.
     only: bool,
     /// One line of the diff.
@@ -87,7 +88,7 @@ fn failure(error: JournalError) -> Failure {
 /// A path is shown escaped, so it comes back as a key. That only picks among those in the diff.
 fn path_of(key: &str) -> Result<String, Failure> {
     let path = hex::decode(key).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-    path.ok_or_else(|| Failure::new(400, "invalid_query", "key must be from the diff"))
+    path.ok_or_else(unlisted)
 }
 
 /// Such paths come last in a list, so that they never crowd out the user's own files.
@@ -150,6 +151,10 @@ fn patch(ui: &Ui, gateway: &Gateway, call: &Call) -> Answer {
 
 fn undo(ui: &Ui, _: &Gateway, call: &Call) -> Answer {
     let Undo { dry_run, force, turn, only, key } = call.parse()?;
+    if turn.is_some_and(|turn| turn < 0.0 || turn.fract() != 0.0) {
+        return Err(Failure::invalid("turn", "must be a whole number, 0 or more"));
+    }
+    let turn = turn.map(|turn| turn as u32);
     let (actor, trust) = (call.caller.agent.clone(), call.caller.trust);
     let _alone = ui.journals.write();
     let mut selection = select(ui, call, turn, false)?;

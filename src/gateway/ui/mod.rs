@@ -31,12 +31,12 @@ use std::time::Duration;
 
 use hyper::Method;
 use serde_json::Value;
-use tokio::sync::Semaphore;
 
 pub use self::assets::{guard, is_visit};
 use self::sessions::Sessions;
 use self::summary::Summary;
 use self::switches::Switches;
+use super::blocking::Threads;
 use super::{Access, Answer, Call, Failure, Gateway, Pace, Route, ServeError, json_reply};
 use crate::base::state::State;
 use crate::base::text::printable;
@@ -140,19 +140,14 @@ fn action(ui: &Arc<Ui>, path: &'static str, summary: &str, work: Work) -> Route 
 }
 
 fn blocking(ui: &Arc<Ui>, method: Method, path: &'static str, summary: &str, work: Work) -> Route {
-    static READERS: Semaphore = Semaphore::const_new(4);
+    static READERS: Threads = Threads::new(4);
+    static ACTIONS: Threads = Threads::new(8);
     let ui = ui.clone();
     let handler = move |gateway: Arc<Gateway>, call: Call| {
         let ui = ui.clone();
         async move {
-            // A kill never waits behind a search.
-            let is_read = call.head.method != Method::POST;
-            let turn = if is_read { Some(READERS.acquire().await) } else { None };
-            let working = tokio::task::spawn_blocking(move || {
-                let _turn = turn;
-                work(&ui, &gateway, &call)
-            });
-            working.await.map_err(internal)?
+            let threads = if call.head.method == Method::POST { &ACTIONS } else { &READERS };
+            threads.run(move || work(&ui, &gateway, &call)).await?
         }
     };
     Route::new(method, path, summary, handler).pace(Pace::Viewing)

@@ -11,11 +11,13 @@ use super::series::Series;
 use super::{Ui, internal, shown, view, waiting};
 use crate::agent::Standing;
 use crate::base::text::with_causes;
+use crate::gateway::blocking::Threads;
 use crate::gateway::route::{list_of, object, typed};
 use crate::gateway::{Access, Answer, Call, Failure, Gateway, Pace, Route};
 use crate::tools::timestamp;
 use crate::tools::tokens::Tokens;
 
+const EDGES: &str = "^([0-9]{1,12}(,[0-9]{1,12})*)?$";
 const MAX_BARS: usize = 100;
 
 pub fn routes(ui: &Arc<Ui>) -> Vec<Route> {
@@ -34,7 +36,10 @@ pub fn routes(ui: &Arc<Ui>) -> Vec<Route> {
                 ("approvals", list_of(typed("object"))),
             ])),
         view(ui, "/ui/usage", "Tokens, cost, runs and blocks over time, and budgets", usage)
-            .parameter("edges", json!({"type": "string", "examples": ["0,900,1800"]}))
+            .parameter(
+                "edges",
+                json!({"type": "string", "pattern": EDGES, "examples": ["0,900,1800"]}),
+            )
             .parameter("tenant", typed("string"))
             .gives(object(&[
                 ("points", list_of(typed("object"))),
@@ -71,7 +76,8 @@ async fn status(ui: Arc<Ui>, gateway: Arc<Gateway>, call: Call) -> Answer {
             "approvals": approvals,
         })
     };
-    shown(tokio::task::spawn_blocking(read).await.map_err(internal)?)
+    static READERS: Threads = Threads::new(2);
+    shown(READERS.run(read).await?)
 }
 
 /// Each bar lies between two `edges`, in seconds. The browser knows where its days begin.
