@@ -77,9 +77,9 @@ fn is_source(plan: &Plan, path: &Path, step: &Step) -> bool {
         old.set_limit(old.limit().min(TEXT_SAMPLE));
         super::content::read_all(old)
     };
-    !(is_in_git(path) || is_in_dependency_folder(name))
-        && !is_ignored(path).unwrap_or_else(is_in_output)
-        && sample().is_ok_and(|sample| !sample.contains(&0))
+    let is_tools = is_in_git(path) || is_in_dependency_folder(name);
+    let is_output = || is_ignored(path).unwrap_or_else(is_in_output);
+    !(is_tools || is_output()) && sample().is_ok_and(|sample| !sample.contains(&0))
 }
 
 struct Projects<'a> {
