@@ -16,7 +16,7 @@ use crate::base::files::Files;
 use crate::base::paths;
 use crate::base::paths::{PathSet, is_within};
 use crate::base::pattern::Home;
-use crate::base::text::{printable, shell_word, tell};
+use crate::base::text::tell;
 use crate::base::walk::{Job, Listed, walk};
 
 /// The large parts of a `.git` folder, which hold nothing to hide or protect.
@@ -139,11 +139,8 @@ impl Survey {
     pub fn take_for_run(files: &Files) -> Result<Self, SurveyError> {
         let survey = Self::take(files)?;
         let names = Vec::from_iter(survey.reflogs.iter().flat_map(|all| reflog::blank_logins(all)));
-        if names.is_empty() {
-            return Ok(survey);
-        }
-        let names = printable(Vec::from_iter(names.into_iter().map(shell_word)).join(" "));
-        tell(&format!("git had logged a URL with its login, which is now asterisks, in: {names}"));
+        let Some(notice) = reflog::notice(&names) else { return Ok(survey) };
+        tell(&notice);
         Self::take(files)
     }
 

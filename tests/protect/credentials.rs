@@ -104,3 +104,15 @@ fn a_reflog_that_was_shown_once_is_not_forgotten() {
     assert!(fx.confined_with(&["--read", log], script).ok().stdout.contains("CANARY"));
     assert!(!fx.confined(script).ok().stdout.contains("CANARY"));
 }
+
+#[test]
+fn without_namespaces_a_login_that_reaches_a_reflog_during_the_run_is_not_read() {
+    if crate::support::has_namespaces() {
+        return crate::support::not_in_this_pass("with namespaces, reads never reach the keeper");
+    }
+    let fx = prepared(REPOSITORY);
+    let pull = || _ = fx.plain(&format!("{PULLED}; grep -q CANARY .git/logs/HEAD")).ok();
+    let run = interrupted(&fx, pull, "git reflog main; git reflog").ok();
+    assert!(run.stdout.contains("*****@") && !run.stdout.contains("CANARY"), "{run:#?}");
+    assert!(run.stderr.contains("asterisks"), "{run:#?}");
+}

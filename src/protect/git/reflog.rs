@@ -15,6 +15,7 @@ use nix::fcntl::OFlag;
 use super::credentials::logins;
 use super::layout::Repository;
 use crate::base::entry::Kind;
+use crate::base::text::{printable, shell_word};
 use crate::base::walk::everything_in;
 use crate::sys::files::open_without_links;
 
@@ -40,6 +41,13 @@ pub fn with_logins(repository: &Repository) -> Vec<PathBuf> {
 /// Returns those that were changed. It stops at one that cannot be, and the rest stay hidden.
 pub fn blank_logins(reflogs: &[PathBuf]) -> impl Iterator<Item = &Path> {
     reflogs.iter().map(PathBuf::as_path).take_while(|path| blank(path).is_ok())
+}
+
+/// For the user, who must know of each change.
+pub fn notice(blanked: &[&Path]) -> Option<String> {
+    let names = printable(Vec::from_iter(blanked.iter().map(shell_word)).join(" "));
+    let text = format!("git had logged a URL with its login, which is now asterisks, in: {names}");
+    (!blanked.is_empty()).then_some(text)
 }
 
 /// The length stays, so an entry that git appends meanwhile is safe.

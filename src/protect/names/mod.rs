@@ -17,6 +17,8 @@ mod dismantling;
 mod dotenv;
 mod earlier_runs;
 mod hidden;
+#[cfg(target_os = "linux")]
+mod late_logins;
 mod moves;
 mod note_writer;
 mod notes;

@@ -37,7 +37,7 @@ impl Replacement {
     }
 }
 
-fn record_write(entry: &Entry, recorder: &mut Recorder) -> Checked {
+pub(super) fn record_write(entry: &Entry, recorder: &mut Recorder) -> Checked {
     let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC;
     Ok(recorder.before(&Change::Open { entry, flags, mode: 0o644 })?)
 }

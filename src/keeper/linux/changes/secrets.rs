@@ -75,6 +75,8 @@ impl Changes {
             self.denials.record(denial.allowed_by("--read", path));
             return Err(Errno::EACCES);
         }
+        let blanked = self.protection.blank_late_logins(path, &mut self.recorder);
+        self.secrets.notices.extend(blanked.or(Err(Errno::EACCES))?);
         self.examine(path)?;
         self.secrets.note_open(path, (stat.st_dev, stat.st_ino));
         Ok(())
