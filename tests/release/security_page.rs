@@ -25,7 +25,7 @@ fn every_test_that_it_names_exists() {
         sandbox: cleanup files filter keeper limits processes;
         terminal: injection;
         ui: hostile_text other_ports sign_in;
-        undo: crash interleaved random store;
+        undo: crash interleaved power_cut random store;
     };
     let cited: Vec<&str> = PAGE.split('`').filter(|it| it.matches("::").count() == 2).collect();
     assert!(cited.len() >= 30);
