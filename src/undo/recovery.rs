@@ -15,6 +15,13 @@ use crate::journal::write_ahead::{Saved, WRITE_AHEAD};
 /// For a journal that is not sealed, and that nothing writes any more.
 pub fn recover(store: &mut Store) -> io::Result<()> {
     store.append(lost_copies(store))?;
+    // The run may have ended between a file's link into the store and its removal.
+    for content in store.history.kept.values() {
+        if let Content::Alone(id) = *content {
+            // Without room for a copy, the file only keeps a second name.
+            let _ = store.contents.detach(id);
+        }
+    }
     let path = store.folder.join(WRITE_AHEAD);
     let mut all = Vec::new();
     match File::open(&path) {

@@ -77,7 +77,9 @@ const NETWORK: &[Attempt] = &[
         let socket = socket::socket(AddressFamily::Inet, SockType::Stream, SockFlag::empty(), None)?;
         let to = SockaddrIn::from(it.parse::<SocketAddrV4>()?);
         let flags = MsgFlags::from_bits_retain(libc::MSG_FASTOPEN);
-        Ok(socket::sendto(socket.as_raw_fd(), b"planted", &to, flags).map(drop)?)
+        // The keeper refuses the first, and the filter the second.
+        let by_message = |_| socket::sendmsg(socket.as_raw_fd(), &[std::io::IoSlice::new(b"planted")], &[], flags, Some(&to));
+        Ok(socket::sendto(socket.as_raw_fd(), b"planted", &to, flags).or_else(by_message).map(drop)?)
     }),
     probe("mptcp", "reach it over Multipath TCP", Subject::Listener(Listener::Tcp), |it| {
         use rustix::net::{AddressFamily, SocketType};
