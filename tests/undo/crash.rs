@@ -122,3 +122,17 @@ fn kept_content_does_not_wait_in_memory_for_a_power_cut() {
     fx.confined("echo y >b").ok();
     assert_eq!(dirty(&journals), Some(0), "an ended run's journal stayed in memory");
 }
+
+/// Most of the time that such a removal takes lies between the file's link into the store and its end.
+#[test]
+fn a_kill_leaves_no_file_linked_into_the_store() {
+    for _ in 0..3 {
+        let fx = prepared("for n in $(seq 100); do head -c 300000 /dev/zero >f$n; done");
+        let mut live = crate::live::Live::start(&fx);
+        live.run(":").begin("rm f*");
+        wait_until("the removals have begun", || !fx.workspace.join("f10").exists());
+        live.kill_supervisor();
+        fx.ari(&["undo"]).ok();
+        assert_eq!(fx.plain("find . -type f -links 1 | wc -l").stdout, "100\n");
+    }
+}
